@@ -1,0 +1,194 @@
+"""What a submission says: the form that clients send, the server stores and agents run."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from clustermgr.core.placeholders import VARIABLE_NAME, fill
+from clustermgr.core.sharing import Origin
+
+MAX_JOBS = 1_000_000
+MAX_SECONDS = 10 * 365 * 86400
+MAX_MIB = 2**30
+
+Name = Annotated[str, Meta(min_length=1, max_length=255)]
+PathText = Annotated[str, Meta(min_length=1, max_length=4096)]
+Expression = Annotated[str, Meta(min_length=1, max_length=16_384)]
+Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+Mib = Annotated[int, Meta(ge=1, le=MAX_MIB)]
+Seconds = Annotated[int, Meta(ge=1, le=MAX_SECONDS)]
+JobCount = Annotated[int, Meta(ge=1, le=MAX_JOBS)]
+JobIndex = Annotated[int, Meta(ge=0, lt=MAX_JOBS)]
+ClusterIds = Annotated[list[Annotated[int, Meta(ge=1, lt=2**63)]], Meta(max_length=1000)]
+
+
+class Strict(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A misspelt field is an error, and only what was set is sent or stored."""
+
+
+class Transfer(StrEnum):
+    """Whether a job starts in the submitter's folder or in a scratch folder."""
+
+    NEVER = "never"  # in the folder, and so only on nodes that share it
+    ALWAYS = "always"  # in a scratch folder
+    IF_NEEDED = "if_needed"  # in the folder where it is shared, in a scratch folder elsewhere
+    AUTO = "auto"  # admission turns this into NEVER if any node shares the folder
+
+
+class ReturnOutputs(StrEnum):
+    ON_EXIT = "on_exit"
+    ON_SUCCESS = "on_success"
+    ON_EXIT_OR_EVICT = "on_exit_or_evict"
+
+
+class Input(Strict):
+    """A file to put in the scratch folder. With neither digest nor URL, an empty folder."""
+
+    name: PathText  # relative to the scratch folder
+    digest: Name | None = None  # SHA-256 of an upload, or a placeholder for one
+    url: PathText | None = None
+    executable: bool = False
+
+
+class Policy(Strict):
+    """HTCondor's exit and periodic policies, as ClassAd expressions over the job."""
+
+    retry_until: Expression | None = None
+    on_exit_remove: Expression | None = None
+    on_exit_hold: Expression | None = None
+    on_exit_hold_reason: Expression | None = None
+    on_exit_hold_subcode: Expression | None = None
+    periodic_hold: Expression | None = None
+    periodic_hold_reason: Expression | None = None
+    periodic_hold_subcode: Expression | None = None
+    periodic_release: Expression | None = None
+    periodic_remove: Expression | None = None
+    hold_on_time_limit: bool = False  # as allowed_execute_duration does, instead of failing
+    retry_memory_mib: Mib | None = None  # run again with this much after running out
+
+
+class JobSpec(Strict, kw_only=True):
+    """One job. Text in the first two sections may hold placeholders."""
+
+    # What runs
+    command: Annotated[list[str], Meta(min_length=1, max_length=100_000)]
+    env: dict[str, str] = {}
+    image: PathText | None = None
+
+    # Where its files are. Relative paths start at `folder`.
+    folder: PathText | None = None  # absolute, on the submitter's machine; None means scratch
+    origin: Origin | None = None
+    transfer: Transfer = Transfer.AUTO
+    stdin: PathText | None = None
+    stdout: PathText | None = None
+    stderr: PathText | None = None
+    log: PathText | None = None  # HTCondor's event log, which the client writes
+    # In a scratch folder, these are the inputs that stand in for command[0] and stdin.
+    executable_input: PathText | None = None
+    stdin_input: PathText | None = None
+    inputs: Annotated[list[Input], Meta(max_length=100_000)] = []
+    outputs: list[PathText] | None = None  # None: every new or changed top-level file
+    output_remaps: dict[PathText, PathText] = {}
+    preserve_relative_paths: bool = False
+    return_outputs: ReturnOutputs = ReturnOutputs.ON_EXIT
+
+    # What it needs, on each of its nodes
+    cpus: Annotated[int, Meta(ge=1, le=100_000)] = 1
+    memory_mib: Mib | None = None  # None books the queue's default, and sets no limit
+    gpus: Annotated[int, Meta(ge=0, le=1000)] = 0
+    gpu_memory_mib: Mib | None = None
+    disk_mib: Mib | None = None
+    nodes: Annotated[int, Meta(ge=1, le=1000)] = 1
+    time_limit_seconds: Seconds | None = None
+    grace_seconds: Annotated[int, Meta(ge=0, le=86400)] = 10
+
+    # Where and when it may run
+    queue: Name | None = None
+    label: Name | None = None
+    host: Name | None = None
+    priority: Annotated[int, Meta(ge=-1_000_000, le=1_000_000)] | None = None  # None: the queue's
+    requirements: Expression | None = None
+    rank: Expression | None = None
+    attributes: Annotated[dict[Name, Expression], Meta(max_length=1000)] = {}  # `+Name = ...`
+    hold: bool = False
+
+    # What happens when it ends
+    retries: Annotated[int, Meta(ge=0, le=10_000)] = 0
+    requeue: bool = True
+    success_exit_code: Annotated[int, Meta(ge=0, le=255)] = 0
+    policy: Policy | None = None
+
+
+class Change(Strict):
+    """The JobSpec fields in which jobs first to last differ from the submission's."""
+
+    first: JobIndex
+    last: JobIndex
+    fields: dict[str, Any]
+
+
+class Submission(JobSpec, kw_only=True):
+    """A job cluster: what its jobs share, then how they differ."""
+
+    name: Annotated[str, Meta(max_length=255)] = ""
+    count: JobCount | None = None  # None: one job per item, or one job
+    variables: Annotated[
+        list[Annotated[str, Meta(pattern=f"^{VARIABLE_NAME}$", max_length=255)]],
+        Meta(max_length=200),
+    ] = []  # a name that starts with _ is filled in like the rest, but not shown
+    items: Annotated[list[list[str]], Meta(max_length=MAX_JOBS)] = []  # each job's values
+    changes: Annotated[list[Change], Meta(max_length=MAX_JOBS)] = []  # ascending, disjoint
+    files: Annotated[list[Digest], Meta(max_length=MAX_JOBS)] = []  # behind digest placeholders
+    max_running: JobCount | None = None
+    after: ClusterIds = []
+    after_any: ClusterIds = []
+    application_type: Annotated[str, Meta(min_length=1, max_length=20)] = "BATCH"
+    tags: Annotated[
+        list[Annotated[str, Meta(min_length=1, max_length=100)]], Meta(max_length=10)
+    ] = []
+
+    @property
+    def size(self) -> int:
+        return self.count or len(self.items) or 1
+
+    @property
+    def shared(self) -> JobSpec:
+        return JobSpec(**{name: getattr(self, name) for name in JobSpec.__struct_fields__})
+
+
+def changed(spec: JobSpec, fields: Mapping[str, Any] | None) -> JobSpec:
+    """The spec with some fields, given as plain JSON, replaced and checked."""
+    if not fields:
+        return spec
+    part = msgspec.convert({"command": [""], **fields}, JobSpec)
+    return msgspec.structs.replace(spec, **{name: getattr(part, name) for name in fields})
+
+
+_FILLED_FIELDS = (
+    *("command", "env", "image", "folder", "stdin", "stdout", "stderr", "log"),
+    *("executable_input", "stdin_input", "inputs", "outputs", "output_remaps"),
+)
+
+
+def filled(spec: JobSpec, *, cluster: int, index: int, values: Mapping[str, str]) -> JobSpec:
+    """The spec as one job runs it, with no placeholder left."""
+
+    def walk(value: Any) -> Any:
+        match value:
+            case str() if "{" in value:
+                return fill(value, cluster=cluster, index=index, values=values)
+            case list():
+                return [walk(entry) for entry in value]
+            case dict():
+                return {walk(key): walk(entry) for key, entry in value.items()}
+            case Input():
+                return msgspec.structs.replace(
+                    value, name=walk(value.name), digest=walk(value.digest), url=walk(value.url)
+                )
+        return value
+
+    present = {name: walk(value) for name in _FILLED_FIELDS if (value := getattr(spec, name))}
+    return msgspec.structs.replace(spec, **present)
