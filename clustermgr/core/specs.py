@@ -22,7 +22,7 @@ Mib = Annotated[int, Meta(ge=1, le=MAX_MIB)]
 Seconds = Annotated[int, Meta(ge=1, le=MAX_SECONDS)]
 JobCount = Annotated[int, Meta(ge=1, le=MAX_JOBS)]
 JobIndex = Annotated[int, Meta(ge=0, lt=MAX_JOBS)]
-ClusterIds = Annotated[list[Annotated[int, Meta(ge=1, lt=2**63)]], Meta(max_length=1000)]
+ClusterIds = Annotated[list[Annotated[int, Meta(ge=1, lt=10**18)]], Meta(max_length=1000)]
 
 
 class Strict(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -1,0 +1,53 @@
+from django.contrib.auth.models import User
+from django.core.validators import RegexValidator
+from django.db import models
+from django.db.models import Q
+
+
+class UnixIdentity(models.Model):
+    """The account that a user's jobs run as. Only administrators set it."""
+
+    user = models.OneToOneField(User, models.CASCADE, related_name="unix")
+    account = models.CharField(
+        max_length=255,
+        unique=True,
+        validators=[RegexValidator(r"\A[\w.@][\w.@-]*\$?\Z", "This is not a Unix account name.")],
+    )
+
+    class Meta:
+        verbose_name = "Unix identity"
+        verbose_name_plural = "Unix identities"
+
+    def __str__(self) -> str:
+        return self.account
+
+
+class Token(models.Model):
+    """A secret that stands for a user or a node. Only its hash is stored."""
+
+    class Kind(models.TextChoices):
+        USER = "user"
+        NODE = "node"
+        JOIN = "join"  # traded by an agent for a node's token
+        LINK = "link"  # a one-time login or invitation link
+
+    kind = models.CharField(max_length=4, choices=Kind, default=Kind.USER)
+    user = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="tokens")
+    name = models.CharField(max_length=255, blank=True)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    read_only = models.BooleanField(default=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField(null=True, blank=True)
+    revoked_at = models.DateTimeField(null=True, blank=True)
+    last_used_at = models.DateTimeField(null=True, blank=True, editable=False)
+
+    class Meta:
+        constraints = [
+            models.CheckConstraint(
+                name="token_names_its_user",
+                condition=Q(kind__in=["node", "join"]) | Q(user__isnull=False),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.name or f"{self.kind} token {self.pk}"

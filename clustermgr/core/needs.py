@@ -1,0 +1,42 @@
+"""The part of a job's spec that decides where it can run. Jobs with equal needs form a group."""
+
+from msgspec import Struct
+
+from clustermgr.core.sharing import Origin
+from clustermgr.core.specs import JobSpec, Transfer
+
+# A job takes these from its group, not from its own row, so that an edit only repoints it.
+GROUP_FIELDS = (
+    *("cpus", "memory_mib", "gpus", "gpu_memory_mib", "disk_mib", "nodes"),
+    *("time_limit_seconds", "label", "host", "requirements", "rank"),
+)
+
+
+class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    cpus: int = 1
+    memory_mib: int | None = None  # as asked; the group holds what is booked
+    gpus: int = 0
+    gpu_memory_mib: int | None = None
+    disk_mib: int | None = None
+    nodes: int = 1
+    time_limit_seconds: int | None = None
+    label: str | None = None
+    host: str | None = None
+    requirements: str | None = None
+    rank: str | None = None
+    attributes: tuple[tuple[str, str], ...] = ()  # for the two expressions to refer to
+    image: bool = False
+    folder: str | None = None  # set only if the node must share it
+    origin: Origin | None = None
+
+
+def needs_of(spec: JobSpec) -> Needs:
+    in_folder = spec.transfer is Transfer.NEVER
+    has_expressions = spec.requirements or spec.rank
+    return Needs(
+        **{name: getattr(spec, name) for name in GROUP_FIELDS},
+        attributes=tuple(sorted(spec.attributes.items())) if has_expressions else (),
+        image=spec.image is not None,
+        folder=spec.folder if in_folder else None,
+        origin=spec.origin if in_folder else None,
+    )

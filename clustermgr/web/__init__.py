@@ -1,0 +1,1 @@
+"""What all pages and endpoints share: long polls, paging, errors and static files."""

@@ -1,0 +1,1 @@
+"""Job clusters, jobs, attempts and containers, and the lifecycle that moves them."""

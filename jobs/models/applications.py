@@ -1,0 +1,108 @@
+from functools import cached_property
+
+import msgspec
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from clustermgr.core import specs
+from clustermgr.core.ids import job_id
+from clustermgr.core.needs import GROUP_FIELDS
+from clustermgr.core.states import Ending, State, Status, final_status_of, status_of
+from jobs.models.choices import choices
+from jobs.models.clusters import JobCluster, JobGroup
+
+
+class Application(models.Model):
+    """One job. Its row holds only what differs from its job cluster's, and its last result."""
+
+    # The group's key already ties a job to a real job cluster. A second check would
+    # double the cost of accepting a large array.
+    cluster = models.ForeignKey(
+        JobCluster, models.CASCADE, related_name="jobs", db_index=False, db_constraint=False
+    )
+    index = models.PositiveIntegerField()
+    group = models.ForeignKey(JobGroup, models.CASCADE, related_name="jobs", db_index=False)
+    values = ArrayField(models.TextField(), null=True, blank=True)
+    changes = models.JSONField(null=True, blank=True)
+
+    state = models.CharField(max_length=9, choices=choices(State))
+    state_since = models.DateTimeField()
+    standby = models.BooleanField(
+        db_default=False, help_text="ACCEPTED, with an attempt sent ahead to a node."
+    )
+    hold_code = models.PositiveSmallIntegerField(
+        null=True, blank=True, help_text="HTCondor's code. Set only while the job is held."
+    )
+    hold_subcode = models.IntegerField(db_default=0)
+    diagnostics = models.TextField(
+        db_default="", blank=True, help_text="Why it is held, was removed, or last failed."
+    )
+    attempt_count = models.PositiveIntegerField(db_default=0)
+    retries_used = models.PositiveIntegerField(db_default=0)
+    expires_at = models.DateTimeField(null=True, blank=True, help_text="YARN's LIFETIME.")
+
+    started_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+    ending = models.CharField(max_length=15, choices=choices(Ending), db_default="", blank=True)
+    exit_code = models.IntegerField(null=True, blank=True)
+    signal = models.PositiveSmallIntegerField(null=True, blank=True)
+    run_seconds = models.FloatField(null=True, blank=True)
+    peak_memory_mib = models.PositiveIntegerField(null=True, blank=True)
+
+    class Meta:
+        indexes = [
+            # Serves the scheduler's "next waiting jobs", and a job cluster's failures.
+            models.Index(name="job_by_group", fields=["group", "state", "index"]),
+            models.Index(
+                name="job_by_state", fields=["state", "id"], condition=~Q(state="ACCEPTED")
+            ),
+            models.Index(
+                name="job_by_expiry", fields=["expires_at"], condition=Q(expires_at__isnull=False)
+            ),
+        ]
+        constraints = [
+            models.UniqueConstraint(name="one_job_per_index", fields=["cluster", "index"]),
+            models.CheckConstraint(
+                name="only_submitted_jobs_are_held",
+                condition=Q(hold_code__isnull=True) | Q(state="SUBMITTED"),
+            ),
+            models.CheckConstraint(
+                name="only_accepted_jobs_stand_by", condition=Q(standby=False) | Q(state="ACCEPTED")
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.job_id
+
+    @property
+    def job_id(self) -> str:
+        return job_id(self.cluster_id, self.index)
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.state, held=self.hold_code is not None)
+
+    @property
+    def final_status(self) -> str:
+        return final_status_of(self.state)
+
+    @property
+    def sweep_values(self) -> dict[str, str]:
+        """The job's own values, without those that only programs need."""
+        return {name: value for name, value in self._all_values.items() if name[0] != "_"}
+
+    @cached_property
+    def spec(self) -> specs.JobSpec:
+        """The job as it runs: edited, and with its placeholders filled."""
+        spec = msgspec.structs.replace(
+            specs.changed(self.cluster.spec, self.changes),
+            **{name: getattr(self.group.needs, name) for name in GROUP_FIELDS},
+        )
+        return specs.filled(
+            spec, cluster=self.cluster_id, index=self.index, values=self._all_values
+        )
+
+    @property
+    def _all_values(self) -> dict[str, str]:
+        return dict(zip(self.cluster.variables, self.values or (), strict=False))

@@ -1,0 +1,131 @@
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from clustermgr.core.resources import Resources
+from clustermgr.core.states import Ending
+from jobs.models.applications import Application
+from jobs.models.choices import choices
+from nodes.models import Node
+
+
+class Stop(models.IntegerChoices):
+    """Why an attempt was asked to stop. A higher one replaces a lower."""
+
+    NONE = 0, "none"
+    SIBLING = 1, "another of its containers failed"
+    PREEMPT = 2, "preempted"
+    HOLD = 3, "held"
+    REMOVE = 4, "removed"
+
+
+class Attempt(models.Model):
+    """One run of a job."""
+
+    application = models.ForeignKey(
+        Application, models.CASCADE, related_name="attempts", db_index=False
+    )
+    number = models.PositiveIntegerField()
+    placed_at = models.DateTimeField()
+    started_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+    stop = models.PositiveSmallIntegerField(choices=Stop, db_default=0)
+    stop_reason = models.TextField(db_default="", blank=True)
+    stop_hold_code = models.PositiveSmallIntegerField(null=True, blank=True)
+    stop_hold_subcode = models.IntegerField(db_default=0)
+    ending = models.CharField(max_length=15, choices=choices(Ending), db_default="", blank=True)
+    succeeded = models.BooleanField(db_default=False)
+    diagnostics = models.TextField(db_default="", blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                name="one_attempt_per_number", fields=["application", "number"]
+            ),
+            models.UniqueConstraint(
+                name="one_live_attempt_per_job", fields=["application"], condition=Q(ended_at=None)
+            ),
+            models.CheckConstraint(
+                name="ended_attempts_say_how", condition=Q(ended_at=None) | ~Q(ending="")
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"Attempt {self.number} of application {self.application_id}"
+
+    @property
+    def state(self) -> str:
+        """In YARN's words."""
+        if self.ended_at is None:
+            return "RUNNING" if self.started_at else "ALLOCATED"
+        if self.succeeded:
+            return "FINISHED"
+        return "KILLED" if self.stop > Stop.SIBLING else "FAILED"
+
+
+class Container(models.Model):
+    """One process tree on one node."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="containers", db_index=False)
+    rank = models.PositiveSmallIntegerField(db_default=0)
+    node = models.ForeignKey(Node, models.PROTECT, related_name="containers", db_index=False)
+    node_version = models.BigIntegerField(help_text="The node's version when it was placed.")
+    cpus = models.PositiveIntegerField("CPUs")
+    memory_mib = models.PositiveIntegerField("memory (MiB)")
+    gpus = models.PositiveIntegerField("GPUs")
+    gpu_indexes = ArrayField(models.PositiveSmallIntegerField(), blank=True, default=list)
+    standby = models.BooleanField(help_text="Sent ahead and not started, so it books nothing.")
+    signals = ArrayField(models.PositiveSmallIntegerField(), null=True, blank=True)
+
+    started_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+    ending = models.CharField(max_length=15, choices=choices(Ending), db_default="", blank=True)
+    exit_code = models.IntegerField(null=True, blank=True)
+    signal = models.PositiveSmallIntegerField(null=True, blank=True)
+    exit_status = models.IntegerField(db_default=-1000, help_text="As YARN numbers it.")
+    cpu_seconds = models.FloatField("CPU seconds", db_default=0)
+    peak_memory_mib = models.PositiveIntegerField("peak memory (MiB)", db_default=0)
+    message = models.TextField(db_default="", blank=True)
+    machine = models.CharField(
+        max_length=255, db_default="", blank=True, help_text="The machine that a pool chose."
+    )
+    stdout_bytes = models.PositiveBigIntegerField(db_default=0)
+    stderr_bytes = models.PositiveBigIntegerField(db_default=0)
+
+    class Meta:
+        indexes = [
+            # Serves a node's live containers (no end yet) and its recent history alike.
+            models.Index(name="container_by_node", fields=["node", "ended_at"]),
+        ]
+        constraints = [
+            models.UniqueConstraint(name="one_container_per_rank", fields=["attempt", "rank"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"Container {self.pk}"
+
+    @property
+    def state(self) -> str:
+        """In YARN's words."""
+        if self.ended_at:
+            return "COMPLETE"
+        return "RUNNING" if self.started_at else "NEW"
+
+    @property
+    def booked(self) -> Resources:
+        return Resources(self.cpus, self.memory_mib, self.gpus)
+
+
+class GpuLease(models.Model):
+    """A GPU's live holder. The row goes when the container ends."""
+
+    node = models.ForeignKey(Node, models.CASCADE, related_name="gpu_leases", db_index=False)
+    index = models.PositiveSmallIntegerField()
+    container = models.ForeignKey(Container, models.CASCADE, related_name="gpu_leases")
+
+    class Meta:
+        verbose_name = "GPU lease"
+        constraints = [models.UniqueConstraint(name="one_holder_per_gpu", fields=["node", "index"])]
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} of node {self.node_id}"

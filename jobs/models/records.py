@@ -1,0 +1,112 @@
+"""What jobs leave behind: events, output, files and usage."""
+
+from django.contrib.auth.models import User
+from django.db import models
+from django.db.models import F, Q
+from django.utils import timezone
+
+from clustermgr.core.states import EventType, State, Stream
+from jobs.models.attempts import Container
+from jobs.models.choices import choices
+from jobs.models.clusters import JobCluster
+
+
+class Event(models.Model):
+    """Something that happened to jobs first to last. Numbered from 1 without gaps per cluster."""
+
+    cluster = models.ForeignKey(JobCluster, models.CASCADE, related_name="events", db_index=False)
+    number = models.PositiveIntegerField()
+    type = models.CharField(max_length=16, choices=choices(EventType))
+    first = models.PositiveIntegerField()
+    last = models.PositiveIntegerField()
+    at = models.DateTimeField()
+    state = models.CharField(
+        max_length=9, choices=choices(State), help_text="The jobs' state after the event."
+    )
+    # Any of: actor, reason, attempt, node, ending, exit_code, signal, cpu_seconds,
+    # peak_memory_mib, results (a count), and, if the jobs are now held, hold_code, hold_subcode.
+    detail = models.JSONField(default=dict, blank=True)
+
+    class Meta:
+        indexes = [
+            # A job's timeline is the events that start at it, and the few that span a range.
+            models.Index(name="event_by_job", fields=["cluster", "first"]),
+            models.Index(
+                name="event_of_a_range", fields=["cluster"], condition=Q(first__lt=F("last"))
+            ),
+        ]
+        constraints = [
+            models.UniqueConstraint(name="one_event_per_number", fields=["cluster", "number"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"Event {self.number} of cluster {self.cluster_id}"
+
+
+class OutputChunk(models.Model):
+    container = models.ForeignKey(Container, models.CASCADE, related_name="output", db_index=False)
+    stream = models.CharField(max_length=6, choices=choices(Stream))
+    offset = models.PositiveBigIntegerField()
+    data = models.BinaryField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                name="one_chunk_per_offset", fields=["container", "stream", "offset"]
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.stream} of container {self.container_id} from {self.offset}"
+
+
+class StoredFile(models.Model):
+    """An input or a result in Django's storage, named by its SHA-256."""
+
+    digest = models.CharField(max_length=64, primary_key=True)
+    size = models.PositiveBigIntegerField()
+    # Knowing a digest is not enough to use a file: one must have uploaded it.
+    uploaders = models.ManyToManyField(User, blank=True, related_name="stored_files")
+    uploaded_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    def __str__(self) -> str:
+        return self.digest[:12]
+
+
+class Result(models.Model):
+    """A file that a container in a scratch folder left for its owner."""
+
+    container = models.ForeignKey(Container, models.CASCADE, related_name="results")
+    path = models.TextField()
+    file = models.ForeignKey(
+        StoredFile,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="results",
+        help_text="None for an empty folder.",
+    )
+    executable = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class Usage(models.Model):
+    """What ended containers booked, by the hour. It outlives the jobs themselves."""
+
+    hour = models.DateTimeField()
+    user = models.ForeignKey(User, models.PROTECT, related_name="usage")
+    queue = models.ForeignKey("scheduler.Queue", models.PROTECT, related_name="usage")
+    cpu_seconds = models.FloatField("CPU seconds")
+    memory_mib_seconds = models.FloatField("memory MiB seconds")
+    gpu_seconds = models.FloatField("GPU seconds")
+
+    class Meta:
+        verbose_name_plural = "usage"
+        constraints = [
+            models.UniqueConstraint(name="one_usage_per_hour", fields=["hour", "user", "queue"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"Usage at {self.hour:%Y-%m-%d %H:00}"

@@ -1,0 +1,1 @@
+"""Queues, admission, the policies, the loop that applies them, and the agent endpoint."""
