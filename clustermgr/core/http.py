@@ -1,0 +1,185 @@
+"""One kept-alive connection to the server, for the client and the agent.
+
+It is built on http.client because the usual libraries take longer to import than a command
+takes to run.
+"""
+
+import hashlib
+import http.client
+import select
+import socket
+import ssl
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import IO
+from urllib.parse import urlsplit
+
+from clustermgr.core.errors import BadInput, Unreachable
+
+CONNECT_TIMEOUT_SECONDS = 10
+CHUNK_BYTES = 256 * 1024
+
+Body = bytes | IO[bytes] | Iterable[bytes] | None
+
+
+class WrongCertificate(Unreachable):
+    """Something answered, but it could not prove that it is our server."""
+
+
+def pin_of(certificate: bytes) -> str:
+    """The pin of a DER certificate: its SHA-256, in hex."""
+    return hashlib.sha256(certificate).hexdigest()
+
+
+class Connection:
+    """Use it from one thread at a time; only `interrupt` may come from another.
+
+    With a pin, the server must show exactly that certificate. Without one, HTTPS is checked
+    against the system's authorities. Every network failure is raised as Unreachable.
+    """
+
+    def __init__(self, url: str, *, token: str | None = None, pin: str | None = None) -> None:
+        self.url = url.rstrip("/")
+        self.token = token
+        self.pin = pin
+        try:
+            parts = urlsplit(self.url)
+            if parts.scheme not in ("http", "https") or not parts.hostname:
+                raise ValueError
+            self._prefix = parts.path
+            self._http = _unopened(parts.scheme, parts.hostname, parts.port, pinned=bool(pin))
+        except (ValueError, http.client.InvalidURL):
+            raise BadInput(
+                f'"{url}" is not a server address. Give one such as https://head:8088.'
+            ) from None
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Body = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = 60,
+    ) -> tuple[int, bytes]:
+        """Return the status and the whole answer. A streamed body needs a Content-Length."""
+        with self.stream(method, path, body, headers, timeout) as response:
+            return response.status, b"".join(self.chunks(response))
+
+    @contextmanager
+    def stream(
+        self,
+        method: str,
+        path: str,
+        body: Body = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = 60,
+    ) -> Iterator[http.client.HTTPResponse]:
+        """Send a request; read the answer through `chunks`. The time-out bounds each silence."""
+        sent = dict(headers or {})
+        if self.token:
+            sent.setdefault("Authorization", f"Bearer {self.token}")
+        response = None
+        try:
+            with self._reaching():
+                response = self._exchange(method, self._prefix + path, body, sent, timeout)
+            yield response
+        finally:
+            if response is None or not response.isclosed():
+                self.close()  # the rest of this answer would be read as the next one
+
+    def chunks(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
+        while True:
+            with self._reaching():
+                chunk = response.read(CHUNK_BYTES)
+                if not chunk and response.length:
+                    raise http.client.IncompleteRead(b"", response.length)
+            if not chunk:
+                return
+            yield chunk
+
+    def certificate(self) -> str | None:
+        """The server's checked certificate as PEM, or None over plain HTTP."""
+        with self._reaching():
+            sock = self._open()
+        der = sock.getpeercert(binary_form=True) if isinstance(sock, ssl.SSLSocket) else None
+        return ssl.DER_cert_to_PEM_cert(der) if der else None
+
+    def local_address(self) -> str:
+        """This machine's address on the network that leads to the server."""
+        with self._reaching():
+            return self._open().getsockname()[0]
+
+    def interrupt(self) -> None:
+        """Make a request that another thread is waiting on fail now."""
+        if sock := self._http.sock:
+            with suppress(OSError):
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _exchange(
+        self, method: str, path: str, body: Body, headers: dict[str, str], timeout: float
+    ) -> http.client.HTTPResponse:
+        self._open().settimeout(timeout)
+        # A server that refuses an upload early stops reading it, but has said why.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            self._http.request(method, path, body, headers)
+        return self._http.getresponse()
+
+    def _open(self) -> socket.socket:
+        if self._http.sock and _has_news(self._http.sock):
+            self.close()  # between requests, the only news is that the server hung up
+        if not self._http.sock:
+            self._http.connect()
+            self._check_pin()
+        return self._http.sock
+
+    def _check_pin(self) -> None:
+        if not self.pin or not isinstance(self._http.sock, ssl.SSLSocket):
+            return
+        if pin_of(self._http.sock.getpeercert(binary_form=True) or b"") != self.pin:
+            self.close()
+            raise WrongCertificate(
+                f"{self.url} showed a certificate other than the pinned one. If the server's "
+                "certificate was replaced, ask its administrator for a new join or login line."
+            )
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except ssl.SSLCertVerificationError as error:
+            self.close()
+            raise WrongCertificate(
+                f"The certificate of {self.url} is not trusted ({error.verify_message}). "
+                "Use the join or login line from its administrator, which pins it."
+            ) from error
+        except (OSError, http.client.HTTPException) as error:
+            self.close()
+            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            raise Unreachable(f"No answer from the server at {self.url} ({cause}).") from error
+
+
+def _unopened(
+    scheme: str, host: str, port: int | None, *, pinned: bool
+) -> http.client.HTTPConnection:
+    if scheme == "http":
+        return http.client.HTTPConnection(
+            host, port, timeout=CONNECT_TIMEOUT_SECONDS, blocksize=CHUNK_BYTES
+        )
+    if pinned:  # checked after the handshake, before a byte of the request is sent
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    else:
+        context = ssl.create_default_context()
+    return http.client.HTTPSConnection(
+        host, port, timeout=CONNECT_TIMEOUT_SECONDS, blocksize=CHUNK_BYTES, context=context
+    )
+
+
+def _has_news(sock: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(sock, select.POLLIN)
+    return bool(poll.poll(0))
