@@ -1,0 +1,1 @@
+"""The `clustermgr` command. Only the server-side commands load Django."""

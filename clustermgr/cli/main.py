@@ -1,0 +1,129 @@
+"""The entry point: it loads only the command that was asked for, and turns errors into a line."""
+
+from enum import IntEnum
+from importlib import import_module
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from clustermgr.cli.output import printable
+from clustermgr.core.errors import BadInput, ClusterError, JobsHeld, Unreachable
+from clustermgr.core.version import VERSION
+
+# Each command's module and summary. They are listed here so that help and completion import
+# nothing: the server-side commands take half a second to load.
+SECTIONS = {
+    "Run jobs": {
+        "run": ("run", "Run a command as one job, or as many."),
+        "submit": ("submit", "Submit an HTCondor submit file."),
+        "wait": ("wait", "Wait until jobs have ended."),
+        "fetch": ("fetch", "Bring home the files that jobs left."),
+    },
+    "Look at jobs": {
+        "q": ("q", "List job clusters, or their jobs."),
+        "show": ("show", "Show a job cluster or a job, and what failed."),
+        "why": ("why", "Say why jobs wait, or how they ended."),
+        "logs": ("logs", "Print a job's output."),
+        "usage": ("usage", "Add up CPU, memory and GPU hours."),
+    },
+    "Change jobs": {
+        "rm": ("actions", "Remove jobs, stopping those that run."),
+        "hold": ("actions", "Keep jobs from running."),
+        "release": ("actions", "Let held jobs run."),
+        "retry": ("actions", "Run failed jobs again."),
+        "edit": ("actions", "Change what jobs ask for."),
+    },
+    "Your account": {
+        "login": ("login", "Connect this machine's command line to a cluster."),
+        "tokens": ("tokens", "List, add and revoke your API tokens."),
+    },
+    "Run a cluster": {
+        "up": ("up", "Start a whole cluster on this machine."),
+        "down": ("up", "Stop the cluster and its jobs."),
+        "nodes": ("nodes", "List, add, drain, label and remove machines."),
+        "users": ("users", "List, add and disable users."),
+        "queues": ("queues", "Show, import and export the queues."),
+        "doctor": ("operations", "Check this installation."),
+        "backup": ("operations", "Save the database, files and secrets."),
+        "restore": ("operations", "Bring back a backup."),
+        "service": ("operations", "Install systemd units."),
+    },
+    "Run one part": {
+        "server": ("up", "Serve the pages and the API."),
+        "scheduler": ("up", "Place jobs on nodes."),
+        "agent": ("agent", "Run jobs on this machine."),
+        "manage": ("up", "Run one of Django's management commands."),
+    },
+}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+
+class Exit(IntEnum):
+    FAILED = 1  # a job did not succeed, or the server refused
+    BAD_INPUT = 2
+    UNREACHABLE = 3
+    TIMED_OUT = 4
+    HELD = 5
+    INTERRUPTED = 130
+
+
+_EXITS = {
+    BadInput: Exit.BAD_INPUT,
+    Unreachable: Exit.UNREACHABLE,
+    TimeoutError: Exit.TIMED_OUT,
+    JobsHeld: Exit.HELD,
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        return getattr(import_module(f"clustermgr.cli.{COMMANDS[name][0]}"), name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), text) for name, (_, text) in section.items()]
+                )
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        return [
+            CompletionItem(name, help=summary)
+            for name, (_, summary) in COMMANDS.items()
+            if name.startswith(incomplete)
+        ] + click.Command.shell_complete(self, ctx, incomplete)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # `clustermgr q | head`, which click ends quietly
+        except (ClusterError, OSError) as error:
+            click.echo(f"Error: {printable(str(error), lines=True)}", err=True)
+            ctx.exit(next((_EXITS[k] for k in _EXITS if isinstance(error, k)), Exit.FAILED))
+        except KeyboardInterrupt:
+            ctx.exit(Exit.INTERRUPTED)
+
+
+@click.group(
+    cls=LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="`clustermgr COMMAND --help` gives each command's options, with examples.",
+)
+@click.version_option(VERSION, prog_name="clustermgr", message="%(prog)s %(version)s")
+def main() -> None:
+    """Run batch jobs on the machines that your team shares.
+
+    \b
+    Examples:
+      clustermgr up
+      clustermgr run --each lr=0.1,0.01 -- python train.py --lr {lr}
+      clustermgr q
+    """

@@ -1,0 +1,38 @@
+"""Option types and options that several commands share, so that they read the same everywhere."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from clustermgr.core.errors import BadInput
+from clustermgr.core.units import parse_duration, parse_size
+
+
+class Parsed(click.ParamType):
+    """A value read by a function that raises BadInput."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self.parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self.parse(value) if isinstance(value, str) else value
+        except BadInput as error:
+            self.fail(str(error), param, ctx)
+
+
+def _parse_assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise BadInput(f'"{text}" is not of the form NAME=VALUE.')
+    return name, value
+
+
+SIZE = Parsed("size", parse_size)  # in MiB
+DURATION = Parsed("duration", parse_duration)  # in seconds
+WHOLE_SECONDS = Parsed("duration", lambda text: math.ceil(parse_duration(text)))
+ASSIGNMENT = Parsed("name=value", _parse_assignment)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

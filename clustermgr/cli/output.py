@@ -1,0 +1,84 @@
+"""How commands print: results on stdout, notices on stderr, and users' text only ever as text."""
+
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import click
+
+# Control characters, which could drive the terminal; marks that reorder text; lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_GAP = "  "
+_NARROWEST_CUT = 16
+
+
+class Styled(NamedTuple):
+    """A table cell in one of click's colours, or "dim" or "bold"."""
+
+    text: object
+    style: str | None
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """Spell out whatever a terminal would obey rather than show."""
+    if lines:
+        return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def paint(text: str, style: str | None) -> str:
+    if style in ("dim", "bold"):
+        return click.style(text, dim=style == "dim" or None, bold=style == "bold" or None)
+    return click.style(text, fg=style) if style else text
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    """Print a result."""
+    click.echo(paint(printable(text, lines=True), style))
+
+
+def notice(text: str, style: str | None = None) -> None:
+    """Print progress, a hint or a warning, which a script that reads stdout does not see."""
+    click.echo(paint(printable(text, lines=True), style), err=True)
+
+
+def print_json(value: Any) -> None:
+    import json
+
+    click.echo(json.dumps(value, indent=2, default=str))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut: str = "") -> None:
+    """Print aligned columns. A header that starts with ">" aligns its column to the right.
+
+    None is shown as "-". On a terminal, the column named by `cut` is shortened to fit.
+    """
+    from rich.cells import cell_len, set_cell_size
+
+    names = [header.removeprefix(">") for header in headers]
+    table = [[_cell(value) for value in row] for row in rows]
+    if any(names):
+        table.insert(0, [(name, "bold") for name in names])
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*table, strict=True)]
+    if cut and sys.stdout.isatty():
+        excess = sum(widths) + len(_GAP) * (len(widths) - 1) - shutil.get_terminal_size().columns
+        column = names.index(cut)
+        widths[column] = min(widths[column], max(widths[column] - excess, _NARROWEST_CUT))
+
+    def aligned(header: str, width: int, text: str, style: str | None) -> str:
+        if cell_len(text) > width:
+            text = set_cell_size(text, width - 1) + "…"
+        padding = " " * (width - cell_len(text))
+        text = paint(text, style) if text else ""
+        return padding + text if header.startswith(">") else text + padding
+
+    for row in table:
+        cells = zip(headers, widths, row, strict=True)
+        click.echo(_GAP.join(aligned(name, width, *cell) for name, width, cell in cells).rstrip())
+
+
+def _cell(value: object) -> tuple[str, str | None]:
+    text, style = value if isinstance(value, Styled) else (value, None)
+    return ("-", "dim") if text is None else (printable(str(text)), style)

@@ -1,0 +1,1 @@
+"""The Python client and the submit-file language. Nothing here imports Django."""

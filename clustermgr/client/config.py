@@ -1,0 +1,65 @@
+"""client.toml: which cluster to talk to, and as whom."""
+
+import json
+import os
+import tempfile
+import tomllib
+from pathlib import Path
+from typing import NamedTuple
+
+from clustermgr.core.errors import BadInput, Unreachable
+
+
+class Config(NamedTuple):
+    url: str
+    token: str
+    pin: str | None = None  # the SHA-256 of the server's certificate, if it made its own
+
+
+def config_path() -> Path:
+    if home := os.environ.get("CLUSTERMGR_HOME"):
+        return Path(home).expanduser() / "client.toml"
+    import platformdirs  # late: every command pays for what this module imports
+
+    return platformdirs.user_config_path("clustermgr") / "client.toml"
+
+
+def load(url: str | None = None, token: str | None = None) -> Config:
+    """The arguments win over CLUSTERMGR_URL and CLUSTERMGR_TOKEN, and those over the file."""
+    path = config_path()
+    stored = _read(path)
+    url = url or os.environ.get("CLUSTERMGR_URL") or stored.get("url")
+    if not url:
+        raise Unreachable(
+            f"No cluster is set up: there is no url in {path}, and CLUSTERMGR_URL is not set. "
+            "Start a cluster with `clustermgr up`, or use one with `clustermgr login URL`."
+        )
+    url = url.strip().rstrip("/")
+    token = token or os.environ.get("CLUSTERMGR_TOKEN") or stored.get("token", "")
+    pin = stored.get("pin") if url == stored.get("url", "").rstrip("/") else None
+    return Config(url, token.strip(), pin)
+
+
+def save(config: Config) -> Path:
+    """Replace the file in one step. Only its owner can read it, from the first byte on."""
+    path = config_path()
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        for name, value in config._asdict().items():
+            if value:
+                file.write(f"{name} = {json.dumps(value)}\n")
+    os.replace(file.name, path)
+    return path
+
+
+def _read(path: Path) -> dict[str, str]:
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise BadInput(f"Cannot read {path}: {error}. Repair it, or log in again.") from None
+    for name in Config._fields:
+        if not isinstance(stored.get(name, ""), str):
+            raise BadInput(f"In {path}, {name} must be text in quotes.")
+    return stored
