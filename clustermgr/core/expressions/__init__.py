@@ -1,0 +1,11 @@
+"""HTCondor's ClassAd expressions, as `requirements`, `rank` and the job policies use them.
+
+    parse('Memory > 1024 && OpSys == "LINUX"').holds(job, Ad(node.attributes), now=now)
+
+Only `parse` raises. Evaluating always ends quickly with a value, which may be ERROR.
+"""
+
+from clustermgr.core.expressions.evaluation import Ad, Expression, parse
+from clustermgr.core.expressions.values import ERROR, UNDEFINED, Value, as_text, unparse
+
+__all__ = ["ERROR", "UNDEFINED", "Ad", "Expression", "Value", "as_text", "parse", "unparse"]
