@@ -4,12 +4,34 @@ from pathlib import Path
 
 import environ
 
+from clustermgr.launcher.home import Home
+from clustermgr.launcher.postgres import Postgres
+
 env = environ.Env()
 PACKAGE_ROOT = Path(__file__).resolve().parent.parent
 
-SECRET_KEY = env.str("CLUSTERMGR_SECRET_KEY", "")
+HOME = Home.find()
+
+SECRET_KEY = env.str("CLUSTERMGR_SECRET_KEY", "") or HOME.secret()
 ALLOWED_HOSTS = ["*"]
-DATABASES = {"default": env.db("DATABASE_URL", default="postgres:///clustermgr")}
+
+# Where agents and clients reach the server, and the SHA-256 of its certificate if they must pin it.
+SERVER_URL = env.str("CLUSTERMGR_SERVER_URL", "http://127.0.0.1:8088")
+CERTIFICATE_PIN = env.str("CLUSTERMGR_CERTIFICATE_PIN", "") or None
+
+# Each of the server's threads keeps one connection. A pool is slower to recover: after a restart
+# of PostgreSQL it doubles its pause for every dead connection that it finds.
+SERVER_THREADS = env.int("CLUSTERMGR_SERVER_THREADS", 8)
+DATABASES = {
+    "default": {
+        **env.db_url_config(env.str("DATABASE_URL", "") or Postgres(HOME).url),
+        "CONN_MAX_AGE": None,
+        "CONN_HEALTH_CHECKS": True,
+    }
+}
+MEDIA_ROOT = HOME.storage
+FILE_UPLOAD_PERMISSIONS = 0o600
+FILE_UPLOAD_DIRECTORY_PERMISSIONS = 0o700
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 # Seconds of silence, while a server was listening, after which a node is LOST.

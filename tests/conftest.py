@@ -1,0 +1,51 @@
+"""Gives each pytest process a state folder and a PostgreSQL of its own, and removes them after."""
+
+import os
+import shutil
+import tempfile
+from importlib.util import find_spec
+
+import django
+import pytest
+
+from clustermgr.launcher.home import Home
+from clustermgr.launcher.postgres import Postgres
+
+pytest_plugins = [name for name in ("tests.fixtures", "tests.live") if find_spec(name)]
+
+# This runs on import, because the plugins above import models. No test may find a real cluster.
+for name in list(os.environ):
+    if name.startswith("CLUSTERMGR_") or name == "DATABASE_URL":
+        del os.environ[name]
+os.environ["CLUSTERMGR_HOME"] = tempfile.mkdtemp(prefix="clustermgr-tests-")
+os.environ["DJANGO_SETTINGS_MODULE"] = "clustermgr.settings"
+HOME = Home.find()
+django.setup()
+
+
+def pytest_unconfigure():
+    shutil.rmtree(HOME.path, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The throwaway PostgreSQL behind the `db` and `transactional_db` fixtures."""
+    server = Postgres(HOME, durable=False)
+    with server.in_use():
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres):
+    """pytest-django asks for this just before it makes the test database."""
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb():
+    """The whole instance goes at the end, so dropping its database first would be wasted."""
+    return True
+
+
+@pytest.fixture(autouse=True)
+def _quick_passwords(settings):
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

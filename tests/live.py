@@ -1,0 +1,1 @@
+"""Real clusters for end-to-end tests."""
