@@ -1,6 +1,8 @@
 import secrets
 import time
+from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
 import msgspec
 from django.contrib.auth.models import User
@@ -14,6 +16,8 @@ from clustermgr.core.errors import NotFound
 from clustermgr.core.messages import NodeFacts, NodeStatus
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
+
+THIS_TRANSACTION = models.Func(function="txid_current", output_field=models.BigIntegerField())
 
 
 def new_stamp() -> int:
@@ -35,6 +39,7 @@ class Installation(models.Model):
     listening_seconds = models.FloatField(default=0)
     listened_at = models.DateTimeField(default=timezone.now)
     listening_since = models.DateTimeField(default=timezone.now)
+    heartbeat_seconds = models.FloatField(default=1)
 
     class Meta:
         constraints = [models.CheckConstraint(name="one_installation", condition=Q(id=1))]
@@ -136,6 +141,11 @@ class Node(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def save(self, *, update_fields: Iterable[str] | None = None, **options: Any) -> None:
+        self.changed_in = THIS_TRANSACTION
+        fields = None if update_fields is None else [*update_fields, "changed_in"]
+        super().save(update_fields=fields, **options)
 
     @property
     def yarn_id(self) -> str:

@@ -1,7 +1,6 @@
 from functools import cached_property
 
 import msgspec
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
@@ -23,7 +22,7 @@ class Application(models.Model):
     )
     index = models.PositiveIntegerField()
     group = models.ForeignKey(JobGroup, models.CASCADE, related_name="jobs", db_index=False)
-    values = ArrayField(models.TextField(), null=True, blank=True)
+    values = models.JSONField(null=True, blank=True, help_text="One per variable of its cluster.")
     changes = models.JSONField(null=True, blank=True)
 
     state = models.CharField(max_length=9, choices=choices(State))
