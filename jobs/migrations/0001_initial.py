@@ -22,7 +22,7 @@ class Migration(migrations.Migration):
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('index', models.PositiveIntegerField()),
-                ('values', django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), blank=True, null=True, size=None)),
+                ('values', models.JSONField(blank=True, help_text='One per variable of its cluster.', null=True)),
                 ('changes', models.JSONField(blank=True, null=True)),
                 ('state', models.CharField(choices=[('SUBMITTED', 'SUBMITTED'), ('ACCEPTED', 'ACCEPTED'), ('RUNNING', 'RUNNING'), ('FINISHED', 'FINISHED'), ('FAILED', 'FAILED'), ('KILLED', 'KILLED')], max_length=9)),
                 ('state_since', models.DateTimeField()),

@@ -36,6 +36,7 @@ class Migration(migrations.Migration):
                 ('listening_seconds', models.FloatField(default=0)),
                 ('listened_at', models.DateTimeField(default=django.utils.timezone.now)),
                 ('listening_since', models.DateTimeField(default=django.utils.timezone.now)),
+                ('heartbeat_seconds', models.FloatField(default=1)),
             ],
             options={
                 'constraints': [models.CheckConstraint(condition=models.Q(('id', 1)), name='one_installation')],
