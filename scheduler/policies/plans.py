@@ -1,0 +1,66 @@
+"""What a policy decides."""
+
+from collections.abc import Container, Mapping, Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from scheduler.policies.memory import Memory
+
+
+class Placement(Struct, frozen=True, gc=False):
+    """Start one of a group's waiting jobs."""
+
+    group: int
+    nodes: tuple[int, ...]  # by rank; all different
+    gpus: tuple[tuple[int, ...], ...]  # the device indexes on each of them; none on a pool
+
+
+class Preemption(Struct, frozen=True):
+    """An attempt that must make room for another group's job."""
+
+    attempt: int
+    group: int  # the victim's
+    for_group: int
+    at: float  # when its notice runs out
+    reason: str  # for its owner
+
+
+class Code(StrEnum):
+    """Why a group waits."""
+
+    NO_SCHEDULER = "no_scheduler"
+    NO_NODES = "no_nodes"  # none has joined, or none has the label
+    NO_MATCH = "no_match"  # no node could hold it, even if empty
+    NODES_UNAVAILABLE = "nodes_unavailable"  # those that could are draining, lost...
+    NO_ROOM = "no_room"
+    OUTSIDE_USE = "outside_use"  # the room is there, but someone holds it outside clustermgr
+    RESERVED = "reserved"  # the room is there, but kept for another job
+    RESERVING = "reserving"  # room is being kept for this job
+    PREEMPTING = "preempting"
+    QUEUE_MAXIMUM = "queue_maximum"
+    USER_LIMIT = "user_limit"
+    QUEUE_MAX_RUNNING = "queue_max_running"
+    USER_MAX_RUNNING = "user_max_running"
+    CLUSTER_MAX_RUNNING = "cluster_max_running"
+    IN_TURN = "in_turn"  # there is room, but the plan was full
+
+
+class Reason(Struct, frozen=True):
+    code: Code
+    text: str  # a clause with no full stop: "queue root.ml is at its maximum of 16 GPUs"
+    expected_start: float | None = None  # of the group's next job
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    placements: Sequence[Placement]  # in the order in which they were decided
+    reasons: Mapping[int, Reason]  # for every group that still has waiting jobs after them
+    memory: "Memory"  # to hand to the next call, whether or not this plan is applied
+    more: bool = False  # it stopped at the most placements that a plan holds: plan again at once
+    notices: Sequence[Preemption] = ()  # every attempt now under notice; one left out is reprieved
+    preemptions: Sequence[Preemption] = ()  # stop these now: their notice has run out
+    # For groups that want standbys: the nodes on which one may follow a running sibling.
+    standbys: Mapping[int, Container[int]] = {}
+    wake_at: float | None = None  # plan again by then, even if nothing changes
