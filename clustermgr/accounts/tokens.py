@@ -1,0 +1,87 @@
+"""Issuing, finding and revoking tokens. A secret is shown once; only its hash is kept."""
+
+import hashlib
+import secrets
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.contrib.auth.models import User
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from clustermgr.accounts.models import Token
+
+# Writing the time of every use would put a commit into every request.
+USE_NOTED_EVERY = timedelta(minutes=10)
+JOIN_LIFETIME = timedelta(hours=24)
+
+
+class Issued(NamedTuple):
+    token: Token
+    secret: str
+
+
+def issue(
+    kind: Token.Kind = Token.Kind.USER,
+    user: User | None = None,
+    *,
+    name: str = "",
+    read_only: bool = False,
+    lifetime: timedelta | None = None,
+) -> Issued:
+    secret = f"cm_{secrets.token_urlsafe(24)}"
+    token = Token.objects.create(
+        kind=kind,
+        user=user,
+        name=name,
+        digest=_digest(secret),
+        read_only=read_only,
+        expires_at=timezone.now() + lifetime if lifetime else None,
+    )
+    return Issued(token, secret)
+
+
+def live() -> QuerySet[Token]:
+    """The tokens that are neither revoked nor expired."""
+    unexpired = Q(expires_at=None) | Q(expires_at__gt=timezone.now())
+    return Token.objects.filter(unexpired, revoked_at=None)
+
+
+def find(secret: str) -> Token | None:
+    """The token behind a secret, with its user, if it may still be used."""
+    try:
+        token = Token.objects.select_related("user").get(digest=_digest(secret))
+    except Token.DoesNotExist:
+        return None
+    now = timezone.now()
+    expired = token.expires_at is not None and token.expires_at <= now
+    if expired or token.revoked_at or (token.user and not token.user.is_active):
+        return None
+    _note_use(token, now)
+    return token
+
+
+def revoke(token: Token) -> bool:
+    """Return False if it was revoked already, so that only one caller spends a one-time token."""
+    return bool(
+        Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now())
+    )
+
+
+def redeem_link(secret: str) -> User | None:
+    """Spend a one-time link, and return whom it logs in."""
+    token = find(secret)
+    return token.user if token and token.kind == Token.Kind.LINK and revoke(token) else None
+
+
+def _note_use(token: Token, now: datetime) -> None:
+    # A node's row already says when it was last heard.
+    if token.kind == Token.Kind.NODE:
+        return
+    if token.last_used_at is None or now - token.last_used_at > USE_NOTED_EVERY:
+        Token.objects.filter(pk=token.pk).update(last_used_at=now)
+
+
+def _digest(secret: str) -> str:
+    # Secrets are 192 random bits, so a slow, salted hash would add nothing.
+    return hashlib.sha256(secret.encode()).hexdigest()

@@ -1,0 +1,101 @@
+"""Adding, inviting and disabling users."""
+
+from datetime import timedelta
+
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import IntegrityError, models, transaction
+from django.utils import timezone
+
+from clustermgr.accounts import tokens
+from clustermgr.accounts.models import Token, UnixIdentity
+from clustermgr.core.errors import BadInput, NotFound, Refused
+
+INVITATION_LIFETIME = timedelta(days=7)
+
+
+def find(name: str) -> User:
+    user = User.objects.select_related("unix").filter(username=name).first()
+    if user is None:
+        raise NotFound(f'There is no user "{name}". `clustermgr users` lists them.')
+    return user
+
+
+def account_of(user: User) -> str | None:
+    identity = getattr(user, "unix", None)
+    return identity.account if identity else None
+
+
+@transaction.atomic
+def add(name: str, *, account: str | None = None, administrator: bool = False) -> User:
+    """A user with no password, who gets in by invitation."""
+    user = User(username=name, is_superuser=administrator, is_staff=administrator)
+    user.set_unusable_password()
+    if name == "me":
+        raise BadInput('The API calls every user "me". Choose another name.', field="name")
+    _save(user, field="name", taken=f'There is already a user "{name}".')
+    set_account(user, account)
+    return user
+
+
+@transaction.atomic
+def set_account(user: User, account: str | None) -> None:
+    if account == account_of(user):
+        return
+    if account == "root":
+        raise BadInput("Jobs may not run as root. Name another Unix account.", field="account")
+    if account_of(user):
+        user.unix.delete()
+        user.refresh_from_db()
+    if account:
+        taken = f'The Unix account "{account}" belongs to another user.'
+        _save(UnixIdentity(user=user, account=account), field="account", taken=taken)
+
+
+@transaction.atomic
+def set_administrator(user: User, administrator: bool) -> None:
+    if not administrator:
+        _keep_an_administrator(user)
+    user.is_superuser = user.is_staff = administrator
+    user.save(update_fields=["is_superuser", "is_staff"])
+
+
+@transaction.atomic
+def disable(user: User) -> None:
+    """Shut a user out at once. Their jobs and history stay."""
+    _keep_an_administrator(user)
+    user.is_active = False
+    # A new password hash ends every login, so that none comes back if the user is enabled.
+    user.set_unusable_password()
+    user.save(update_fields=["is_active", "password"])
+    user.tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
+
+
+def enable(user: User) -> None:
+    user.is_active = True
+    user.save(update_fields=["is_active"])
+
+
+def one_time_secret(user: User) -> tokens.Issued:
+    """Good for one login: in a browser at `link_path`, or with `clustermgr login`."""
+    return tokens.issue(Token.Kind.LINK, user, name="login link", lifetime=INVITATION_LIFETIME)
+
+
+def link_path(secret: str) -> str:
+    return f"/login/{secret}/"
+
+
+def _keep_an_administrator(leaving: User) -> None:
+    administrators = User.objects.filter(is_superuser=True, is_active=True).order_by("pk")
+    if list(administrators.select_for_update(no_key=True)) == [leaving]:
+        raise Refused(f"{leaving} is the only administrator. Make another one first.")
+
+
+def _save(row: models.Model, *, field: str, taken: str) -> None:
+    try:
+        row.clean_fields()
+        row.save()
+    except ValidationError as error:
+        raise BadInput(" ".join(error.messages), field=field) from None
+    except IntegrityError:
+        raise Refused(taken, field=field) from None

@@ -1,0 +1,32 @@
+import logging
+from collections.abc import Callable
+
+from django import db
+from django.http import HttpRequest, HttpResponseBase
+
+from clustermgr.web import errors, limits
+
+logger = logging.getLogger(__name__)
+
+
+class GuardMiddleware:
+    """Refuses requests that no view should see, and answers 503 while the database is away."""
+
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponseBase]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponseBase:
+        limit = limits.body_limit(request.method or "", request.path_info)
+        length = str(request.META.get("CONTENT_LENGTH", ""))
+        if length.isdecimal() and int(length) > limit:
+            return errors.too_large(limit).response()
+        # PostgreSQL can neither store nor compare text with a NUL in it.
+        if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
+            return errors.Problem(400, "The address holds a NUL character.").response()
+        return self.get_response(request)
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
+        if isinstance(error, db.OperationalError | db.InterfaceError):
+            logger.warning("The database failed: %s", str(error).partition("\n")[0])
+            return errors.UNAVAILABLE.response()
+        return None

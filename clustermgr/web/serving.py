@@ -1,0 +1,191 @@
+"""Serves Django's WSGI handler from an event loop, giving it a thread only while it works.
+
+Django's own ASGI handler keeps a thread, and often a connection, for every open request.
+Here uploads, long polls and slow readers wait in the loop, where they cost a few kilobytes.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import IO, Any, NamedTuple, TypeVar, cast
+from urllib.parse import quote_from_bytes
+
+from a2wsgi.asgi_typing import HTTPScope, Receive, Scope, Send
+from a2wsgi.wsgi import build_environ
+from django import db
+from django.http import HttpResponse, StreamingHttpResponse
+
+from clustermgr.accounts import tokens
+from clustermgr.accounts.authentication import secret_in
+from clustermgr.web import background, bodies, errors, longpoll
+from clustermgr.web.longpoll import hub
+
+T = TypeVar("T")
+
+_PRINTABLE = bytes(range(33, 127))
+_STREAM_BYTES = 256 * 1024
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: list[tuple[str, str]]
+    content: bytes = b""
+    stream: StreamingHttpResponse | None = None
+    wait: longpoll.Wait | None = None
+    last_notice: int = 0  # before the view ran
+
+
+class Server:
+    """The ASGI application."""
+
+    def __init__(self, handler: Callable[..., Any], *, threads: int) -> None:
+        self._handler = handler
+        self._threads = ThreadPoolExecutor(threads, thread_name_prefix="request")
+        self._parked: set[asyncio.Future[bool]] = set()
+        self._stopping = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        background.start()
+        if scope["type"] == "http":
+            await self._serve(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            await receive()
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+            await send({"type": "lifespan.shutdown.complete"})
+
+    def stop_waiting(self) -> None:
+        """End every long poll as if it had timed out, so that the process can stop at once."""
+        self._stopping = True
+        for woken in self._parked:
+            _settle(woken, False)
+
+    async def _serve(self, scope: HTTPScope, receive: Receive, send: Send) -> None:
+        try:
+            body, length = await bodies.read(scope, receive, partial(self._in_thread, _has_token))
+        except (bodies.Unread, OSError, db.Error) as error:
+            unread = isinstance(error, bodies.Unread)
+            if (
+                problem := cast(bodies.Unread, error).problem
+                if unread
+                else errors.problem_of(error)
+            ):
+                response = problem.response()
+                await _send(Answer(problem.status, [*response.items()], response.content), send)
+            elif not unread:
+                raise
+            return
+        with body:
+            answer = await self._answer(partial(self._run_view, scope, body, length), receive)
+        if answer.stream is None:
+            await _send(answer, send)
+        else:
+            await self._stream(answer, answer.stream, receive, send)
+
+    async def _answer(self, run_view: Callable[[], Answer], receive: Receive) -> Answer:
+        answer = await self._in_thread(run_view)
+        if answer.wait is None:
+            return answer
+        deadline = asyncio.get_running_loop().time() + answer.wait.seconds
+        gone = asyncio.ensure_future(receive())  # after the body, only a disconnect can come
+        try:
+            while answer.wait and await self._park(answer.wait, answer.last_notice, deadline, gone):
+                answer = await self._in_thread(run_view)
+        finally:
+            gone.cancel()
+        return answer
+
+    async def _park(
+        self, wait: longpoll.Wait, since: int, deadline: float, gone: asyncio.Future[Any]
+    ) -> bool:
+        """Return whether one of the topics was notified while the caller still waited."""
+        loop = asyncio.get_running_loop()
+        if self._stopping or gone.done() or loop.time() >= deadline:
+            return False
+        woken: asyncio.Future[bool] = loop.create_future()
+        self._parked.add(woken)
+        try:
+            wake = partial(loop.call_soon_threadsafe, _settle, woken, True)
+            with hub.watching(wait.topics, since, wake):
+                await asyncio.wait(
+                    [woken, gone],
+                    timeout=deadline - loop.time(),
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+        finally:
+            self._parked.remove(woken)
+        return woken.done() and woken.result() and not gone.done()
+
+    def _run_view(self, scope: HTTPScope, body: IO[bytes], length: int) -> Answer:
+        body.seek(0)
+        query = quote_from_bytes(scope["query_string"], _PRINTABLE).encode()
+        environ: Any = build_environ({**scope, "query_string": query}, cast(Any, body))
+        environ["CONTENT_LENGTH"] = str(length)  # a chunked request declares none
+        headers: list[tuple[str, str]] = []
+        last_notice = hub.last_notice
+        response: HttpResponse | StreamingHttpResponse = self._handler(
+            environ, lambda status, given: headers.extend(given)
+        )
+        status = response.status_code
+        if response.streaming:
+            db.close_old_connections()
+            return Answer(status, headers, stream=cast(StreamingHttpResponse, response))
+        response.close()
+        wait = longpoll.asked_for(environ, status)
+        return Answer(status, headers, response.getvalue(), None, wait, last_notice)
+
+    async def _stream(
+        self, answer: Answer, stream: StreamingHttpResponse, receive: Receive, send: Send
+    ) -> None:
+        """Each piece may be made in another thread, so a stream cannot keep a database cursor."""
+        gone = asyncio.ensure_future(receive())
+        pieces = iter(stream)
+        try:
+            await _start(answer, send)
+            while not gone.done() and (piece := await self._in_thread(_next_piece, pieces)):
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await send({"type": "http.response.body", "body": b""})
+        finally:
+            gone.cancel()
+            await self._in_thread(stream.close)
+
+    def _in_thread(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, function, *args)
+
+
+def _settle(future: asyncio.Future[bool], result: bool) -> None:
+    if not future.done():
+        future.set_result(result)
+
+
+def _has_token(authorization: str) -> bool:
+    try:
+        token = tokens.find(secret_in(authorization) or "")
+        return token is not None and not token.read_only
+    finally:
+        db.close_old_connections()
+
+
+def _next_piece(pieces: Iterator[bytes]) -> bytes:
+    gathered = bytearray()
+    try:
+        for piece in pieces:
+            gathered += piece
+            if len(gathered) >= _STREAM_BYTES:
+                break
+    finally:
+        db.close_old_connections()
+    return bytes(gathered)
+
+
+async def _start(answer: Answer, send: Send) -> None:
+    headers = [
+        (name.encode("latin-1"), value.strip().encode("latin-1")) for name, value in answer.headers
+    ]
+    await send({"type": "http.response.start", "status": answer.status, "headers": headers})
+
+
+async def _send(answer: Answer, send: Send) -> None:
+    await _start(answer, send)
+    await send({"type": "http.response.body", "body": answer.content})
