@@ -3,7 +3,8 @@
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import click
@@ -82,3 +83,29 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut
 def _cell(value: object) -> tuple[str, str | None]:
     text, style = value if isinstance(value, Styled) else (value, None)
     return ("-", "dim") if text is None else (printable(str(text)), style)
+
+
+@contextmanager
+def progress_bar(
+    label: str, total: int, *, in_bytes: bool = False
+) -> Iterator[Callable[..., None]]:
+    """Give `update(done, note="")`. The bar shows only on a terminal, and leaves nothing behind."""
+    if not sys.stderr.isatty():
+        yield lambda done, note="": None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=30),
+        progress.DownloadColumn(binary_units=True) if in_bytes else progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+        console=Console(stderr=True),
+        redirect_stdout=False,
+        refresh_per_second=4,
+        transient=True,
+    ) as bar:
+        task = bar.add_task(printable(label), total=total, note="")
+        yield lambda done, note="": bar.update(task, completed=done, note=printable(note))
