@@ -1,0 +1,38 @@
+"""CPUs, memory and GPUs by position, for sums that treat them alike."""
+
+from msgspec.structs import astuple
+
+from clustermgr.core.resources import Resources
+from scheduler.policies.snapshot import Vector
+
+RESOURCES = CPUS, MEMORY, GPUS = range(3)
+NOTHING = (0, 0, 0)
+
+
+def vector(resources: Resources) -> tuple[int, ...]:
+    return astuple(resources)
+
+
+def whole(amounts: Vector) -> Resources:
+    """Round down, but not 2.9999999 to 2."""
+    return Resources(*(int(amount + 1e-6) for amount in amounts))
+
+
+def add(total: list[float], amounts: Vector, times: float = 1) -> None:
+    total[0] += amounts[0] * times
+    total[1] += amounts[1] * times
+    total[2] += amounts[2] * times
+
+
+def fits(amounts: Vector, room: Vector) -> bool:
+    return amounts[0] <= room[0] and amounts[1] <= room[1] and amounts[2] <= room[2]
+
+
+def scale_of(total: Resources, *, memory_only: bool = False) -> Vector:
+    """What to multiply amounts by to get fractions of this total."""
+    cpus, memory, gpus = (1 / amount if amount else 0 for amount in vector(total))
+    return (0, memory, 0) if memory_only else (cpus, memory, gpus)
+
+
+def dominant(amounts: Vector, scale: Vector) -> float:
+    return max(amounts[0] * scale[0], amounts[1] * scale[1], amounts[2] * scale[2])

@@ -1,0 +1,42 @@
+"""The phrases that reasons are built from."""
+
+from collections.abc import Iterable
+
+from clustermgr.core.needs import Needs
+from clustermgr.core.resources import Resources
+from clustermgr.core.units import format_size, plural
+
+_SINGULAR = {"are": "is", "do": "does", "have": "has"}
+
+
+def amount_text(resource: int, amount: float) -> str:
+    """An amount of one resource, given by its place in a vector."""
+    if resource == 1:
+        return format_size(amount)
+    return plural(int(amount), "GPU" if resource else "CPU")
+
+
+def needs_text(needs: Needs, request: Resources) -> str:
+    text = f"needs {request}"
+    if needs.gpus and needs.gpu_memory_mib:
+        text += f" of {format_size(needs.gpu_memory_mib)}"
+    return text if needs.nodes == 1 else f"{text} on each of {needs.nodes:,} nodes"
+
+
+def tally(counts: Iterable[tuple[str, int]]) -> str:
+    """Say "9 of 12 nodes are too small, 2 are full, 1 is draining"."""
+    found = [(phrase, count) for phrase, count in counts if count]
+    total = sum(count for _, count in found)
+    if not found:
+        return "there are no nodes"
+    if total == 1:
+        return f"the only node {_agreeing(found[0][0], 1)}"
+    return ", ".join(
+        f"{count:,} {'' if place else f'of {total:,} nodes '}{_agreeing(phrase, count)}"
+        for place, (phrase, count) in enumerate(found)
+    )
+
+
+def _agreeing(phrase: str, count: int) -> str:
+    verb, _, rest = phrase.partition(" ")
+    return f"{_SINGULAR.get(verb, verb)} {rest}" if count == 1 else phrase
