@@ -1,6 +1,6 @@
 """The part of a job's spec that decides where it can run. Jobs with equal needs form a group."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clustermgr.core.sharing import Origin
 from clustermgr.core.specs import JobSpec, Transfer
@@ -28,6 +28,9 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     image: bool = False
     folder: str | None = None  # set only if the node must share it
     origin: Origin | None = None
+
+    def applied_to(self, spec: JobSpec) -> JobSpec:
+        return structs.replace(spec, **{name: getattr(self, name) for name in GROUP_FIELDS})
 
 
 def needs_of(spec: JobSpec) -> Needs:

@@ -1,12 +1,10 @@
 from functools import cached_property
 
-import msgspec
 from django.db import models
 from django.db.models import Q
 
 from clustermgr.core import specs
 from clustermgr.core.ids import job_id
-from clustermgr.core.needs import GROUP_FIELDS
 from clustermgr.core.states import Ending, State, Status, final_status_of, status_of
 from jobs.models.choices import choices
 from jobs.models.clusters import JobCluster, JobGroup
@@ -94,10 +92,7 @@ class Application(models.Model):
     @cached_property
     def spec(self) -> specs.JobSpec:
         """The job as it runs: edited, and with its placeholders filled."""
-        spec = msgspec.structs.replace(
-            specs.changed(self.cluster.spec, self.changes),
-            **{name: getattr(self.group.needs, name) for name in GROUP_FIELDS},
-        )
+        spec = self.group.needs.applied_to(specs.changed(self.cluster.spec, self.changes))
         return specs.filled(
             spec, cluster=self.cluster_id, index=self.index, values=self._all_values
         )

@@ -1,0 +1,86 @@
+"""What a submission must satisfy beyond its types. The server trusts no client to have checked."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import PurePosixPath
+
+import msgspec
+
+from clustermgr.core.errors import BadInput
+from clustermgr.core.expressions import parse
+from clustermgr.core.specs import JobSpec, Submission
+
+# Linux refuses more than 2 MiB of arguments and environment; the rest is room for inputs.
+MAX_SPEC_BYTES = 32 * 2**20
+
+
+def check_submission(submission: Submission) -> None:
+    """Check what is not part of a JobSpec."""
+    size, items, width = submission.size, submission.items, len(submission.variables)
+    if (items or width) and len(items) != size:
+        raise BadInput(f"There are {size:,} jobs, but {len(items):,} items.", field="items")
+    if any(len(item) != width for item in items):
+        raise BadInput(f"Each item needs {width} values, one per variable.", field="items")
+    if "\0" in "".join(chain.from_iterable(items)):
+        raise BadInput("A sweep value holds a NUL character.", field="items")
+    names = ["index", "cluster", *submission.variables]
+    if len(set(names)) < len(names):
+        raise BadInput(
+            'Variables need different names, other than "index" and "cluster".', field="variables"
+        )
+    for field in ("name", "application_type", "tags", "variables", "files"):
+        _refuse_nul(field, getattr(submission, field))
+    end = -1
+    for change in submission.changes:
+        if not end < change.first <= change.last < size:
+            raise BadInput(
+                f"Changes must name ranges of jobs 0 to {size - 1:,} in ascending order, "
+                f"with no overlap; {change.first} to {change.last} does not.",
+                field="changes",
+            )
+        end = change.last
+
+
+def check_spec(spec: JobSpec) -> None:
+    fields = msgspec.to_builtins(spec)
+    if len(msgspec.json.encode(fields)) > MAX_SPEC_BYTES:
+        raise BadInput(f"A job's description may take {MAX_SPEC_BYTES // 2**20} MiB at most.")
+    for field, value in fields.items():
+        _refuse_nul(field, value)
+    if not spec.command[0]:
+        raise BadInput("The command is empty.", field="command")
+    for name in spec.env:
+        if not name or "=" in name:
+            raise BadInput(f'"{name}" cannot name an environment variable.', field="env")
+    if spec.folder and not spec.folder.startswith(("/", "{")):
+        raise BadInput(f'The folder "{spec.folder}" must be an absolute path.', field="folder")
+    for entry in spec.inputs:
+        path = PurePosixPath(entry.name)
+        if path.is_absolute() or ".." in path.parts:
+            raise BadInput(f'The input "{entry.name}" leaves the job\'s folder.', field="inputs")
+        if entry.url and not entry.url.lower().startswith(("http://", "https://", "{")):
+            raise BadInput(f'Only HTTP(S) can be fetched, not "{entry.url}".', field="inputs")
+    for field, text in _expressions(spec):
+        try:
+            parse(text)
+        except BadInput as error:
+            raise BadInput(f"{field}: {error}", field=field) from None
+
+
+def _expressions(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    policy = msgspec.structs.asdict(spec.policy) if spec.policy else {}
+    named = {"requirements": spec.requirements, "rank": spec.rank, **policy}
+    yield from ((field, text) for field, text in named.items() if isinstance(text, str))
+    yield from (("attributes", text) for text in spec.attributes.values())
+
+
+def _refuse_nul(field: str, value: object) -> None:
+    """No process can be given one, and PostgreSQL cannot store it."""
+    match value:
+        case str() if "\0" in value:
+            raise BadInput(f"{field} holds a NUL character.", field=field)
+        case list() | tuple():
+            for entry in value:
+                _refuse_nul(field, entry)
+        case dict():
+            _refuse_nul(field, [*value, *value.values()])

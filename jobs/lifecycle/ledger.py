@@ -1,0 +1,178 @@
+"""One transaction's changes to jobs: its locks, and the counts and events that follow from it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from clustermgr.core.resources import Resources
+from clustermgr.core.states import EventType
+from clustermgr.web import topics
+from jobs import sql
+from jobs.lifecycle.stages import NEXT_STAGES, IllegalMove, Stage
+from jobs.models import Event, JobCluster, JobGroup
+
+_COUNTS = {
+    Stage.BLOCKED: ("submitted_count",),
+    Stage.HELD: ("submitted_count", "held_count"),
+    Stage.WAITING: ("accepted_count",),
+    Stage.STANDBY: ("accepted_count",),
+    Stage.RUNNING: ("running_count",),
+    Stage.FINISHED: ("finished_count",),
+    Stage.FAILED: ("failed_count",),
+    Stage.KILLED: ("killed_count",),
+}
+_CLUSTER_COLUMNS = (
+    *("id", "last_event", "ended_at", "blocked"),
+    *dict.fromkeys(name for names in _COUNTS.values() for name in names),
+)
+HOUR = 3600
+
+
+class Ledger:
+    """Collects what follows from moving jobs, and writes it with a few statements at the end."""
+
+    def __init__(self, clusters: dict[int, JobCluster]) -> None:
+        self.clusters = clusters
+        self.now = timezone.now()
+        self._groups: defaultdict[int, Counter[Stage]] = defaultdict(Counter)
+        self._nodes: dict[int, tuple[Resources, int]] = {}
+        self._usage: defaultdict[tuple[int, int, int], Counter[str]] = defaultdict(Counter)
+        self._events: list[dict[str, Any]] = []
+        self._changed_clusters: set[int] = set()
+        self._topics: set[str] = set()
+        self.wakes_scheduler = True
+
+    def count(self, cluster_id: int, group_id: int, stage: Stage, change: int) -> None:
+        cluster = self.clusters[cluster_id]
+        for name in _COUNTS[stage]:
+            setattr(cluster, name, getattr(cluster, name) + change)
+        self._groups[group_id][stage] += change
+        self._changed_clusters.add(cluster_id)
+
+    def move(self, cluster_id: int, group_id: int, old: Stage, new: Stage, jobs: int = 1) -> None:
+        if new not in NEXT_STAGES[old]:
+            raise IllegalMove(f"{old.name} to {new.name} in job cluster {cluster_id}")
+        self.count(cluster_id, group_id, old, -jobs)
+        self.count(cluster_id, group_id, new, jobs)
+
+    def record(
+        self,
+        cluster_id: int,
+        event: EventType,
+        jobs: tuple[int, int],
+        stage: Stage,
+        detail: dict[str, Any],
+        at: datetime | None = None,
+    ) -> None:
+        cluster = self.clusters[cluster_id]
+        cluster.last_event += 1
+        self._events.append(
+            {
+                "cluster_id": cluster_id,
+                "number": cluster.last_event,
+                "type": event,
+                "first": jobs[0],
+                "last": jobs[1],
+                "at": at or self.now,
+                "state": stage.state,
+                "detail": detail,
+            }
+        )
+        self._changed_clusters.add(cluster_id)
+
+    def book(self, node_id: int, resources: Resources, containers: int) -> None:
+        """Add containers to a node, or with a negative count take them off."""
+        booked, count = self._nodes.get(node_id, (Resources(), 0))
+        self._nodes[node_id] = (booked + resources * containers, count + containers)
+
+    def tell(self, node_id: int) -> None:
+        """The node's desired containers changed in a way that its agent does not know of."""
+        self.book(node_id, Resources(), 0)
+        self._topics.add(topics.node(node_id))
+
+    def announce(self, topic: str) -> None:
+        self._topics.add(topic)
+
+    def charge(self, group: JobGroup, booked: Resources, start: datetime, end: datetime) -> None:
+        owner_id = self.clusters[group.cluster_id].owner_id
+        since, until = start.timestamp(), end.timestamp()
+        for hour in range(int(since) // HOUR * HOUR, int(until) + 1, HOUR):
+            seconds = min(until, hour + HOUR) - max(since, hour)
+            totals: Any = self._usage[hour, owner_id, group.queue_id]
+            totals["cpu"] += booked.cpus * seconds
+            totals["memory"] += booked.memory_mib * seconds
+            totals["gpu"] += booked.gpus * seconds
+
+    def close(self) -> None:
+        self._write_clusters()
+        self._write_groups()
+        sql.insert_rows(Event, self._events)
+        self._write_nodes()
+        self._write_usage()
+        changed = bool(self._changed_clusters or self._nodes)
+        topics.notify(
+            self._topics | {topics.cluster(pk) for pk in self._changed_clusters},
+            scheduler=changed and self.wakes_scheduler,
+        )
+
+    def _write_clusters(self) -> None:
+        clusters = [self.clusters[pk] for pk in self._changed_clusters]
+        for cluster in clusters:
+            cluster.ended_at = None if cluster.live_count else cluster.ended_at or self.now
+        sql.update_rows(
+            JobCluster,
+            [{name: getattr(cluster, name) for name in _CLUSTER_COLUMNS} for cluster in clusters],
+        )
+
+    def _write_groups(self) -> None:
+        rows = [
+            {
+                "id": pk,
+                "waiting": changes[Stage.WAITING],
+                "standby": changes[Stage.STANDBY],
+                "running": changes[Stage.RUNNING],
+            }
+            for pk, changes in self._groups.items()
+        ]
+        if rows:
+            ids = sql.as_array(self._groups)
+            sql.run(sql.ADD_TO_GROUPS, rows=sql.as_json(rows), ids=ids, now=self.now)
+
+    def _write_nodes(self) -> None:
+        rows = [
+            {
+                "id": pk,
+                "cpus": booked.cpus,
+                "memory_mib": booked.memory_mib,
+                "gpus": booked.gpus,
+                "containers": containers,
+            }
+            for pk, (booked, containers) in self._nodes.items()
+        ]
+        if rows:
+            sql.run(sql.ADD_TO_NODES, rows=sql.as_json(rows), ids=sql.as_array(self._nodes))
+
+    def _write_usage(self) -> None:
+        rows = [
+            {"hour": hour, "user_id": user_id, "queue_id": queue_id, **totals}
+            for (hour, user_id, queue_id), totals in self._usage.items()
+        ]
+        if rows:
+            sql.run(sql.ADD_TO_USAGE, rows=sql.as_json(rows))
+
+
+@contextmanager
+def open_ledger(cluster_ids: Collection[int], *, specs: bool = True) -> Iterator[Ledger]:
+    """Lock job clusters for a change. Those that no longer exist are left out."""
+    clusters = JobCluster.objects.select_for_update(no_key=True).filter(pk__in=cluster_ids)
+    if not specs:
+        clusters = clusters.only("owner_id", *_CLUSTER_COLUMNS)
+    with transaction.atomic(savepoint=False):
+        ledger = Ledger({cluster.pk: cluster for cluster in clusters.order_by("pk")})
+        yield ledger
+        ledger.close()

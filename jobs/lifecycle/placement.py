@@ -1,0 +1,129 @@
+"""Giving waiting jobs their attempts and containers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from clustermgr.core.resources import Resources
+from clustermgr.core.states import NodeState
+from jobs import sql
+from jobs.lifecycle.ledger import Ledger
+from jobs.lifecycle.stages import Stage
+from jobs.models import Container, GpuLease
+from nodes.models import Node
+
+
+class Seat(NamedTuple):
+    """Where one container goes."""
+
+    node_id: int
+    gpu_indexes: tuple[int, ...] = ()
+
+
+class Start(NamedTuple):
+    """A group's next waiting job is to run in these seats, one per rank."""
+
+    cluster_id: int
+    group_id: int
+    request: Resources
+    seats: Sequence[Seat]
+    standby: bool = False
+
+
+def place(ledger: Ledger, starts: Sequence[Start]) -> int:
+    """Make the starts that are still possible, and return how many those were.
+
+    The plan was made without locks. A node may have been drained or shrunk since, and a
+    group's jobs removed; such starts are dropped, and the next pass sees why.
+    """
+    room, versions = _lock_nodes({seat.node_id for start in starts for seat in start.seats})
+    alike: dict[tuple[int, bool], list[Start]] = {}
+    for start in starts:
+        if start.cluster_id in ledger.clusters and _claim(room, start):
+            alike.setdefault((start.group_id, start.standby), []).append(start)
+    if not alike:
+        return 0
+
+    # Real starts get a group's first jobs, and its standbys the ones behind them.
+    wanted = [
+        {
+            "place": place,
+            "group_id": group_id,
+            "skip": len(alike.get((group_id, False), ())) if standby else 0,
+            "count": len(group_starts),
+            "standby": standby,
+        }
+        for place, ((group_id, standby), group_starts) in enumerate(alike.items())
+    ]
+    attempts = sql.run(sql.TAKE_WAITING_JOBS, wanted=sql.as_json(wanted), now=ledger.now)
+
+    unfilled = [iter(group_starts) for group_starts in alike.values()]
+    made = [(attempt_id, next(unfilled[place])) for place, attempt_id in attempts]
+    _add_containers(ledger, made, versions)
+    counts = Counter((start.cluster_id, start.group_id, start.standby) for _, start in made)
+    for (cluster_id, group_id, standby), count in counts.items():
+        stage = Stage.STANDBY if standby else Stage.RUNNING
+        ledger.move(cluster_id, group_id, Stage.WAITING, stage, count)
+    return len(made)
+
+
+def _lock_nodes(ids: set[int]) -> tuple[dict[int, Resources], dict[int, int]]:
+    """The free room and version of those nodes that still take work."""
+    nodes = (
+        Node.objects.select_for_update(no_key=True)
+        .filter(pk__in=ids, state=NodeState.RUNNING)
+        .order_by("pk")
+        .values_list(
+            *("pk", "version", "cpus", "memory_mib", "gpus"),
+            *("booked_cpus", "booked_memory_mib", "booked_gpus"),
+        )
+    )
+    room = {row[0]: Resources(*row[2:5]) - Resources(*row[5:]) for row in nodes}
+    return room, {row[0]: row[1] for row in nodes}
+
+
+def _claim(room: dict[int, Resources], start: Start) -> bool:
+    nodes = [seat.node_id for seat in start.seats]
+    if not all(node in room for node in nodes):
+        return False
+    if start.standby:
+        return True
+    if not all(start.request.fits_in(room[node]) for node in nodes):
+        return False
+    for node in nodes:
+        room[node] -= start.request
+    return True
+
+
+def _add_containers(
+    ledger: Ledger, made: list[tuple[int, Start]], versions: dict[int, int]
+) -> None:
+    rows: list[dict[str, Any]] = []
+    for attempt_id, start in made:
+        for rank, seat in enumerate(start.seats):
+            rows.append(
+                {
+                    "attempt_id": attempt_id,
+                    "rank": rank,
+                    "node_id": seat.node_id,
+                    "node_version": versions[seat.node_id] + 1,  # once the ledger has closed
+                    "cpus": start.request.cpus,
+                    "memory_mib": start.request.memory_mib,
+                    "gpus": start.request.gpus,
+                    "gpu_indexes": seat.gpu_indexes,
+                    "standby": start.standby,
+                }
+            )
+            if not start.standby:
+                ledger.book(seat.node_id, start.request, 1)
+    sql.insert_rows(Container, rows)
+    for node_id in {row["node_id"] for row in rows}:
+        ledger.tell(node_id)
+
+    if with_gpus := [row["attempt_id"] for row in rows if row["gpu_indexes"]]:
+        holders = Container.objects.filter(attempt__in=with_gpus)
+        GpuLease.objects.bulk_create(
+            GpuLease(node_id=node_id, index=index, container_id=pk)
+            for pk, node_id, indexes in holders.values_list("pk", "node_id", "gpu_indexes")
+            for index in indexes
+        )

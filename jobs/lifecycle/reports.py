@@ -1,0 +1,300 @@
+"""Recording that containers started and ended, and what follows for their attempts and jobs."""
+
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from clustermgr.core import specs
+from clustermgr.core.expressions import Ad
+from clustermgr.core.messages import Report
+from clustermgr.core.resources import Resources
+from clustermgr.core.states import Ending, EventType
+from jobs import sql
+from jobs.ads import job_ad
+from jobs.lifecycle import requests
+from jobs.lifecycle.ledger import Ledger
+from jobs.lifecycle.stages import ENDED_STAGES, Stage
+from jobs.lifecycle.verdict import (
+    Exit,
+    Run,
+    StopRequest,
+    Verdict,
+    decide,
+    deciding_exit,
+    describe,
+    yarn_exit_status,
+)
+from jobs.models import Application, Attempt, Container, GpuLease, JobGroup, Result, Stop
+from nodes.models import Node
+
+_END_EVENTS = {
+    Stage.FINISHED: EventType.JOB_TERMINATED,
+    Stage.FAILED: EventType.JOB_TERMINATED,
+    Stage.KILLED: EventType.JOB_ABORTED,
+    Stage.HELD: EventType.JOB_HELD,
+    Stage.WAITING: EventType.JOB_EVICTED,
+}
+
+
+class Live(NamedTuple):
+    """A live container with its attempt and job: one row of `sql.LIVE_CONTAINERS`."""
+
+    id: int
+    node_id: int
+    cpus: int
+    memory_mib: int
+    gpus: int
+    standby: bool
+    started_at: datetime | None
+    message: str
+    attempt_id: int
+    attempt_number: int
+    placed_at: datetime
+    attempt_started_at: datetime | None
+    stop: int
+    stop_reason: str
+    stop_hold_code: int | None
+    stop_hold_subcode: int
+    job_id: int
+    cluster_id: int
+    job_index: int
+    group_id: int
+    changes: str | None
+    job_started_at: datetime | None
+    retries_used: int
+
+    @property
+    def booked(self) -> Resources:
+        return Resources(self.cpus, self.memory_mib, self.gpus)
+
+
+def clusters_of(container_ids: Collection[int]) -> list[int]:
+    """What to open the ledger on."""
+    return [pk for (pk,) in sql.run(sql.CLUSTERS_OF_CONTAINERS, ids=sql.as_array(container_ids))]
+
+
+def live_containers(node: Node, ids: Collection[int]) -> dict[int, Live]:
+    """Leave out the ended ones and other nodes': a stale or foreign report changes nothing."""
+    rows = (Live(*row) for row in sql.run(sql.LIVE_CONTAINERS, ids=sql.as_array(ids)))
+    return {live.id: live for live in rows if live.node_id == node.pk}
+
+
+def record(ledger: Ledger, node: Node, live: Mapping[int, Live], reports: Iterable[Report]) -> None:
+    """Apply one node's reports, whose times are on the server's clock."""
+    latest = {report.container: report for report in reports if report.container in live}
+    if latest:
+        batch = _Batch(ledger, node, {live[pk].group_id for pk in latest})
+        for pk in sorted(latest):
+            batch.take(live[pk], latest[pk])
+        batch.write()
+
+
+class _Batch:
+    """Decides container by container, then writes each table once.
+
+    An attempt's containers are on different nodes, so a batch meets each attempt only once.
+    """
+
+    def __init__(self, ledger: Ledger, node: Node, group_ids: set[int]) -> None:
+        self.ledger, self.node = ledger, node
+        self.groups = JobGroup.objects.in_bulk(group_ids)
+        self.containers: dict[int, dict[str, Any]] = {}
+        self.attempts: dict[int, dict[str, Any]] = {}
+        self.jobs: dict[int, dict[str, Any]] = {}
+        self.results: list[Result] = []
+        self.ended_with_gpus: list[int] = []
+        self.unused_standbys: list[Live] = []
+        self._specs: dict[tuple[int, str | None], specs.JobSpec] = {}
+
+    def take(self, live: Live, report: Report) -> None:
+        # Short of these two, a standby that has ended did take a slot, if only to fail in it.
+        took_slot = report.ending not in (None, Ending.NEVER_STARTED, Ending.LOST)
+        if live.standby and (report.started_at is not None or took_slot):
+            live = self._promote(live)
+        if report.started_at is not None and live.started_at is None:
+            live = self._start(live, report)
+        if report.ending is not None:
+            self._end(live, report, report.ending)
+        elif report.message != live.message:
+            _set(self.containers, live.id, message=report.message)
+
+    def write(self) -> None:
+        if self.unused_standbys:
+            unused = sql.as_array([live.attempt_id for live in self.unused_standbys])
+            sql.run(sql.FORGET_ATTEMPTS, ids=unused)
+            for live in self.unused_standbys:
+                del self.containers[live.id], self.attempts[live.attempt_id]
+        sql.update_rows(Container, list(self.containers.values()))
+        sql.update_rows(Attempt, list(self.attempts.values()))
+        sql.update_rows(Application, list(self.jobs.values()))
+        Result.objects.bulk_create(self.results)
+        if self.ended_with_gpus:
+            GpuLease.objects.filter(container__in=self.ended_with_gpus).delete()
+
+    def _promote(self, live: Live) -> Live:
+        self.ledger.move(live.cluster_id, live.group_id, Stage.STANDBY, Stage.RUNNING)
+        self.ledger.book(live.node_id, live.booked, 1)
+        _set(self.containers, live.id, standby=False)
+        now = self.ledger.now
+        _set(self.jobs, live.job_id, standby=False, state=Stage.RUNNING.state, state_since=now)
+        return live._replace(standby=False)
+
+    def _start(self, live: Live, report: Report) -> Live:
+        at = self._time(report.started_at, not_before=live.placed_at)
+        _set(self.containers, live.id, started_at=at, machine=report.machine)
+        if live.attempt_started_at is None:
+            _set(self.attempts, live.attempt_id, started_at=at)
+            _set(self.jobs, live.job_id, started_at=live.job_started_at or at)
+            detail = {"attempt": live.attempt_number, "node": report.machine or self.node.name}
+            self._event(live, EventType.EXECUTE, Stage.RUNNING, detail, at)
+        return live._replace(started_at=at, attempt_started_at=live.attempt_started_at or at)
+
+    def _end(self, live: Live, report: Report, ending: Ending) -> None:
+        at = self._time(report.ended_at, not_before=live.started_at or live.placed_at)
+        exit = Exit(ending, report.exit_code, report.signal, report.peak_memory_mib, report.message)
+        _set(
+            self.containers,
+            live.id,
+            ended_at=at,
+            exit_status=yarn_exit_status(exit, live.stop),
+            cpu_seconds=report.cpu_seconds,
+            **exit._asdict(),
+        )
+        self.ledger.book(live.node_id, live.booked, 0 if live.standby else -1)
+        if live.started_at:
+            self.ledger.charge(self.groups[live.group_id], live.booked, live.started_at, at)
+        if live.gpus:
+            self.ended_with_gpus.append(live.id)
+        self.results += [
+            Result(container_id=live.id, path=f.path, file_id=f.digest, executable=f.executable)
+            for f in report.results
+        ]
+        spec = self._spec(live)
+        if spec.nodes == 1:
+            self._end_attempt(live, exit, at, report.cpu_seconds, len(report.results))
+        else:
+            self._end_rank(live, exit, at, report)
+
+    def _end_rank(self, live: Live, exit: Exit, at: datetime, report: Report) -> None:
+        """A multi-node attempt ends with its last container, and fails with its first."""
+        spec = self._spec(live)
+        others = Container.objects.filter(attempt=live.attempt_id).exclude(pk=live.id)
+        peers = list(others.order_by("ended_at"))
+        if all(peer.ended_at for peer in peers):
+            exits = [
+                Exit(Ending(c.ending), c.exit_code, c.signal, c.peak_memory_mib, c.message)
+                for c in peers
+            ]
+            cpu_seconds = report.cpu_seconds + sum(peer.cpu_seconds for peer in peers)
+            results = len(report.results) + Result.objects.filter(container__in=peers).count()
+            self._end_attempt(live, deciding_exit([*exits, exit], spec), at, cpu_seconds, results)
+        elif not exit.succeeded(spec):
+            reason = f"Its container on {self.node.name} ended. {describe(exit, spec)}"
+            attempt = Attempt.objects.filter(pk=live.attempt_id)
+            requests.stop(self.ledger, attempt, Stop.SIBLING, reason)
+
+    def _end_attempt(
+        self, live: Live, exit: Exit, at: datetime, cpu_seconds: float, results: int
+    ) -> None:
+        spec, started = self._spec(live), live.attempt_started_at
+        result = {
+            "ending": exit.ending,
+            "exit_code": exit.exit_code,
+            "signal": exit.signal,
+            "peak_memory_mib": exit.peak_memory_mib if started else None,
+            "run_seconds": max((at - started).total_seconds(), 0) if started else None,
+        }
+        stop = StopRequest(live.stop, live.stop_reason, live.stop_hold_code, live.stop_hold_subcode)
+        ad = partial(_ad_at_exit, live.job_id, result)
+        run = Run(spec, exit, stop, live.attempt_number, live.retries_used, ad, at.timestamp())
+        verdict = decide(run)
+        succeeded = verdict.stage is Stage.FINISHED
+        _set(
+            self.attempts,
+            live.attempt_id,
+            ended_at=at,
+            ending=exit.ending,
+            succeeded=succeeded,
+            diagnostics="" if succeeded else describe(exit, spec, live.stop_reason),
+        )
+        old = Stage.STANDBY if live.standby else Stage.RUNNING
+        self.ledger.move(live.cluster_id, live.group_id, old, verdict.stage)
+        if live.standby and exit.ending is Ending.NEVER_STARTED:
+            # It was only ever an offer, and leaves no trace in the job's history.
+            self.unused_standbys.append(live)
+            _set(self.jobs, live.job_id, standby=False, attempt_count=live.attempt_number - 1)
+            if verdict.stage is Stage.WAITING:
+                return
+        else:
+            _set(self.jobs, live.job_id, standby=False, **result)
+        self._settle(live, verdict, at)
+
+        detail = {
+            "attempt": live.attempt_number,
+            "node": self.node.name,
+            **result,
+            "cpu_seconds": cpu_seconds,
+            "results": results or None,
+            "reason": verdict.diagnostics or None,
+            "hold_code": verdict.hold_code,
+            "hold_subcode": verdict.hold_subcode or None,
+        }
+        said = {name: value for name, value in detail.items() if value is not None}
+        self._event(live, _END_EVENTS[verdict.stage], verdict.stage, said, at)
+
+    def _settle(self, live: Live, verdict: Verdict, at: datetime) -> None:
+        _set(
+            self.jobs,
+            live.job_id,
+            state=verdict.stage.state,
+            state_since=at,
+            diagnostics=verdict.diagnostics,
+            hold_code=verdict.hold_code,
+            hold_subcode=verdict.hold_subcode,
+            retries_used=live.retries_used + verdict.uses_retry,
+        )
+        if verdict.stage in ENDED_STAGES:
+            _set(self.jobs, live.job_id, ended_at=at, expires_at=None)
+        if verdict.memory_mib:
+            old = self.groups[live.group_id]
+            needs = msgspec.structs.replace(old.needs, memory_mib=verdict.memory_mib)
+            new = requests.group_for(
+                old.cluster_id, old.queue_id, old.priority, needs, verdict.memory_mib
+            )
+            self.ledger.count(live.cluster_id, old.pk, verdict.stage, -1)
+            self.ledger.count(live.cluster_id, new.pk, verdict.stage, 1)
+            _set(self.jobs, live.job_id, group_id=new.pk)
+
+    def _event(
+        self, live: Live, event: EventType, stage: Stage, detail: dict[str, Any], at: datetime
+    ) -> None:
+        self.ledger.record(live.cluster_id, event, (live.job_index,) * 2, stage, detail, at)
+
+    def _spec(self, live: Live) -> specs.JobSpec:
+        key = (live.group_id, live.changes)
+        if key not in self._specs:
+            changes = msgspec.json.decode(live.changes) if live.changes else None
+            spec = specs.changed(self.ledger.clusters[live.cluster_id].spec, changes)
+            self._specs[key] = self.groups[live.group_id].needs.applied_to(spec)
+        return self._specs[key]
+
+    def _time(self, seconds: float | None, *, not_before: datetime) -> datetime:
+        """No clock is exact: keep a time between what came before it and now."""
+        now = self.ledger.now
+        if seconds is None or seconds >= now.timestamp():
+            return max(now, not_before)
+        return datetime.fromtimestamp(max(seconds, not_before.timestamp()), UTC)
+
+
+def _set(rows: dict[int, dict[str, Any]], pk: int, **columns: Any) -> None:
+    rows.setdefault(pk, {"id": pk}).update(columns)
+
+
+def _ad_at_exit(job_id: int, result: Mapping[str, Any]) -> Ad:
+    job = Application.objects.select_related("cluster__owner", "group").get(pk=job_id)
+    for name, value in result.items():
+        setattr(job, name, value)
+    return job_ad(job)

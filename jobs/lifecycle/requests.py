@@ -1,0 +1,168 @@
+"""What people and policies ask of sets of jobs.
+
+Each function takes jobs of one job cluster, which the ledger has locked. A job with a live
+attempt is never moved here: its attempt gets a stop request, and the report of its end moves it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+from django.db.models import QuerySet
+
+from clustermgr.core.ids import runs
+from clustermgr.core.needs import Needs
+from clustermgr.core.states import EventType, State
+from jobs.lifecycle.ledger import Ledger
+from jobs.lifecycle.stages import ENDED_STAGES, PLACED_STAGES, QUEUED_STAGES, HoldCode, Stage
+from jobs.models import Application, Attempt, Container, JobCluster, JobGroup, Stop
+
+
+class Jobs(NamedTuple):
+    """Some of one locked job cluster's jobs."""
+
+    ledger: Ledger
+    cluster: JobCluster
+    rows: QuerySet[Application]
+
+    def at(self, stage: Stage) -> QuerySet[Application]:
+        return self.rows.filter(stage.condition)
+
+    def live_attempts(self) -> QuerySet[Attempt]:
+        placed = self.rows.filter(Stage.RUNNING.condition | Stage.STANDBY.condition)
+        return Attempt.objects.filter(application__in=placed, ended_at=None)
+
+
+class Done(NamedTuple):
+    changed: int
+    stopping: int = 0
+
+
+def remove(jobs: Jobs, reason: str, actor: str) -> Done:
+    detail = {"reason": reason, "actor": actor}
+    changed = sum(
+        _shift(jobs, stage, Stage.KILLED, EventType.JOB_ABORTED, detail) for stage in QUEUED_STAGES
+    )
+    return Done(changed, stop(jobs.ledger, jobs.live_attempts(), Stop.REMOVE, reason))
+
+
+def hold(jobs: Jobs, reason: str, actor: str, code: int = HoldCode.USER, subcode: int = 0) -> Done:
+    detail = {"reason": reason, "actor": actor, "hold_code": code, "hold_subcode": subcode}
+    changed = sum(
+        _shift(jobs, stage, Stage.HELD, EventType.JOB_HELD, detail)
+        for stage in (Stage.BLOCKED, Stage.WAITING)
+    )
+    stopping = stop(jobs.ledger, jobs.live_attempts(), Stop.HOLD, reason, code, subcode)
+    return Done(changed, stopping)
+
+
+def release(jobs: Jobs, reason: str, actor: str) -> Done:
+    stage = Stage.BLOCKED if jobs.cluster.blocked else Stage.WAITING
+    detail = {"reason": reason, "actor": actor}
+    changed = _shift(jobs, Stage.HELD, stage, EventType.JOB_RELEASED, detail)
+    # The signal may already be on its way, so these still stop, and then run again.
+    changed += (
+        jobs.live_attempts()
+        .filter(stop=Stop.HOLD)
+        .update(stop=Stop.PREEMPT, stop_reason="Held, then released.", stop_hold_code=None)
+    )
+    return Done(changed)
+
+
+def reopen(jobs: Jobs, actor: str) -> Done:
+    """Give failed jobs another run, and their retries back."""
+    event, detail = EventType.JOB_REOPENED, {"actor": actor}
+    return Done(_shift(jobs, Stage.FAILED, Stage.WAITING, event, detail, retries_used=0))
+
+
+def unblock(jobs: Jobs) -> None:
+    jobs.cluster.blocked = False
+    JobCluster.objects.filter(pk=jobs.cluster.pk).update(blocked=False)
+    _shift(jobs, Stage.BLOCKED, Stage.WAITING, EventType.JOB_READY, {})
+
+
+def stop(
+    ledger: Ledger,
+    attempts: QuerySet[Attempt],
+    why: Stop,
+    reason: str,
+    hold_code: int | None = None,
+    hold_subcode: int = 0,
+) -> int:
+    """Ask live attempts to stop, unless they were already asked for a weightier reason."""
+    ids = list(attempts.filter(ended_at=None, stop__lt=why).values_list("pk", flat=True))
+    Attempt.objects.filter(pk__in=ids).update(
+        stop=why, stop_reason=reason, stop_hold_code=hold_code, stop_hold_subcode=hold_subcode
+    )
+    _tell_nodes(ledger, ids)
+    return len(ids)
+
+
+def regroup(
+    jobs: Jobs, stages: Iterable[Stage], old: JobGroup, new: JobGroup, reason: str, actor: str
+) -> int:
+    """Point the jobs at these stages from one group to another."""
+    ledger, cluster_id, total = jobs.ledger, jobs.cluster.pk, 0
+    for stage in stages:
+        rows = jobs.at(stage).filter(group=old)
+        hold_codes = dict(rows.order_by("index").values_list("index", "hold_code"))
+        if not hold_codes:
+            continue
+        if stage in PLACED_STAGES:
+            _tell_nodes(ledger, Attempt.objects.filter(application__in=rows, ended_at=None))
+        rows.update(group=new)
+        ledger.count(cluster_id, old.pk, stage, -len(hold_codes))
+        ledger.count(cluster_id, new.pk, stage, len(hold_codes))
+        for run in runs(hold_codes):
+            detail: dict[str, Any] = {"reason": reason, "actor": actor}
+            if stage is Stage.HELD:
+                detail["hold_code"] = hold_codes[run[0]]
+            ledger.record(cluster_id, EventType.JOB_EDITED, run, stage, detail)
+        total += len(hold_codes)
+    return total
+
+
+def group_for(
+    cluster_id: int, queue_id: int, priority: int, needs: Needs, memory_mib: int
+) -> JobGroup:
+    """The locked job cluster's group with these terms, made if there is none."""
+    return JobGroup.objects.get_or_create(
+        cluster_id=cluster_id,
+        queue_id=queue_id,
+        priority=priority,
+        needs_json=msgspec.to_builtins(needs),
+        memory_mib=memory_mib,
+    )[0]
+
+
+def _tell_nodes(ledger: Ledger, attempts: Iterable[int] | QuerySet[Attempt]) -> None:
+    live = Container.objects.filter(attempt__in=attempts, ended_at=None)
+    for node_id in live.values_list("node_id", flat=True).distinct():
+        ledger.tell(node_id)
+
+
+def _shift(
+    jobs: Jobs, old: Stage, new: Stage, event: EventType, detail: dict[str, Any], **fields: Any
+) -> int:
+    """Move all of the jobs that are at one stage to another, with an event per unbroken run."""
+    ledger, cluster_id, rows = jobs.ledger, jobs.cluster.pk, jobs.at(old)
+    moved = list(rows.order_by("index").values_list("index", "group_id"))
+    if not moved:
+        return 0
+    if new in ENDED_STAGES:
+        fields["expires_at"] = None
+    rows.update(
+        state=new.state,
+        state_since=ledger.now,
+        ended_at=ledger.now if new in ENDED_STAGES else None,
+        hold_code=detail.get("hold_code"),
+        hold_subcode=detail.get("hold_subcode", 0),
+        diagnostics=detail["reason"] if new is Stage.HELD or new.state is State.KILLED else "",
+        **fields,
+    )
+    for group_id, count in Counter(group_id for _, group_id in moved).items():
+        ledger.move(cluster_id, group_id, old, new, count)
+    for run in runs(index for index, _ in moved):
+        ledger.record(cluster_id, event, run, new, detail)
+    return len(moved)

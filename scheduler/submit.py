@@ -1,0 +1,237 @@
+"""A submission's way in: checked, admitted to its queues, and stored in one transaction."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+import msgspec
+from django.contrib.auth.models import User
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from clustermgr.core import specs
+from clustermgr.core.checks import check_spec, check_submission
+from clustermgr.core.errors import BadInput, NotFound, Refused
+from clustermgr.core.needs import GROUP_FIELDS, Needs, needs_of
+from clustermgr.core.placeholders import fill
+from clustermgr.core.specs import JobSpec, Submission, Transfer
+from clustermgr.core.units import plural
+from jobs import files, sql
+from jobs.lifecycle.creation import Segment, create
+from jobs.models import Application, Dependency, JobCluster, JobGroup
+from scheduler.admission import Admission
+
+MAX_GROUPS = 10_000
+MAX_KEY_LENGTH = 255
+_NOT_KEPT_PER_JOB = {*GROUP_FIELDS, "queue", "priority", "hold"}
+
+
+class Submitted(NamedTuple):
+    cluster: JobCluster
+    created: bool
+    notices: list[str]
+
+
+def submit(
+    submission: Submission,
+    owner: User,
+    *,
+    idempotency_key: str = "",
+    application_id: int | None = None,
+) -> Submitted:
+    """Store a job cluster, or return the one that the same key or application id already made."""
+    if len(idempotency_key) > MAX_KEY_LENGTH or "\0" in idempotency_key:
+        raise BadInput(f"An Idempotency-Key is text of {MAX_KEY_LENGTH} characters at most.")
+    digest = hashlib.sha256(msgspec.json.encode(submission)).hexdigest() if idempotency_key else ""
+    cluster = JobCluster(owner=owner, idempotency_key=idempotency_key, request_digest=digest)
+    if earlier := _earlier(cluster, application_id):
+        return Submitted(earlier, False, [])
+    try:
+        return Submitted(cluster, True, _store(cluster, submission, application_id))
+    except IntegrityError:
+        # The first of two equal requests committed while this one was being admitted.
+        if earlier := _earlier(cluster, application_id):
+            return Submitted(earlier, False, [])
+        raise
+
+
+def reserve_application_id() -> int:
+    """An id for YARN's two-step submission. Nothing is stored until it is used."""
+    return sql.run(sql.RESERVE_JOB_ID)[0][0]
+
+
+def _earlier(new: JobCluster, application_id: int | None) -> JobCluster | None:
+    if application_id is not None:
+        if job := Application.objects.filter(pk=application_id).first():
+            if job.cluster.owner_id != new.owner_id:
+                raise Refused("That application id is in use. Ask for a new one.")
+            return job.cluster
+        # An id from the future would later collide with one that the sequence hands out.
+        if not any(1 <= application_id <= last for (last,) in sql.run(sql.LAST_JOB_ID)):
+            raise BadInput("That application id was never handed out. Ask for a new one.")
+    if not new.idempotency_key:
+        return None
+    earlier = new.owner.job_clusters.filter(idempotency_key=new.idempotency_key).first()
+    if earlier and earlier.request_digest != new.request_digest:
+        raise Refused(
+            f"This Idempotency-Key made job cluster {earlier.pk}, from a different request. "
+            "Use a new key for new work."
+        )
+    return earlier
+
+
+def _store(cluster: JobCluster, submission: Submission, application_id: int | None) -> list[str]:
+    check_submission(submission)
+    check_spec(submission.shared)
+    cluster.name = submission.name or _default_name(submission)
+    admission = Admission(cluster.owner, cluster.name)
+    shared, notices = _settle_transfer(submission.shared, admission)
+    parts = list(_parts(submission, shared))
+    segments = _segments(parts, admission)
+    digests = _files(submission, parts, cluster.owner)
+    dependencies = _dependencies(submission)
+
+    cluster.queue = segments[0].group.queue
+    cluster.spec_json = msgspec.to_builtins(shared)
+    cluster.size = submission.size
+    cluster.variables = submission.variables
+    cluster.max_running = submission.max_running
+    cluster.application_type = submission.application_type
+    cluster.tags = [tag.lower() for tag in submission.tags]
+    cluster.blocked = not all(dependency.is_met for dependency in dependencies)
+    cluster.has_periodic_policy = any(
+        policy.periodic_hold or policy.periodic_release or policy.periodic_remove
+        for part in parts
+        if (policy := part.spec.policy)
+    )
+    with transaction.atomic():
+        create(cluster, segments, submission.items, application_id)
+        if digests:
+            cluster.files.add(*digests)
+        for dependency in dependencies:
+            dependency.cluster = cluster
+        Dependency.objects.bulk_create(dependencies)
+    return notices
+
+
+def _default_name(submission: Submission) -> str:
+    values = dict(zip(submission.variables, next(iter(submission.items), ()), strict=True))
+    program = fill(submission.command[0], cluster=0, index=0, values=values)
+    return PurePosixPath(program).name[:255] or "job"
+
+
+def _settle_transfer(spec: JobSpec, admission: Admission) -> tuple[JobSpec, list[str]]:
+    """Decide whether AUTO means the submitter's folder or a scratch folder, and say so."""
+    if spec.transfer is not Transfer.AUTO:
+        return spec, []
+    transfer, notices = Transfer.ALWAYS, []
+    if spec.folder:
+        sharing, nodes = admission.count_sharing(spec.folder, spec.origin)
+        folder = fill(spec.folder, cluster=0, index=0, values={})
+        if not nodes:
+            transfer = Transfer.IF_NEEDED
+        elif not sharing:
+            notices = [
+                f"No node shares {folder}, so jobs start in a scratch folder. "
+                "Bring files along with --send."
+            ]
+        else:
+            transfer = Transfer.NEVER
+            if sharing < nodes:
+                notices = [
+                    f"Only {sharing:,} of {plural(nodes, 'node')} can see {folder}, so jobs run "
+                    "only there. With --send they can run anywhere."
+                ]
+    return msgspec.structs.replace(spec, transfer=transfer), notices
+
+
+class _Part(NamedTuple):
+    first: int
+    last: int
+    spec: JobSpec
+    changes: dict[str, Any]
+
+
+def _parts(submission: Submission, shared: JobSpec) -> Iterator[_Part]:
+    """Every job, in ranges that share a spec."""
+    checked: dict[bytes, JobSpec] = {}
+    position = 0
+    for change in submission.changes:
+        if position < change.first:
+            yield _Part(position, change.first - 1, shared, {})
+        key = msgspec.json.encode(change.fields)
+        if key not in checked:
+            try:
+                checked[key] = specs.changed(shared, change.fields)
+            except msgspec.ValidationError as error:
+                raise BadInput(f"Job {change.first}: {error}", field="changes") from None
+            if checked[key].transfer is Transfer.AUTO:
+                raise BadInput('A change cannot set "transfer" to "auto".', field="changes")
+            check_spec(specs.changed(JobSpec(command=["-"]), change.fields))
+        yield _Part(change.first, change.last, checked[key], change.fields)
+        position = change.last + 1
+    if position < submission.size:
+        yield _Part(position, submission.size - 1, shared, {})
+
+
+def _segments(parts: list[_Part], admission: Admission) -> list[Segment]:
+    # A folder per job would make a group per job. A node that sees their parent sees them all.
+    folders = {part.spec.folder for part in parts if (part.spec.folder or "").startswith("/")}
+    common_folder = os.path.commonpath(filter(None, folders)) if len(folders) > 1 else None
+    groups: dict[tuple[int, int, Needs], JobGroup] = {}
+    segments = []
+    now = timezone.now()
+    for first, last, spec, changes in parts:
+        needs = needs_of(spec)
+        if needs.folder and common_folder:
+            needs = msgspec.structs.replace(needs, folder=common_folder)
+        admitted = admission.admit(spec.queue, spec.priority, needs)
+        key = (admitted.queue.pk, admitted.priority, admitted.needs)
+        if key not in groups:
+            groups[key] = JobGroup(
+                queue=admitted.queue,
+                priority=admitted.priority,
+                needs_json=msgspec.to_builtins(admitted.needs),
+                memory_mib=admitted.memory_mib,
+            )
+        if len(groups) > MAX_GROUPS:
+            raise BadInput(
+                f"These jobs have more than {MAX_GROUPS:,} different combinations of queue, "
+                "priority and resources. Round the requests, or submit them in parts."
+            )
+        lifetime = admitted.lifetime_seconds
+        own = {name: value for name, value in changes.items() if name not in _NOT_KEPT_PER_JOB}
+        expires_at = now + timedelta(seconds=lifetime) if lifetime else None
+        segments.append(Segment(first, last, groups[key], own, spec.hold, expires_at))
+    for queue in {group.queue for group in groups.values()}:
+        admission.check_room(queue)
+    return segments
+
+
+def _files(submission: Submission, parts: list[_Part], owner: User) -> set[str]:
+    """The stored files that the jobs' nodes may fetch: only ones that the owner has uploaded."""
+    digests = set(submission.files)
+    for inputs in {id(part.spec.inputs): part.spec.inputs for part in parts}.values():
+        digests.update(each.digest for each in inputs if each.digest and "{" not in each.digest)
+    if digests and (missing := files.missing(digests, owner)):
+        raise BadInput(f"The input file {missing[0]} has not been uploaded.", field="inputs")
+    return digests
+
+
+def _dependencies(submission: Submission) -> list[Dependency]:
+    needs_success = dict.fromkeys(submission.after_any, False) | dict.fromkeys(
+        submission.after, True
+    )
+    clusters = JobCluster.objects.defer("spec_json").in_bulk(needs_success)
+    if unknown := needs_success.keys() - clusters.keys():
+        raise NotFound(f"There is no job cluster {min(unknown)} to wait for.", field="after")
+    dependencies = [
+        Dependency(on=clusters[pk], needs_success=success) for pk, success in needs_success.items()
+    ]
+    for dependency in dependencies:
+        if dependency.obstacle:
+            raise Refused(dependency.obstacle, field="after")
+    return dependencies

@@ -1,0 +1,34 @@
+"""The server's side of the agent protocol in `clustermgr.core.messages`.
+
+intake      reports and output are recorded
+presence    the node's facts, health and state follow from being heard
+desired     the reply: what the node should be running
+"""
+
+from clustermgr.core.errors import Refused
+from clustermgr.core.messages import PROTOCOL, SyncReply, SyncRequest
+from clustermgr.core.states import NodeState
+from nodes.models import Installation, Node
+from scheduler import membership
+from scheduler.sync import desired, intake, presence
+
+
+def sync(node: Node, request: SyncRequest) -> SyncReply:
+    """Take in what an agent says, and answer. Any request may be repeated, or arrive late."""
+    if request.protocol != PROTOCOL:
+        raise Refused(
+            f"This agent speaks protocol {request.protocol}, and the server {PROTOCOL}. "
+            "Install the same version of clustermgr on both."
+        )
+    if request.instance != node.instance:
+        raise Refused(f'Another agent has since joined as "{node.name}". Join with another --name.')
+    installation = Installation.load()
+    fault = intake.record(node, request)
+    work = desired.read(node)
+    if gone := presence.unconfirmed(node, request, work, installation):
+        membership.lose_ids(node, gone.ids, gone.cause)
+        work = desired.read(node)
+    node = presence.hear(node, request, installation, fault)
+    reply = desired.reply(work, request, installation)
+    reply.send_facts = node.facts_json is None or node.state == NodeState.SHUTDOWN
+    return reply

@@ -1,0 +1,152 @@
+"""The reply to a sync: a node's live containers, and how to start those that are new to it."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from clustermgr.core.ids import YarnId
+from clustermgr.core.messages import (
+    ClusterSpec,
+    Desired,
+    Launch,
+    ResultFile,
+    SyncReply,
+    SyncRequest,
+)
+from clustermgr.core.needs import GROUP_FIELDS, Needs
+from clustermgr.core.resources import Resources
+from clustermgr.core.specs import JobSpec, ReturnOutputs
+from jobs import sql as jobs_sql
+from jobs.models import Container, JobCluster, Result
+from nodes.models import Installation, Node
+from scheduler import sql
+
+# Rank 0 of a multi-node job listens on one of these: below Linux's ephemeral range.
+RENDEZVOUS_PORTS = range(20_000, 30_000)
+
+
+class Placed(msgspec.Struct, array_like=True):
+    """A live container: one element of `sql.NODE_WORK`."""
+
+    id: int
+    node_version: int
+    started: bool
+    stop: bool
+    signals: list[int] | None
+    stdout_bytes: int
+    stderr_bytes: int
+    cpus: int
+    memory_mib: int
+    gpus: int
+    gpu_indexes: list[int]
+    standby: bool
+    rank: int
+    attempt_id: int
+    attempt_number: int
+    job_id: int
+    cluster_id: int
+    index: int
+    group_id: int
+    values: list[str] | None
+    changes: dict[str, object] | None
+
+
+class Work(msgspec.Struct):
+    version: int
+    containers: list[Placed]
+    needs: dict[int, Needs]
+
+
+_WORK = msgspec.json.Decoder(Work)
+
+
+def read(node: Node) -> Work:
+    return _WORK.decode(jobs_sql.run(sql.NODE_WORK, node=node.pk)[0][0])
+
+
+def reply(work: Work, request: SyncRequest, installation: Installation) -> SyncReply:
+    holding = set(request.holding)
+    new = [each for each in work.containers if not each.started and each.id not in holding]
+    clusters = _cluster_specs({each.cluster_id for each in new})
+    return SyncReply(
+        epoch=installation.epoch,
+        version=work.version,
+        heartbeat_seconds=installation.heartbeat_seconds,
+        desired=[
+            Desired(
+                each.id,
+                each.stop,
+                work.needs[each.group_id].time_limit_seconds,
+                each.signals or [],
+                each.stdout_bytes,
+                each.stderr_bytes,
+            )
+            for each in work.containers
+        ],
+        launches=list(_launches(new, work, clusters, installation.stamp)),
+        clusters=clusters,
+    )
+
+
+def _cluster_specs(ids: set[int]) -> dict[int, ClusterSpec]:
+    rows = JobCluster.objects.filter(pk__in=ids).values_list(
+        "pk", "spec_json", "variables", "owner__username", "owner__unix__account"
+    )
+    return {
+        pk: ClusterSpec(msgspec.convert(spec, JobSpec), variables, owner, account)
+        for pk, spec, variables, owner, account in (rows if ids else ())
+    }
+
+
+def _launches(
+    new: list[Placed], work: Work, clusters: dict[int, ClusterSpec], stamp: int
+) -> Iterator[Launch]:
+    departures = {
+        group_id: _departures(work.needs[group_id], clusters[cluster_id].spec)
+        for group_id, cluster_id in {(each.group_id, each.cluster_id) for each in new}
+    }
+    for each in new:
+        changes = (each.changes or {}) | departures[each.group_id]
+        launch = Launch(
+            container=each.id,
+            name=str(YarnId(stamp, each.job_id, each.attempt_number, each.rank + 1)),
+            cluster=each.cluster_id,
+            index=each.index,
+            attempt=each.attempt_number,
+            group=each.group_id,
+            booked=Resources(each.cpus, each.memory_mib, each.gpus),
+            values=each.values or [],
+            changes=changes,
+            gpus=each.gpu_indexes,
+            standby=each.standby,
+            rank=each.rank,
+        )
+        if work.needs[each.group_id].nodes > 1:
+            launch.peers = _peers(each.attempt_id)
+            launch.port = RENDEZVOUS_PORTS[each.attempt_id % len(RENDEZVOUS_PORTS)]
+        returns = changes.get("return_outputs", clusters[each.cluster_id].spec.return_outputs)
+        if each.attempt_number > 1 and returns == ReturnOutputs.ON_EXIT_OR_EVICT:
+            launch.saved = _saved(each)
+        yield launch
+
+
+def _departures(needs: Needs, spec: JobSpec) -> dict[str, object]:
+    """Where a group's terms differ from the job cluster's spec."""
+    pairs = ((name, getattr(needs, name)) for name in GROUP_FIELDS)
+    return {name: value for name, value in pairs if value != getattr(spec, name)}
+
+
+def _peers(attempt_id: int) -> list[str]:
+    containers = Container.objects.filter(attempt=attempt_id).select_related("node")
+    nodes = (container.node for container in containers.order_by("rank"))
+    return [(node.facts and node.facts.address) or node.name for node in nodes]
+
+
+def _saved(container: Placed) -> list[ResultFile]:
+    """What the job's latest attempt with any results left behind."""
+    results = Result.objects.filter(
+        container__attempt__application=container.job_id, container__rank=container.rank
+    )
+    latest = results.order_by("-container").values("container")[:1]
+    rows = results.filter(container=latest).values_list("path", "file", "executable")
+    return [ResultFile(*row) for row in rows]

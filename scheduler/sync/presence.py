@@ -1,0 +1,96 @@
+"""What hearing from an agent means for its node."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+import msgspec
+from django.utils import timezone
+
+from clustermgr.core.messages import NodeFacts, SyncRequest
+from clustermgr.core.states import NodeState
+from clustermgr.web import topics
+from nodes.models import Installation, Node, NodeLabel
+from scheduler import membership
+from scheduler.sync.desired import Work
+
+SET_ASIDE = timedelta(minutes=1)
+
+
+class Gone(NamedTuple):
+    ids: list[int]
+    cause: str
+
+
+def unconfirmed(
+    node: Node, request: SyncRequest, work: Work, installation: Installation
+) -> Gone | None:
+    """The live containers that the node cannot be running, and must not start."""
+    holding = set(request.holding)
+    unknown = [container for container in work.containers if container.id not in holding]
+    if _has_rebooted(node, request.facts):
+        gone = Gone([container.id for container in work.containers], f"{node.name} rebooted")
+    elif request.epoch not in ("", installation.epoch):
+        # Even one that never started by our records may have run since the backup was made.
+        gone = Gone([each.id for each in unknown], f"{node.name} did not have it after a restore")
+    else:
+        sent = [each.id for each in unknown if each.node_version <= request.version]
+        gone = Gone(sent, f"{node.name} has no record of it")
+    return gone if gone.ids else None
+
+
+def hear(node: Node, request: SyncRequest, installation: Installation, fault: str | None) -> Node:
+    """Note that the node is there, with what it says of itself."""
+    has_news = request.facts or request.status or request.leaving or fault
+    # A busy node syncs many times a second. Its row need not be written as often.
+    is_fresh = (timezone.now() - node.heard_at).total_seconds() < installation.heartbeat_seconds / 2
+    if is_fresh and node.state == NodeState.RUNNING and not has_news:
+        return node
+    with membership.changing(node) as node:
+        rebooted = _has_rebooted(node, request.facts)
+        membership.mark_heard(node, installation)
+        _take_news(node, request, fault)
+        if node.retired:
+            return node
+        if request.leaving:
+            membership.enter(node, NodeState.SHUTDOWN)
+        elif rebooted:
+            membership.enter(node, NodeState.REBOOTED)
+            node.version += 1  # so that the agent's next wait is answered at once
+            topics.notify([topics.node(node.pk)])
+        elif node.state == NodeState.SHUTDOWN and not request.facts:
+            pass  # a request that was already on its way when the agent left
+        elif node.state in membership.ABSENT_STATES and not _is_ready(node, request):
+            membership.enter(node, NodeState.NEW)
+        else:
+            membership.settle(node)
+    return node
+
+
+def _has_rebooted(node: Node, facts: NodeFacts | None) -> bool:
+    return facts is not None and node.facts is not None and facts.boot_id != node.facts.boot_id
+
+
+def _is_ready(node: Node, request: SyncRequest) -> bool:
+    """A node that returns gets no work while containers that we gave up on take its room."""
+    dead = {report.container for report in request.reports if report.ending}
+    held = set(request.holding) - dead
+    live = membership.live_on(node).values_list("pk", flat=True)
+    return node.facts_json is not None and not (held and held - set(live))
+
+
+def _take_news(node: Node, request: SyncRequest, fault: str | None) -> None:
+    if facts := request.facts:
+        if facts.label and node.facts_json is None:
+            label = NodeLabel(name=facts.label)
+            label.clean_fields()
+            node.label = NodeLabel.objects.get_or_create(name=label.name)[0]
+        if not node.resized:
+            size = facts.capacity
+            node.cpus, node.memory_mib, node.gpus = size.cpus, size.memory_mib, size.gpus
+        node.facts_json, node.facts = msgspec.to_builtins(facts), facts
+        topics.notify(scheduler=True)
+    if status := request.status:
+        node.status_json, node.status = msgspec.to_builtins(status), status
+    if fault:
+        node.set_aside_until = timezone.now() + SET_ASIDE
+        node.set_aside_reason = f"Jobs cannot start here: {fault}"
