@@ -1,16 +1,195 @@
+"""The queue tree and the scheduler's settings. `scheduler.queues.checks` says what is valid."""
+
+import time
+from typing import Any
+
+from django.contrib.postgres.fields import ArrayField
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
+from django.db.models import F, Q, Value
+from django.db.models.functions import Greatest
+from django.db.models.signals import post_delete, post_save
+
+from clustermgr.core.specs import MAX_MIB, MAX_SECONDS
+from clustermgr.web import topics
+from jobs.models.choices import choices
+from nodes.models import NodeLabel
+from scheduler.policies.config import Ordering
+
+ROOT = "root"
+EVERY = "*"  # in a list of users or labels
+
+FRACTION = [MinValueValidator(0), MaxValueValidator(1)]
+FACTOR = [MinValueValidator(0), MaxValueValidator(1_000_000)]
+PRIORITY = [MinValueValidator(-1_000_000), MaxValueValidator(1_000_000)]
+
+
+def _names(help_text: str) -> Any:
+    return ArrayField(
+        models.CharField(max_length=255), default=list, blank=True, help_text=help_text
+    )
+
+
+def _count(verbose_name: str, help_text: str) -> Any:
+    return models.PositiveIntegerField(verbose_name, null=True, blank=True, help_text=help_text)
+
+
+def _seconds(help_text: str) -> Any:
+    return models.PositiveIntegerField(
+        null=True, blank=True, validators=[MaxValueValidator(MAX_SECONDS)], help_text=help_text
+    )
 
 
 class Queue(models.Model):
+    """One queue. Jobs go in leaves. Amounts are text, which `queues.notation` reads."""
+
     path = models.CharField(max_length=255, unique=True)
     parent = models.ForeignKey(
         "self", models.PROTECT, null=True, blank=True, related_name="children"
     )
-    retired = models.BooleanField(default=False)
-    default_memory_mib = models.PositiveIntegerField(default=512)
+    retired = models.BooleanField(
+        default=False, help_text="Takes no new jobs and has no guarantee. Kept for its history."
+    )
+    stopped = models.BooleanField(
+        default=False, help_text="It and the queues below it take no new jobs. The others run on."
+    )
+
+    # Who may use it. A right on a queue holds on every queue below it.
+    submit_users = _names("Who may submit. * is everyone.")
+    submit_groups = _names("Groups whose members may submit.")
+    administer_users = _names("Who may also manage other people's jobs. * is everyone.")
+    administer_groups = _names("Groups whose members may also manage other people's jobs.")
+
+    # What its jobs get and may ask for.
+    default_memory_mib = models.PositiveIntegerField(
+        "default memory (MiB)",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(MAX_MIB)],
+        help_text="Booked by a job that names none. Empty: the parent's, or 512.",
+    )
+    default_priority = models.IntegerField(default=0, validators=PRIORITY)
+    largest_container = models.CharField(
+        max_length=255, blank=True, help_text="Such as [memory=64Gi,vcores=8]. Empty: the parent's."
+    )
+    default_lifetime_seconds = _seconds(
+        "Jobs are removed this long after submission. Empty: the parent's. 0: never."
+    )
+    max_lifetime_seconds = _seconds("The longest lifetime. Empty: the parent's. 0: no limit.")
+    labels = models.CharField(
+        max_length=10_000,
+        blank=True,
+        help_text="The node labels that its jobs may ask for, with commas between. "
+        "* is all and - is none. Empty: the parent's.",
+    )
+    default_label = models.CharField(max_length=255, blank=True)
+
+    # Both schedulers.
+    ordering = models.CharField(
+        max_length=20,
+        choices=choices(Ordering),
+        default=Ordering.FAIR.value,
+        help_text="How it chooses among its children or, in a leaf, among its jobs.",
+    )
+    size_based_weight = models.BooleanField(
+        default=False, help_text="Fair ordering favours larger job clusters."
+    )
+    maximum = models.CharField(
+        max_length=255,
+        blank=True,
+        help_text="Such as 50% or [gpus=16]. A percentage is of the parent's maximum under the "
+        "capacity scheduler, and of the whole cluster under the fair one.",
+    )
+    max_running = _count("max running", "Job clusters that may run at once, here and below.")
+    max_applications = _count("max job clusters", "Unfinished ones. More are refused.")
+    preemptable = models.BooleanField(default=True, help_text="Off also covers the queues below.")
+    user_weights = models.JSONField(default=dict, blank=True, help_text='Such as {"ada": 2}.')
+
+    # The capacity scheduler.
+    capacity = models.CharField(
+        max_length=255,
+        default="1w",
+        help_text="Its part of the parent's guarantee: 30%, a weight such as 2w, "
+        "or [memory=64Gi,vcores=16,gpus=2].",
+    )
+    label_capacities = models.JSONField(
+        default=dict, blank=True, help_text='Its capacity on labelled nodes: {"gpu": "50%"}.'
+    )
+    label_maximums = models.JSONField(
+        default=dict, blank=True, help_text='Its maximum on labelled nodes: {"gpu": "80%"}.'
+    )
+    priority = models.IntegerField(
+        default=0, validators=PRIORITY, help_text="Among siblings, under priority-utilization."
+    )
+    minimum_user_limit_percent = models.FloatField(
+        default=100,
+        validators=[MinValueValidator(0), MaxValueValidator(100)],
+        help_text="However many users compete, each may have this much of the queue.",
+    )
+    user_limit_factor = models.FloatField(
+        null=True,
+        blank=True,
+        validators=FACTOR,
+        help_text="One user may have this many times the guarantee. Empty: up to the maximum.",
+    )
+    preempt_between_users = models.BooleanField(default=True)
+
+    # The fair scheduler.
+    weight = models.FloatField(default=1, validators=FACTOR)
+    minimum = models.CharField(
+        max_length=255, blank=True, help_text="Such as [memory=64Gi,vcores=16]."
+    )
+    min_share_timeout_seconds = _seconds(
+        "Preempt after this long below the minimum. Empty: the parent's, or never."
+    )
+    fair_share_timeout_seconds = _seconds(
+        "Preempt after this long below the threshold. Empty: the parent's, or never."
+    )
+    fair_share_threshold = models.FloatField(
+        null=True,
+        blank=True,
+        validators=FRACTION,
+        help_text="A fraction of the fair share. Empty: the parent's, or 0.5.",
+    )
+
+    # Queues made on demand.
+    makes_children = models.BooleanField(
+        default=False, help_text="It is a parent, and placement rules may make queues below it."
+    )
+    max_children = models.PositiveIntegerField(default=1000, help_text="Made on demand.")
+    child_template = models.JSONField(
+        default=dict, blank=True, help_text='Their fields, such as {"maximum": "25%"}.'
+    )
+    on_demand = models.BooleanField("made on demand", default=False)
+
+    class Meta:
+        ordering = ["path"]
 
     def __str__(self) -> str:
         return self.path
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    @property
+    def parent_path(self) -> str:
+        return self.path.rpartition(".")[0]
+
+
+class LabelUse(models.Model):
+    """A queue names a label, which therefore cannot be deleted."""
+
+    queue = models.ForeignKey(Queue, models.CASCADE, related_name="+")
+    label = models.ForeignKey(NodeLabel, models.PROTECT, related_name="uses")
+
+    def __str__(self) -> str:
+        return f"Queue {self.queue} names label {self.label}"
+
+
+def new_revision() -> int:
+    # From the clock, so that a number never comes back after a rollback or a restored backup.
+    return time.time_ns() // 1000
 
 
 class SchedulerSettings(models.Model):
@@ -20,7 +199,71 @@ class SchedulerSettings(models.Model):
         FIFO = "fifo", "Default Scheduler"
         NONE = "none", "No scheduler"
 
-    kind = models.CharField(max_length=8, choices=Kind, default=Kind.CAPACITY)
+    kind = models.CharField("scheduler", max_length=8, choices=Kind, default=Kind.CAPACITY.value)
+    revision = models.BigIntegerField(
+        default=new_revision,
+        editable=False,
+        help_text="Rises with every change to queues, labels or settings.",
+    )
+
+    placement_rules = models.JSONField(
+        default=list,
+        blank=True,
+        help_text='Tried in order, such as [{"queue": "%specified"}, {"group": "ml", "queue": '
+        '"ml"}]. When none decides, a job goes to the queue it names, or to root.default.',
+    )
+    max_applications = _count(
+        "max job clusters",
+        "Unfinished ones. The capacity scheduler gives each queue its guarantee's part of this.",
+    )
+    max_priority = models.IntegerField(
+        null=True, blank=True, validators=PRIORITY, help_text="Higher ones are lowered to this."
+    )
+    user_max_running = _count("max running per user", "Job clusters that may run at once.")
+    max_running_by_user = models.JSONField(
+        default=dict, blank=True, help_text='Exceptions to that, such as {"ada": 30}.'
+    )
+    dominant_resource = models.BooleanField(
+        default=True, help_text="Compare use by the scarcest resource. Off: by memory alone."
+    )
+    usage_half_life_seconds = models.PositiveIntegerField(
+        default=24 * 3600, help_text="How fast past use is forgotten. 0: it does not count."
+    )
+
+    preemption = models.BooleanField(
+        default=False, help_text="Stop and requeue jobs to give a starved queue its share."
+    )
+    preemption_observe_only = models.BooleanField(
+        "observe only", default=False, help_text="Say what would be preempted, and do nothing."
+    )
+    preemption_between_users = models.BooleanField("also between a queue's users", default=True)
+    preemption_interval_seconds = models.FloatField(
+        "seconds between rounds",
+        default=3,
+        validators=[MinValueValidator(0.1), MaxValueValidator(86400)],
+    )
+    preemption_notice_seconds = models.FloatField(
+        "seconds of notice", default=15, validators=[MinValueValidator(0), MaxValueValidator(86400)]
+    )
+    preemption_total_per_round = models.FloatField(
+        "most per round", default=0.1, validators=FRACTION, help_text="A fraction of the cluster."
+    )
+    preemption_max_ignored_over_capacity = models.FloatField(
+        "excess to ignore", default=0.1, validators=FACTOR, help_text="A fraction of a guarantee."
+    )
+    preemption_natural_termination_factor = models.FloatField(
+        "part of the excess per round", default=0.2, validators=FRACTION
+    )
+    preemption_utilization_threshold = models.FloatField(
+        "utilization threshold",
+        default=0.8,
+        validators=FRACTION,
+        help_text="The fair scheduler preempts only in a cluster that is this full.",
+    )
+
+    class Meta:
+        verbose_name_plural = "scheduler settings"
+        constraints = [models.CheckConstraint(name="one_scheduler_settings", condition=Q(id=1))]
 
     def __str__(self) -> str:
         return self.get_kind_display()
@@ -28,3 +271,15 @@ class SchedulerSettings(models.Model):
     @classmethod
     def load(cls) -> "SchedulerSettings":
         return cls.objects.get_or_create(pk=1)[0]
+
+
+def raise_revision(**_: Any) -> None:
+    """Tell every process that its copy of the queues, labels and settings is stale."""
+    SchedulerSettings.objects.update(revision=Greatest(F("revision") + 1, Value(new_revision())))
+    topics.notify(scheduler=True)
+
+
+# Signals, because labels are written by an app that cannot import this one.
+for model in (Queue, SchedulerSettings, NodeLabel):
+    post_save.connect(raise_revision, model)
+    post_delete.connect(raise_revision, model)

@@ -1,0 +1,182 @@
+"""Whether the cluster takes a job, in which queue, and with which defaults filled in."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+from django.contrib.auth.models import AnonymousUser, User
+from django.db.models import Count, Q
+
+from clustermgr.accounts.permissions import is_administrator
+from clustermgr.core.errors import Forbidden, NotFound, Refused
+from clustermgr.core.needs import Needs
+from clustermgr.core.resources import Resources
+from clustermgr.core.sharing import Origin
+from clustermgr.core.units import plural
+from jobs.models import JobCluster
+from scheduler import census
+from scheduler.feasibility import Feasibility
+from scheduler.models import Queue
+from scheduler.queues import placement
+from scheduler.queues.limits import application_limits
+from scheduler.queues.tree import current_tree, listed
+
+# This close to a queue's limit, submissions take turns, so that they count one another.
+NEAR_LIMIT = 100
+
+
+class Admitted(NamedTuple):
+    queue: Queue  # shared with other threads: do not change it
+    priority: int
+    needs: Needs  # with the queue's default label
+    memory_mib: int  # what each container books
+    lifetime_seconds: int | None
+
+
+def may_administer(user: User | AnonymousUser, queue: Queue) -> bool:
+    """Whether the user may manage other people's jobs in the queue."""
+    if is_administrator(user):
+        return True
+    if not isinstance(user, User) or not user.is_active:
+        return False
+    tree = current_tree()
+    return tree.grants(tree.queues[queue.path], "administer", user.username, _groups(user))
+
+
+def max_lifetime_seconds(queue: Queue) -> int | None:
+    tree = current_tree()
+    return tree.max_lifetime_seconds(tree.queues[queue.path])
+
+
+def _groups(user: User) -> list[str]:
+    """In the order in which they were joined: the first stands for Unix's primary group."""
+    memberships = User.groups.through.objects.filter(user=user).order_by("pk")
+    return list(memberships.values_list("group__name", flat=True))
+
+
+class Admission:
+    """Judges one submission or edit. Use it in their transaction, as it may make a queue."""
+
+    def __init__(self, owner: User, name: str = "") -> None:
+        self.owner = owner
+        self.name = name
+        self.tree = current_tree()
+        self.notices: list[str] = []  # for the submitter
+        self._placed: dict[str | None, Queue] = {}
+        self._feasibility = Feasibility(owner)
+
+    def admit(self, queue: str | None, priority: int | None, needs: Needs) -> Admitted:
+        """For new jobs, whose queue the placement rules choose."""
+        if queue not in self._placed:
+            self._placed[queue] = self._place(queue)
+        return self.readmit(self._placed[queue], priority, needs)
+
+    def readmit(self, queue: Queue, priority: int | None, needs: Needs) -> Admitted:
+        """For jobs that have a queue already, which may since have been stopped."""
+        queue = self.tree.queues[queue.path]
+        needs = msgspec.structs.replace(needs, label=self._label(queue, needs.label))
+        memory_mib = needs.memory_mib or self.tree.default_memory_mib(queue)
+        request = Resources(needs.cpus, memory_mib, needs.gpus)
+        if notice := self._feasibility.check(self.tree, queue, needs, request):
+            self._notice(notice)
+        lifetime = self.tree.lifetime_seconds(queue)
+        return Admitted(queue, self._priority(queue, priority), needs, memory_mib, lifetime)
+
+    def open_queue(self, name: str, actor: User | None = None) -> Queue:
+        """The queue of that name, if it takes jobs from the actor, by default their owner."""
+        queue, user = self.tree.find(name), actor or self.owner
+        if queue.retired:
+            raise Refused(f"Queue {queue} is retired. Name another.", field="queue")
+        if not self.tree.is_leaf(queue):
+            below = listed(self.tree.children(queue), "or") or "a queue below it"
+            raise Refused(f"Queue {queue} only holds other queues. Name {below}.", field="queue")
+        if stopped := self.tree.stopped_at(queue):
+            raise Refused(
+                f"Queue {stopped} is stopped and takes no new jobs. Name another, or try later.",
+                field="queue",
+            )
+        if not self._may_submit(user, queue):
+            leaves = filter(self.tree.is_leaf, self.tree.in_use())
+            groups = _groups(user)
+            others = [other for other in leaves if self._is_granted(other, user, groups)]
+            advice = f"Name {listed(others, 'or')}" if others else "Ask an administrator"
+            raise Forbidden(f"{user} may not submit to queue {queue}. {advice}.", field="queue")
+        return queue
+
+    def check_room(self, queue: Queue) -> None:
+        """Refuse one more job cluster in a queue that has its fill. Call it before storing."""
+        limit, user_limit = application_limits(self.tree, self.tree.queues[queue.path])
+        if limit is None:
+            return
+        clusters = JobCluster.objects.filter(queue=queue, ended_at=None)
+        counts = {"all": Count("pk"), "own": Count("pk", filter=Q(owner=self.owner))}
+        live = clusters.aggregate(**counts)
+        if live["all"] + NEAR_LIMIT >= (user_limit or limit):
+            Queue.objects.select_for_update(no_key=True).filter(pk=queue.pk).exists()
+            live = clusters.aggregate(**counts)
+        for count, most, whose in (
+            (live["all"], limit, ""),
+            (live["own"], user_limit, f" of {self.owner}"),
+        ):
+            if most is not None and count >= most:
+                raise Refused(
+                    f"Queue {queue} holds {plural(count, 'unfinished job cluster')}{whose}, and "
+                    f"allows {most:,}. Wait for some to end, or submit many jobs as one array.",
+                    field="queue",
+                )
+
+    def count_sharing(self, folder: str, origin: Origin | None) -> tuple[int, int]:
+        return census.count_sharing(folder, origin)
+
+    def _place(self, asked: str | None) -> Queue:
+        rules = placement.parse_rules(self.tree.settings.placement_rules)
+        groups = self._owner_groups if rules else []
+        who = placement.Submitter(self.owner.username, groups, self.name)
+        path = placement.place(self.tree, rules, who, asked)
+        parent = placement.nearest_in_use(self.tree, path)
+        if parent.path != path and rules and placement.can_make(self.tree, path):
+            placement.make(path)
+            self.tree = current_tree()
+        queue = self.open_queue(path)
+        if asked and not f".{path}".endswith(f".{asked}"):
+            self._notice(f'A placement rule chose queue {path} instead of "{asked}".')
+        return queue
+
+    @cached_property
+    def _owner_groups(self) -> list[str]:
+        return _groups(self.owner)
+
+    def _may_submit(self, user: User, queue: Queue) -> bool:
+        if is_administrator(user) or self._is_granted(queue, user, []):
+            return True
+        groups = self._owner_groups if user == self.owner else _groups(user)
+        return self._is_granted(queue, user, groups)
+
+    def _is_granted(self, queue: Queue, user: User, groups: list[str]) -> bool:
+        rights = ("submit", "administer")
+        return any(self.tree.grants(queue, right, user.username, groups) for right in rights)
+
+    def _priority(self, queue: Queue, asked: int | None) -> int:
+        priority = queue.default_priority if asked is None else asked
+        highest = self.tree.settings.max_priority
+        if highest is None or priority <= highest:
+            return priority
+        self._notice(f"Priority {priority} was lowered to {highest}, the highest allowed.")
+        return highest
+
+    def _label(self, queue: Queue, asked: str | None) -> str | None:
+        label = asked or self.tree.inherited(queue, "default_label")
+        if label and label not in self.tree.labels:
+            known = listed(self.tree.labels) or "none"
+            raise NotFound(f'There is no node label "{label}". Labels: {known}.', field="label")
+        if label and not self.tree.may_use_label(queue, label):
+            allowed = listed(self.tree.accessible_labels(queue)) or "none"
+            raise Refused(
+                f'Queue {queue} may not use the label "{label}". It may use {allowed}.',
+                field="label",
+            )
+        return label
+
+    def _notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)

@@ -1,0 +1,98 @@
+"""What admission asks about the registered nodes, without reading ten thousand of them."""
+
+from collections.abc import Callable, Collection
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+import msgspec
+from django.core.cache import cache
+from django.db.models import Count, Q, QuerySet, Sum
+
+from clustermgr.core.messages import NodeFacts
+from clustermgr.core.needs import Needs
+from clustermgr.core.resources import Resources
+from clustermgr.core.sharing import Origin
+from nodes.models import Node
+from scheduler.policies.config import DEFAULT_PARTITION
+from scheduler.policies.snapshot import NodeView
+
+# Counts over this many nodes take milliseconds and change little, so they are kept for a while.
+MANY_NODES = 500
+KEPT_SECONDS = 10
+SAMPLE_SIZE = 8
+
+T = TypeVar("T")
+
+
+def registered() -> QuerySet[Node]:
+    """The nodes that have said what they have. One that is lost or draining may come back."""
+    return Node.objects.filter(retired=False, facts_json__isnull=False)
+
+
+def in_partitions(partitions: Collection[str]) -> QuerySet[Node]:
+    labelled = Q(label__name__in=set(partitions) - {DEFAULT_PARTITION})
+    return registered().filter(
+        labelled | Q(label=None) if DEFAULT_PARTITION in partitions else labelled
+    )
+
+
+def views(nodes: QuerySet[Node]) -> list[NodeView]:
+    rows = nodes.values_list("pk", "name", "facts_json", "cpus", "memory_mib", "gpus")
+    return [
+        NodeView(
+            id=pk, name=name, facts=msgspec.convert(facts, NodeFacts), capacity=Resources(*size)
+        )
+        for pk, name, facts, *size in rows
+    ]
+
+
+def likely_holders(partitions: Collection[str], needs: Needs, request: Resources) -> list[NodeView]:
+    """A few nodes that are large enough. Nearly always they show that the job can run."""
+    nodes = in_partitions(partitions).filter(
+        cpus__gte=request.cpus, memory_mib__gte=request.memory_mib, gpus__gte=request.gpus
+    )
+    if needs.host:
+        nodes = nodes.filter(name__iexact=needs.host.removesuffix(":0"))
+    elif needs.folder and needs.origin:
+        nodes = nodes.filter(_sees(needs.folder, needs.origin))
+    return views(nodes[: needs.nodes + SAMPLE_SIZE])
+
+
+def count_sharing(folder: str, origin: Origin | None) -> tuple[int, int]:
+    """How many nodes see the folder, and how many there are."""
+
+    def count() -> tuple[tuple[int, int], int]:
+        seeing = Count("pk", filter=_sees(folder, origin) if origin else None)
+        found = registered().aggregate(seeing=seeing, all=Count("pk"))
+        return (found["seeing"], found["all"]), found["all"]
+
+    return _kept_if_many(f"sharing-{hash((folder, origin))}", count)
+
+
+def partition_sizes() -> dict[str, Resources]:
+    def add_up() -> tuple[dict[str, Resources], int]:
+        rows = registered().values_list("label__name")
+        sums = rows.annotate(Count("pk"), Sum("cpus"), Sum("memory_mib"), Sum("gpus"))
+        sizes = {label or DEFAULT_PARTITION: Resources(*size) for label, _, *size in sums}
+        return sizes, sum(count for _, count, *_ in sums)
+
+    return _kept_if_many("partition-sizes", add_up)
+
+
+def _sees(folder: str, origin: Origin) -> Q:
+    """`Sharing.sees`, for the database to evaluate."""
+    path = PurePosixPath(folder)
+    sees = Q(facts_json__sharing__machine=origin.machine)
+    sees |= Q(facts_json__sharing__paths__has_any_keys=[str(p) for p in (path, *path.parents)])
+    if origin.mount:
+        sees |= Q(facts_json__sharing__mounts__contains=[origin.mount])
+    return sees
+
+
+def _kept_if_many(key: str, compute: Callable[[], tuple[T, int]]) -> T:
+    value = cache.get(key)
+    if value is None:
+        value, node_count = compute()
+        if node_count >= MANY_NODES:
+            cache.set(key, value, KEPT_SECONDS)
+    return value

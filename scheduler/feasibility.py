@@ -1,0 +1,129 @@
+"""Refusing a job that could never start: too large for its queue, or for every node."""
+
+from functools import cached_property
+
+from django.contrib.auth.models import User
+
+from clustermgr.accounts.users import account_of
+from clustermgr.core.errors import NotFound, Refused
+from clustermgr.core.needs import Needs
+from clustermgr.core.resources import Resources
+from scheduler import census
+from scheduler.models import Queue
+from scheduler.policies.config import DEFAULT_PARTITION, Kind
+from scheduler.policies.matching import why_never
+from scheduler.policies.shares import queue_shares
+from scheduler.policies.snapshot import NodeView, Vector
+from scheduler.policies.vectors import RESOURCES, vector
+from scheduler.policies.wording import amount_text
+from scheduler.queues.limits import largest_container
+from scheduler.queues.resolving import resolve
+from scheduler.queues.tree import Tree, listed
+
+Partitions = frozenset[str]
+
+
+class Feasibility:
+    """Keeps what it has read, as one submission may hold thousands of different requests."""
+
+    def __init__(self, owner: User) -> None:
+        self._owner = owner
+        self._samples: dict[Partitions, list[NodeView]] = {}
+        self._nodes: dict[Partitions, list[NodeView]] = {}
+        self._maximums: dict[tuple[str, Partitions], Vector | None] = {}
+
+    def check(self, tree: Tree, queue: Queue, needs: Needs, request: Resources) -> str | None:
+        """Raise if the job could never start. Return a notice if it must wait for a node."""
+        largest = vector(largest_container(tree, queue))
+        _check_within(largest, request, f"Queue {queue} allows containers of up to")
+        lenders = [name for name, exclusive in tree.labels.items() if not exclusive]
+        partitions = frozenset([needs.label] if needs.label else [DEFAULT_PARTITION, *lenders])
+        if not self._sample_holds(partitions, needs, request):
+            if needs.host and self._sizes:
+                _check_host(needs.host, partitions)
+            if not self._nodes[partitions]:
+                return self._without_nodes(needs.label)
+            self._check_every_node(tree, queue, partitions, needs, request)
+        if maximum := self._maximum(tree, queue, partitions):
+            _check_within(maximum, request * needs.nodes, f"Queue {queue} has a maximum of")
+        return None
+
+    def _hold(self, nodes: list[NodeView], needs: Needs, request: Resources) -> bool:
+        return bool(nodes) and why_never(needs, request, account_of(self._owner), nodes) is None
+
+    def _sample_holds(self, partitions: Partitions, needs: Needs, request: Resources) -> bool:
+        """Try a few nodes. Only if they will not do are all the partitions' nodes read."""
+        if self._hold(self._samples.get(partitions, []), needs, request):
+            return True
+        if partitions not in self._nodes:
+            self._samples[partitions] = census.likely_holders(partitions, needs, request)
+            if self._hold(self._samples[partitions], needs, request):
+                return True
+            self._nodes[partitions] = census.views(census.in_partitions(partitions))
+        return False
+
+    def _without_nodes(self, label: str | None) -> str:
+        if label:
+            return f'No node has the label "{label}" yet. The jobs wait for one.'
+        if self._sizes:
+            labels = listed(sorted(self._sizes), "or")
+            raise Refused(f"Every node is kept for a label. Ask for {labels}.", field="label")
+        return "No node has joined yet. The jobs wait for one."
+
+    def _check_every_node(
+        self, tree: Tree, queue: Queue, partitions: Partitions, needs: Needs, request: Resources
+    ) -> None:
+        why = why_never(needs, request, account_of(self._owner), self._nodes[partitions])
+        if why is None:
+            return
+        better = [
+            label
+            for label in sorted(self._sizes.keys() - partitions - {DEFAULT_PARTITION})
+            if tree.may_use_label(queue, label)
+            and self._hold(census.likely_holders([label], needs, request), needs, request)
+        ]
+        among = f' with the label "{needs.label}"' if needs.label else ""
+        advice = (
+            f'Nodes with the label "{better[0]}" could: ask for that label.'
+            if better
+            else "Change the request. `clustermgr nodes` shows what there is."
+        )
+        raise Refused(f"No node{among} could ever run this job: it {why}. {advice}")
+
+    def _maximum(self, tree: Tree, queue: Queue, partitions: Partitions) -> Vector | None:
+        """The most that the queue may use in any one of the partitions."""
+        lineage = list(tree.lineage(queue))
+        if tree.settings.kind not in (Kind.CAPACITY, Kind.FAIR) or not any(
+            ancestor.maximum or ancestor.label_maximums for ancestor in lineage
+        ):
+            return None
+        if (queue.path, partitions) not in self._maximums:
+            configuration = resolve(tree, {ancestor.path for ancestor in lineage})
+            limits = [
+                queue_shares(configuration, self._sizes, partition)[queue.path].limit
+                for partition in partitions & self._sizes.keys()
+            ]
+            self._maximums[queue.path, partitions] = list(map(max, zip(*limits, strict=True)))
+        return self._maximums[queue.path, partitions]
+
+    @cached_property
+    def _sizes(self) -> dict[str, Resources]:
+        return census.partition_sizes()
+
+
+def _check_host(host: str, partitions: Partitions) -> None:
+    node = census.registered().filter(name__iexact=host.removesuffix(":0")).first()
+    if node is None:
+        raise NotFound(f'There is no node "{host}". `clustermgr nodes` lists them.', field="host")
+    if (node.label.name if node.label else DEFAULT_PARTITION) not in partitions:
+        wanted = f'the label "{node.label}"' if node.label else "no label"
+        raise Refused(f"Node {node} runs only jobs that ask for {wanted}.", field="host")
+
+
+def _check_within(limit: Vector, request: Resources, subject: str) -> None:
+    for resource, most, asked in zip(RESOURCES, limit, vector(request), strict=True):
+        if asked > most:
+            raise Refused(
+                f"{subject} {amount_text(resource, most)}, but this job needs "
+                f"{amount_text(resource, asked)}. Ask for less, or name another queue."
+            )

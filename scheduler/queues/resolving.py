@@ -1,0 +1,80 @@
+"""From stored queues to the policies' configuration, with every inheritance resolved."""
+
+from collections.abc import Collection, Mapping
+
+from scheduler.models.queues import ROOT, Queue, SchedulerSettings
+from scheduler.policies.amounts import Amount
+from scheduler.policies.config import (
+    DEFAULT_PARTITION,
+    Configuration,
+    Kind,
+    Ordering,
+    PreemptionSettings,
+    QueueConfig,
+    Settings,
+)
+from scheduler.queues.notation import absolute, parse_amount
+from scheduler.queues.tree import Tree, current_tree, shown_paths
+
+PARENT_ORDERINGS = (Ordering.UTILIZATION, Ordering.PRIORITY_UTILIZATION)
+
+
+def configuration() -> Configuration:
+    tree = current_tree()
+    return resolve(tree, shown_paths(tree))
+
+
+def resolve(tree: Tree, paths: Collection[str]) -> Configuration:
+    return Configuration(
+        root=_queue(tree, tree.queues[ROOT], paths),
+        settings=_settings(tree.settings),
+        shared_labels=frozenset(name for name, exclusive in tree.labels.items() if not exclusive),
+    )
+
+
+def _queue(tree: Tree, queue: Queue, paths: Collection[str]) -> QueueConfig:
+    children = [child for child in tree.children(queue, retired=True) if child.path in paths]
+    ordering = Ordering(queue.ordering)
+    if ordering in PARENT_ORDERINGS and (tree.settings.kind != Kind.CAPACITY or not children):
+        ordering = Ordering.FAIR
+    lineage = list(tree.lineage(queue))
+    return QueueConfig(
+        path=queue.path,
+        children=tuple(_queue(tree, child, paths) for child in children),
+        ordering=ordering,
+        size_based_weight=queue.size_based_weight,
+        max_running=queue.max_running,
+        preemptable=all(ancestor.preemptable for ancestor in lineage),
+        maximum=_by_partition(queue.maximum, queue.label_maximums),
+        user_weights=queue.user_weights,
+        capacity={} if queue.retired else _by_partition(queue.capacity, queue.label_capacities),
+        priority=queue.priority,
+        minimum_user_limit_percent=queue.minimum_user_limit_percent,
+        user_limit_factor=queue.user_limit_factor,
+        preempt_between_users=all(ancestor.preempt_between_users for ancestor in lineage),
+        weight=queue.weight,
+        minimum=absolute(parse_amount("" if queue.retired else queue.minimum)),
+        min_share_timeout_seconds=tree.inherited(queue, "min_share_timeout_seconds"),
+        fair_share_timeout_seconds=tree.inherited(queue, "fair_share_timeout_seconds"),
+        fair_share_threshold=tree.inherited(queue, "fair_share_threshold", 0.5),
+    )
+
+
+def _by_partition(unlabelled: str, by_label: Mapping[str, str]) -> dict[str, Amount]:
+    texts = {DEFAULT_PARTITION: unlabelled, **by_label}
+    return {partition: parse_amount(text) for partition, text in texts.items() if text}
+
+
+def _settings(stored: SchedulerSettings) -> Settings:
+    preemption = {
+        name: getattr(stored, "preemption" if name == "enabled" else f"preemption_{name}")
+        for name in PreemptionSettings.__struct_fields__
+    }
+    return Settings(
+        kind=Kind(stored.kind),
+        dominant_resource=stored.dominant_resource,
+        usage_half_life_seconds=stored.usage_half_life_seconds,
+        user_max_running=stored.user_max_running,
+        max_running_by_user=stored.max_running_by_user,
+        preemption=PreemptionSettings(**preemption),
+    )

@@ -1,0 +1,171 @@
+"""The queues and settings of one revision, in memory."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from django.db import transaction
+
+from clustermgr.core.errors import BadInput, NotFound
+from jobs.models import JobGroup
+from nodes.models import NodeLabel
+from scheduler.models.queues import EVERY, ROOT, Queue, SchedulerSettings
+
+DEFAULT_QUEUE = "root.default"
+DEFAULT_MEMORY_MIB = 512
+NO_LABELS = "-"
+
+
+class Tree:
+    """Shared between threads, so nothing in it may be changed. Its queues need not be saved."""
+
+    def __init__(
+        self, settings: SchedulerSettings, queues: Iterable[Queue], labels: Mapping[str, bool]
+    ) -> None:
+        self.settings = settings
+        self.labels = labels  # whether each is exclusive
+        # Parents come first, and retired queues are included.
+        self.queues = {q.path: q for q in sorted(queues, key=lambda q: q.path.split("."))}
+        self._children: dict[str, list[Queue]] = defaultdict(list)
+        for queue in self.queues.values():
+            self._children[queue.parent_path].append(queue)
+
+    def in_use(self) -> list[Queue]:
+        return [queue for queue in self.queues.values() if not queue.retired]
+
+    def children(self, queue: Queue, *, retired: bool = False) -> list[Queue]:
+        return [q for q in self._children.get(queue.path, ()) if retired or not q.retired]
+
+    def is_leaf(self, queue: Queue) -> bool:
+        below = self._children.get(queue.path, ())
+        if queue.path == ROOT or queue.makes_children:
+            return False
+        return not any(queue.retired or not child.retired for child in below)
+
+    def lineage(self, queue: Queue) -> Iterator[Queue]:
+        """The queue, then its ancestors up to root."""
+        yield queue
+        while queue.path != ROOT:
+            queue = self.queues[queue.parent_path]
+            yield queue
+
+    def inherited(self, queue: Queue, field: str, default: Any = None) -> Any:
+        values = (getattr(ancestor, field) for ancestor in self.lineage(queue))
+        return next((value for value in values if value not in (None, "")), default)
+
+    def stopped_at(self, queue: Queue) -> Queue | None:
+        return next((ancestor for ancestor in self.lineage(queue) if ancestor.stopped), None)
+
+    def default_memory_mib(self, queue: Queue) -> int:
+        return self.inherited(queue, "default_memory_mib", DEFAULT_MEMORY_MIB)
+
+    def max_lifetime_seconds(self, queue: Queue) -> int | None:
+        return self.inherited(queue, "max_lifetime_seconds") or None
+
+    def lifetime_seconds(self, queue: Queue) -> int | None:
+        limits = (
+            self.inherited(queue, "default_lifetime_seconds"),
+            self.max_lifetime_seconds(queue),
+        )
+        return min(filter(None, limits), default=None)
+
+    def accessible_labels(self, queue: Queue) -> list[str]:
+        return split_labels(self.inherited(queue, "labels", EVERY))
+
+    def may_use_label(self, queue: Queue, label: str) -> bool:
+        return not {EVERY, label}.isdisjoint(self.accessible_labels(queue))
+
+    def grants(self, queue: Queue, right: str, user: str, groups: Collection[str]) -> bool:
+        """Whether the queue or an ancestor gives the right to "submit" or to "administer"."""
+        return any(
+            not {EVERY, user}.isdisjoint(getattr(ancestor, f"{right}_users"))
+            or not {EVERY, *groups}.isdisjoint(getattr(ancestor, f"{right}_groups"))
+            for ancestor in self.lineage(queue)
+        )
+
+    def lookup(self, name: str, *, retired: bool = False) -> Queue | None:
+        """Find a queue by its path, with or without "root.", or by a unique end of its path."""
+        for path in (name, f"{ROOT}.{name}"):
+            if (queue := self.queues.get(path)) and (retired or not queue.retired):
+                return queue
+        matches = [
+            queue
+            for queue in self.queues.values()
+            if queue.path.endswith(f".{name}") and (retired or not queue.retired)
+        ]
+        if len(matches) > 1:
+            raise BadInput(
+                f'"{name}" could be {listed(matches, "or")}. Give the whole path.', field="queue"
+            )
+        return matches[0] if matches else None
+
+    def find(self, name: str) -> Queue:
+        """As `lookup`, but a retired queue is found too if no other has the name."""
+        if queue := self.lookup(name) or self.lookup(name, retired=True):
+            return queue
+        leaves = [queue for queue in self.in_use() if self.is_leaf(queue)]
+        known = f" There {'is' if len(leaves) == 1 else 'are'} {listed(leaves)}." if leaves else ""
+        raise NotFound(f'There is no queue "{name}".{known}', field="queue")
+
+
+def listed(things: Collection[object], last_word: str = "and", most: int = 8) -> str:
+    names = [str(thing) for thing in things]
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1} more"]
+    return f" {last_word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def split_labels(text: str) -> list[str]:
+    return [name for name in map(str.strip, text.split(",")) if name not in ("", NO_LABELS)]
+
+
+def read_tree() -> Tree:
+    """The stored tree, as the caller's own copy. A new installation gets its first queues here."""
+    # The revision is read first, so that a tree is never older than its number.
+    settings = SchedulerSettings.load()
+    queues = list(Queue.objects.all())
+    if not queues:
+        with transaction.atomic():
+            root, _ = Queue.objects.get_or_create(path=ROOT, defaults={"submit_users": [EVERY]})
+            Queue.objects.get_or_create(path=DEFAULT_QUEUE, defaults={"parent": root})
+        return read_tree()
+    return Tree(settings, queues, dict(NodeLabel.objects.values_list("name", "exclusive")))
+
+
+def locked_tree() -> Tree:
+    """The stored tree, which nobody else can change until the transaction ends."""
+    SchedulerSettings.objects.select_for_update().get_or_create(pk=1)
+    return read_tree()
+
+
+_latest: Tree | None = None
+
+
+def current_tree() -> Tree:
+    """The stored tree, at the cost of one small query while it is unchanged."""
+    global _latest
+    tree = _latest
+    revisions = SchedulerSettings.objects.values_list("revision", flat=True)
+    if tree is None or tree.settings.revision not in revisions:
+        tree = _latest = read_tree()
+    return tree
+
+
+def find(name: str) -> Queue:
+    """A queue by any of its names, as a row that the caller may change and save."""
+    return Queue.objects.get(pk=current_tree().find(name).pk)
+
+
+def paths_with_work() -> set[str]:
+    """The queues that hold jobs that have not ended."""
+    groups = JobGroup.objects.filter(cluster__ended_at=None)
+    return set(groups.values_list("queue__path", flat=True).distinct())
+
+
+def shown_paths(tree: Tree) -> set[str]:
+    """The queues in use, and the retired ones that still hold work, with their ancestors."""
+    shown = {queue.path for queue in tree.in_use()}
+    if len(shown) < len(tree.queues):
+        for path in (paths_with_work() & tree.queues.keys()) - shown:
+            shown.update(ancestor.path for ancestor in tree.lineage(tree.queues[path]))
+    return shown
