@@ -6,6 +6,8 @@ from django.db import transaction
 from clustermgr.accounts import tokens, users
 from clustermgr.accounts.models import Token, UnixIdentity
 
+LINK_NAME = "clustermgr up link"
+
 
 @transaction.atomic
 def first_administrator(account: str) -> User:
@@ -34,7 +36,7 @@ def join_token() -> str:
 
 def login_path(user: User) -> str:
     """A one-time link, to be put after the server's address."""
-    return users.link_path(users.one_time_secret(user).secret)
+    return users.link_path(users.one_time_secret(user, LINK_NAME).secret)
 
 
 def _free_name(account: str) -> str:

@@ -51,3 +51,14 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return self.name or f"{self.kind} token {self.pk}"
+
+
+class LoginFailure(models.Model):
+    """A recent login that did not succeed. Too many pause further tries."""
+
+    username = models.CharField(max_length=150)
+    address = models.CharField(max_length=64)
+    at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    def __str__(self) -> str:
+        return f"{self.username} from {self.address}"

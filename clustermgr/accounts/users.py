@@ -32,8 +32,8 @@ def add(name: str, *, account: str | None = None, administrator: bool = False) -
     user = User(username=name, is_superuser=administrator, is_staff=administrator)
     user.set_unusable_password()
     if name == "me":
-        raise BadInput('The API calls every user "me". Choose another name.', field="name")
-    _save(user, field="name", taken=f'There is already a user "{name}".')
+        raise BadInput('The API calls every user "me". Choose another name.', field="username")
+    _save(user, field="username", taken=f'There is already a user "{name}".')
     set_account(user, account)
     return user
 
@@ -43,13 +43,13 @@ def set_account(user: User, account: str | None) -> None:
     if account == account_of(user):
         return
     if account == "root":
-        raise BadInput("Jobs may not run as root. Name another Unix account.", field="account")
+        raise BadInput("Jobs may not run as root. Name another Unix account.", field="unix_account")
     if account_of(user):
         user.unix.delete()
         user.refresh_from_db()
     if account:
         taken = f'The Unix account "{account}" belongs to another user.'
-        _save(UnixIdentity(user=user, account=account), field="account", taken=taken)
+        _save(UnixIdentity(user=user, account=account), field="unix_account", taken=taken)
 
 
 @transaction.atomic
@@ -76,9 +76,11 @@ def enable(user: User) -> None:
     user.save(update_fields=["is_active"])
 
 
-def one_time_secret(user: User) -> tokens.Issued:
+def one_time_secret(user: User, name: str = "invitation") -> tokens.Issued:
     """Good for one login: in a browser at `link_path`, or with `clustermgr login`."""
-    return tokens.issue(Token.Kind.LINK, user, name="login link", lifetime=INVITATION_LIFETIME)
+    if not user.is_active:
+        raise Refused(f"{user} is disabled. Enable them first.")
+    return tokens.issue(Token.Kind.LINK, user, name=name, lifetime=INVITATION_LIFETIME)
 
 
 def link_path(secret: str) -> str:
