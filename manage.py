@@ -1,7 +1,11 @@
 #!/usr/bin/env python
 import sys
 
+from clustermgr.core.errors import ClusterError
 from clustermgr.launcher.django_project import manage
 
 if __name__ == "__main__":
-    manage(sys.argv)
+    try:
+        manage(sys.argv)
+    except ClusterError as error:
+        sys.exit(f"Error: {error}")

@@ -1,42 +1,62 @@
 """Django settings. Everything that varies comes from the environment."""
 
 from pathlib import Path
+from urllib.parse import urlsplit
 
-import environ
-
+from clustermgr.launcher import environment, logs
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
+from clustermgr.web import api_settings
 
-env = environ.Env()
 PACKAGE_ROOT = Path(__file__).resolve().parent.parent
-
 HOME = Home.find()
 
-SECRET_KEY = env.str("CLUSTERMGR_SECRET_KEY", "") or HOME.secret()
-ALLOWED_HOSTS = ["*"]
+DEBUG = environment.flag("CLUSTERMGR_DEBUG")
+PUBLIC_READ = environment.flag("CLUSTERMGR_PUBLIC_READ")
+# Seconds of silence, while a server was listening, after which a node is LOST.
+NODE_TIMEOUT_SECONDS = environment.number("CLUSTERMGR_NODE_TIMEOUT_SECONDS", 600, least=1)
+SERVER_THREADS = int(environment.number("CLUSTERMGR_SERVER_THREADS", 8, least=1))
+# Ended jobs are pruned past any of these three. Zero turns one off.
+RETENTION_DAYS = environment.number("CLUSTERMGR_RETENTION_DAYS", 90)
+RETENTION_JOBS = int(environment.number("CLUSTERMGR_RETENTION_JOBS", 5_000_000))
+RETENTION_MIB = environment.size("CLUSTERMGR_RETENTION_SIZE", "50G")
 
 # Where agents and clients reach the server, and the SHA-256 of its certificate if they must pin it.
-SERVER_URL = env.str("CLUSTERMGR_SERVER_URL", "http://127.0.0.1:8088")
-CERTIFICATE_PIN = env.str("CLUSTERMGR_CERTIFICATE_PIN", "") or None
+SERVER_URL, CERTIFICATE_PIN = environment.server_address(HOME)
+
+SECRET_KEY = environment.text("CLUSTERMGR_SECRET_KEY") or HOME.secret()
+# Links are built from SERVER_URL, never from the Host header, and a lab's head node has many names.
+ALLOWED_HOSTS = ["*"]
+CSRF_TRUSTED_ORIGINS = [SERVER_URL]
+if SERVER_URL.startswith("https:"):
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    # Behind a proxy, this machine's own agent and command line still come in directly.
+    SECURE_REDIRECT_EXEMPT = [r"^(agent|api|healthz|metrics|ws)\b"]
+    SECURE_HSTS_SECONDS = 3600
+    # The other hosts of the domain are not ours to speak for.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
+elif urlsplit(SERVER_URL).hostname == "127.0.0.1":
+    # These four ask for TLS, and here no byte leaves the machine.
+    SILENCED_SYSTEM_CHECKS = ["security.W004", "security.W008", "security.W012", "security.W016"]
 
 # Each of the server's threads keeps one connection. A pool is slower to recover: after a restart
 # of PostgreSQL it doubles its pause for every dead connection that it finds.
-SERVER_THREADS = env.int("CLUSTERMGR_SERVER_THREADS", 8)
 DATABASES = {
     "default": {
-        **env.db_url_config(env.str("DATABASE_URL", "") or Postgres(HOME).url),
+        **environment.database(default_url=lambda: Postgres(HOME).url),
         "CONN_MAX_AGE": None,
         "CONN_HEALTH_CHECKS": True,
     }
 }
-MEDIA_ROOT = HOME.storage
-FILE_UPLOAD_PERMISSIONS = 0o600
-FILE_UPLOAD_DIRECTORY_PERMISSIONS = 0o700
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-# Seconds of silence, while a server was listening, after which a node is LOST.
-NODE_TIMEOUT_SECONDS = env.float("CLUSTERMGR_NODE_TIMEOUT_SECONDS", 600)
-PUBLIC_READ = env.bool("CLUSTERMGR_PUBLIC_READ", False)
+MEDIA_ROOT = HOME.storage
+FILE_UPLOAD_TEMP_DIR = HOME.folder("uploads")
+FILE_UPLOAD_PERMISSIONS = 0o600
+FILE_UPLOAD_DIRECTORY_PERMISSIONS = 0o700
+DATA_UPLOAD_MAX_MEMORY_SIZE = None  # web.limits bounds each route's body
+
+LOGGING = logs.LOGGING
 
 INSTALLED_APPS = [
     "django.contrib.admin",
@@ -62,6 +82,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "clustermgr.web.middleware.GuardMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -71,9 +92,11 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "csp.middleware.CSPMiddleware",
+    "clustermgr.web.zones.ReaderZoneMiddleware",
 ]
 
 ROOT_URLCONF = "clustermgr.urls"
+WSGI_APPLICATION = "clustermgr.wsgi.application"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
@@ -113,5 +136,5 @@ WHITENOISE_USE_FINDERS = True
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-REST_FRAMEWORK: dict[str, object] = {}
-SPECTACULAR_SETTINGS: dict[str, object] = {}
+REST_FRAMEWORK = api_settings.REST_FRAMEWORK
+SPECTACULAR_SETTINGS = api_settings.SPECTACULAR_SETTINGS

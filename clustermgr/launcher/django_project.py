@@ -1,20 +1,69 @@
 """Entering the Django project from the command line."""
 
 import os
-from contextlib import AbstractContextManager, nullcontext
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
 
+NEED_NO_DATABASE = {"check", "diffsettings", "findstatic", "help", "version", "--help", "--version"}
+
+
+def uses_private_database() -> bool:
+    return not os.environ.get("DATABASE_URL")
+
 
 def database(home: Home) -> AbstractContextManager[None]:
     """Keep the private PostgreSQL running, unless DATABASE_URL names another."""
-    return nullcontext() if os.environ.get("DATABASE_URL") else Postgres(home).in_use()
+    return Postgres(home).in_use() if uses_private_database() else nullcontext()
+
+
+def set_up() -> None:
+    import django
+
+    _name_the_settings()
+    django.setup()
+
+
+@contextmanager
+def entered() -> Iterator[None]:
+    """Django loaded and its database running, migrated or not."""
+    from django.db import connections
+
+    with database(Home.find()):
+        set_up()
+        try:
+            yield
+        finally:
+            connections.close_all()
 
 
 def manage(argv: list[str]) -> None:
+    """Django's own command line, with a database at hand and the guards that `up` has."""
     from django.core.management import execute_from_command_line
 
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "clustermgr.settings")
-    with database(Home.find()):
+    command = argv[1] if argv[1:] else "help"
+    if command == "runserver":
+        os.environ.setdefault("CLUSTERMGR_SERVER_URL", _runserver_url(argv[2:]))
+    _name_the_settings()
+    if command in NEED_NO_DATABASE:
         execute_from_command_line(argv)
+        return
+    with entered():
+        from clustermgr.launcher import schema
+
+        with schema.migrating() if command == "migrate" else nullcontext():
+            execute_from_command_line(argv)
+
+
+def _name_the_settings() -> None:
+    # Not setdefault: a shell that is set up for another Django project must not redirect us.
+    if not os.environ.get("DJANGO_SETTINGS_MODULE", "").startswith("clustermgr"):
+        os.environ["DJANGO_SETTINGS_MODULE"] = "clustermgr.settings"
+
+
+def _runserver_url(arguments: list[str]) -> str:
+    ports = [found[1] for each in arguments if (found := re.fullmatch(r"(?:.*:)?(\d{2,})", each))]
+    return f"http://127.0.0.1:{ports[0] if ports else 8000}"

@@ -1,16 +1,23 @@
 """The state folder, which holds everything that an installation keeps outside its database."""
 
+import json
 import os
 import secrets
 import socket
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import IO, Any, Self
 
 import platformdirs
 
 from clustermgr.core.errors import Refused
+from clustermgr.core.sharing import origin_of
+
+ROOT_STATE = Path("/var/lib/clustermgr")
+LOCAL_DISK = Path("/var/tmp")
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Home:
 
     @property
     def storage(self) -> Path:
-        """Jobs' files and output."""
+        """Jobs' files."""
         return self.path / "storage"
 
     @property
@@ -33,12 +40,12 @@ class Home:
         return self.path / "secret"
 
     def create(self) -> None:
+        advice = "Set CLUSTERMGR_HOME to a folder of yours on a local disk."
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise Refused(
-                f"Cannot make the state folder {self.path}: {error.strerror}. "
-                "Set CLUSTERMGR_HOME to a folder of yours on a local disk."
+                f"Cannot make the state folder {self.path}: {error.strerror}. {advice}"
             ) from error
 
     def folder(self, name: str) -> Path:
@@ -48,6 +55,12 @@ class Home:
         path.mkdir(mode=0o700, exist_ok=True)
         return path
 
+    def lock(self, name: str) -> Path:
+        folder = self.folder("locks")
+        # Root could go on, but would leave files behind that the owner cannot open.
+        _check_owner(folder, self.path)
+        return folder / name
+
     def secret(self) -> str:
         """Django's secret key, drawn on first use."""
         if not self.secret_file.exists():
@@ -55,14 +68,40 @@ class Home:
             write_private(self.secret_file, secrets.token_urlsafe(48).encode(), replace=False)
         return self.secret_file.read_text().strip()
 
+    def recall(self, name: str) -> dict[str, Any]:
+        """What `record` last wrote under that name, or nothing."""
+        try:
+            return json.loads((self.path / f"{name}.json").read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+
+    def record(self, name: str, facts: dict[str, Any]) -> None:
+        write_private(self.path / f"{name}.json", json.dumps(facts).encode())
+
 
 def default_path() -> Path:
+    """A folder for this host alone, on a local disk even where homes are on the network."""
     if os.geteuid() == 0:
-        return Path("/var/lib/clustermgr")
-    return platformdirs.user_state_path("clustermgr").resolve() / socket.gethostname()
+        return ROOT_STATE
+    usual = platformdirs.user_state_path("clustermgr").resolve() / socket.gethostname()
+    if origin_of(usual).mount is None:
+        return usual
+    local = LOCAL_DISK / f"clustermgr-{os.geteuid()}"
+    local.mkdir(mode=0o700, exist_ok=True)
+    _check_owner(local, local)  # anyone could have made it first
+    return local
 
 
-def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
+def _check_owner(path: Path, home: Path) -> None:
+    if (owner := path.lstat().st_uid) != os.geteuid():
+        raise Refused(
+            f"The state folder {home} belongs to another account (uid {owner}). "
+            "Run this as that account, or set CLUSTERMGR_HOME to a folder of your own."
+        )
+
+
+@contextmanager
+def new_private_file(path: Path, *, replace: bool = True) -> Iterator[IO[bytes]]:
     """Write a file that only this account can read, and that nobody sees half written.
 
     Without `replace`, the first of several racing writers wins.
@@ -71,10 +110,13 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
         draft = Path(folder, path.name)
         draft.touch(mode=0o600)
         with draft.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        try:
+        with suppress(FileExistsError):
             (os.replace if replace else os.link)(draft, path)
-        except FileExistsError:
-            return
+
+
+def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
+    with new_private_file(path, replace=replace) as file:
+        file.write(content)

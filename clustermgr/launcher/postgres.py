@@ -16,12 +16,14 @@ from urllib.parse import quote
 import psutil
 
 from clustermgr.core.errors import Refused
+from clustermgr.core.sharing import origin_of
 from clustermgr.launcher import locks, programs
 from clustermgr.launcher.home import Home
 
 ROLE = DATABASE = "clustermgr"
 SOCKET_NAME = ".s.PGSQL.5432"
 LONGEST_SOCKET_PATH = 107
+LOG_BYTES = 10 * 2**20
 ACCOUNTS = ("postgres", "clustermgr-db")
 
 TUNING = {
@@ -78,32 +80,41 @@ class Postgres:
 
     @cached_property
     def programs(self) -> programs.Programs:
-        return programs.find(self.home, self.major)
+        if self.major is None:
+            return programs.newest(self.home)
+        return programs.for_data(self.home, self.data, self.major)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Start it if need be, and afterwards stop it unless another process uses it too."""
-        with locks.lock_file(self.home.folder("locks") / "postgresql-users") as users:
-            fcntl.flock(users, fcntl.LOCK_SH)
-            try:
+        if mount := origin_of(self.folder).mount:
+            raise Refused(
+                f"The state folder {self.home.path} is on a network file system ({mount}), where "
+                "a database can be corrupted. Set CLUSTERMGR_HOME to a folder on a local disk."
+            )
+        try:
+            with locks.lock_file(self.home.lock("postgresql-users")) as users:
+                fcntl.flock(users, fcntl.LOCK_SH)
                 self.start()
                 yield
-            finally:
-                if locks.try_exclusively(users):
-                    self.stop()
+        finally:
+            self.stop_if_unused()
+
+    def stop_if_unused(self) -> None:
+        with locks.lock_file(self.home.lock("postgresql-users")) as users:
+            if locks.try_exclusively(users):
+                self.stop()
 
     def start(self) -> None:
         """Return once it takes connections, whoever started it."""
-        with locks.exclusively(self.home.folder("locks") / "postgresql-start"):
+        with locks.exclusively(self.home.lock("postgresql-start")):
             if self.major is None:
                 self._initialise()
-            if self.process() is None:
-                self._end_leftovers()
-                self._child = self._spawn("postgres", "-D", "{folder}/data", *self._options())
-            while not self._is_ready():
-                if not (self.process() or (self._child and self._child.poll() is None)):
-                    raise self._failure("start")
+            # One that is running may be on its way in or out.
+            while self.process() and not self._is_ready():
                 time.sleep(0.01)
+            if self.process() is None:
+                self._launch()
 
     def stop(self) -> None:
         if process := self.process():
@@ -121,6 +132,17 @@ class Postgres:
         except (IndexError, ValueError, psutil.NoSuchProcess):
             return None
         return process if self._is_ours(process) else None
+
+    def _launch(self) -> None:
+        _ = self.programs  # refuses another major version before anything is touched
+        self._end_leftovers()
+        if self.log.exists() and self.log.stat().st_size > LOG_BYTES:
+            self.log.replace(self.log.with_suffix(".old"))
+        self._child = self._spawn("postgres", "-D", "{folder}/data", *self._options())
+        while not self._is_ready():
+            if self._child.poll() is not None:
+                raise self._failure("start")
+            time.sleep(0.01)
 
     def _is_ours(self, process: psutil.Process) -> bool:
         try:

@@ -1,0 +1,185 @@
+"""A backup is one zip file: a manifest, pg_dump's SQL, the stored files and the secrets."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import IO, Literal, cast
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+
+import msgspec
+from django.conf import settings
+from django.db import connection
+from django.db.migrations.loader import MigrationLoader
+from psycopg.conninfo import make_conninfo
+
+from clustermgr.core.errors import BadInput, Refused
+from clustermgr.core.version import VERSION
+from clustermgr.launcher import programs
+from clustermgr.launcher.django_project import uses_private_database
+from clustermgr.launcher.home import new_private_file
+from clustermgr.launcher.postgres import Postgres
+from nodes.models import new_epoch
+from scheduler import advisory
+
+MANIFEST = "manifest.json"
+DUMP = "database.sql"
+SECRETS = ("secret", "tls")
+FILES = "storage"
+
+# After a restore, ids go on from beyond any that were given out since the backup, so that a node
+# or a script never takes new work for old. Each jumps by a margin, plus a generous rate times the
+# backup's age: restoring the same backup twice then gives different ids as well.
+ID_JUMPS = {
+    "jobs_jobcluster": (100_000, 1),
+    "jobs_jobgroup": (1_000_000, 100),
+    "jobs_application": (10_000_000, 10),
+    "jobs_attempt": (10_000_000, 10_000),
+    "jobs_container": (10_000_000, 10_000),
+}
+
+
+class Manifest(msgspec.Struct):
+    format: Literal[1]
+    version: str
+    taken_at: float
+    migrations: list[tuple[str, str]]
+
+
+def write(path: Path, *, with_files: bool = True) -> None:
+    """Safe while the cluster runs: the dump is one snapshot, and files never change."""
+    home = settings.HOME.path
+    applied = sorted(MigrationLoader(connection).applied_migrations)
+    with (
+        new_private_file(path) as file,
+        ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
+    ):
+        archive.writestr(MANIFEST, msgspec.json.encode(Manifest(1, VERSION, time.time(), applied)))
+        with (
+            archive.open(DUMP, "w", force_zip64=True) as member,
+            _running("pg_dump", "--no-owner", "--no-privileges", "--no-comments") as dump,
+        ):
+            shutil.copyfileobj(cast(IO[bytes], dump.stdout), member)
+        for name in (*SECRETS, FILES) if with_files else SECRETS:
+            for kept in (home / name, *(home / name).rglob("*")):
+                if kept.is_file():
+                    archive.write(kept, kept.relative_to(home))
+
+
+def back_up(path: Path) -> None:
+    if not connection.introspection.table_names():
+        raise Refused("The database is empty, so there is nothing to back up.")
+    with advisory.locked(advisory.STORED_FILES):
+        write(path)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[ZipFile, Manifest]]:
+    """A backup whose every byte has been checked, and that this version can read."""
+    try:
+        with ZipFile(path) as archive:
+            manifest = msgspec.json.decode(archive.read(MANIFEST), type=Manifest)
+            whole = DUMP in archive.namelist() and archive.testzip() is None
+    except (BadZipFile, EOFError, KeyError, zlib.error, msgspec.DecodeError):
+        whole = False
+    if not whole:
+        raise BadInput(f"{path} is not a whole clustermgr backup. Nothing was changed.")
+    refuse_newer(manifest.migrations, MigrationLoader(None), "This backup")
+    with ZipFile(path) as archive:
+        yield archive, manifest
+
+
+def restore(archive: ZipFile, manifest: Manifest) -> None:
+    if connection.introspection.table_names():
+        way_out = (
+            f"Move {Postgres(settings.HOME).folder} aside, or set CLUSTERMGR_HOME to a new folder."
+            if uses_private_database()
+            else "Name an empty one in DATABASE_URL."
+        )
+        raise Refused(f"The database is not empty, and a restore overwrites nothing. {way_out}")
+    # Files first: a restore that stops here can simply be run again.
+    for name in archive.namelist():
+        parts = PurePosixPath(name).parts
+        if parts[0] in (*SECRETS, FILES) and ".." not in parts:
+            _extract(archive, name)
+    with _running("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", f"--output={os.devnull}") as psql:
+        script = cast(IO[bytes], psql.stdin)
+        # psql stops reading at its first error, which it then reports.
+        with suppress(BrokenPipeError), script, archive.open(DUMP) as dump:
+            script.write(b"BEGIN;\n")
+            shutil.copyfileobj(dump, script)
+            script.write(f"{_fresh_start(manifest)}\nCOMMIT;\nANALYZE;\n".encode())
+
+
+def refuse_newer(applied: Iterable[tuple[str, str]], loader: MigrationLoader, what: str) -> None:
+    known = {*loader.disk_migrations}
+    known.update(old for each in loader.disk_migrations.values() for old in each.replaces)
+    if unknown := sorted(key for key in applied if key not in known):
+        raise Refused(
+            f"{what} was written by a newer clustermgr than this one, {VERSION}: it has the "
+            f"migration {'.'.join(unknown[-1])}. Nothing was changed. Install the newer version, "
+            f"or restore an older backup, such as one in {settings.HOME.path / 'backups'}."
+        )
+
+
+def server_major() -> int:
+    with connection.cursor() as cursor:
+        cursor.execute("SHOW server_version_num")
+        return int(cursor.fetchone()[0]) // 10_000
+
+
+def _fresh_start(manifest: Manifest) -> str:
+    """SQL, so that it commits with the data. A new epoch makes every agent say what it holds."""
+    age_seconds = max(0, round(time.time() - manifest.taken_at))
+    jumps = [
+        f"SELECT setval('{table}_id_seq', last_value + {margin + rate * age_seconds}) "
+        f"FROM {table}_id_seq;"
+        for table, (margin, rate) in ID_JUMPS.items()
+    ]
+    epoch = f"UPDATE nodes_installation SET epoch = '{new_epoch()}';"
+    return "\n".join(["", "RESET search_path;", epoch, *jumps])
+
+
+def _extract(archive: ZipFile, name: str) -> None:
+    target = settings.HOME.path / name
+    for folder in reversed(PurePosixPath(name).parents):
+        settings.HOME.folder(str(folder))
+    with archive.open(name) as member, new_private_file(target) as file:
+        shutil.copyfileobj(member, file)
+
+
+@contextmanager
+def _running(program: str, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
+    """One of PostgreSQL's clients on our database, with pipes for its input and output."""
+    if uses_private_database():
+        folder = Postgres(settings.HOME).programs.folder
+    else:
+        folder = programs.newest(settings.HOME, at_least=server_major()).folder
+    where = {
+        name: value
+        for name, value in connection.get_connection_params().items()
+        if isinstance(value, str | int)
+    }
+    password = str(where.pop("password", "")) or os.environ.get("PGPASSWORD", "")
+    with tempfile.TemporaryFile("w+", errors="replace") as complaints:
+        with subprocess.Popen(
+            [
+                folder / program,
+                "--no-password",
+                f"--dbname={make_conninfo('', **where)}",
+                *arguments,
+            ],
+            env={**os.environ, "PGPASSWORD": password},  # not for `ps` to show
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=complaints,
+        ) as process:
+            yield process
+        if process.returncode:
+            complaints.seek(0)
+            raise Refused(f"{program} failed: {complaints.read(2000).strip()}")

@@ -1,0 +1,78 @@
+"""Reads settings from the environment. An empty variable is unset, and a bad one is named."""
+
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from clustermgr.core.errors import BadInput
+from clustermgr.core.units import parse_size
+from clustermgr.launcher.home import Home
+
+DEFAULT_PORT = 8088
+CONNECT_SECONDS = 10
+_FLAGS = {"1": True, "true": True, "yes": True, "on": True}
+_FLAGS |= {"0": False, "false": False, "no": False, "off": False, "": False}
+
+
+def text(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def flag(name: str) -> bool:
+    if (value := text(name).lower()) in _FLAGS:
+        return _FLAGS[value]
+    raise _wrong(name, "1 or 0")
+
+
+def number(name: str, default: float, *, least: float = 0) -> float:
+    with suppress(ValueError):
+        if least <= (value := float(text(name) or default)) < math.inf:
+            return value
+    raise _wrong(name, f"a number, {least:g} or more")
+
+
+def size(name: str, default: str) -> int:
+    """In MiB."""
+    try:
+        return 0 if text(name) == "0" else parse_size(text(name) or default)
+    except BadInput:
+        raise _wrong(name, "a size such as 50G") from None
+
+
+def server_url() -> str:
+    """The address that the administrator chose to give out, if any."""
+    url = text("CLUSTERMGR_SERVER_URL").rstrip("/")
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if not url or (is_address and not parts.path):
+            return url
+    raise _wrong("CLUSTERMGR_SERVER_URL", "an address such as https://head:8088")
+
+
+def server_address(home: Home) -> tuple[str, str | None]:
+    """The server's URL and pin: as given, or as `up` last served."""
+    if url := server_url():
+        return url, text("CLUSTERMGR_CERTIFICATE_PIN") or None
+    last = home.recall("address")
+    return last.get("url", f"http://127.0.0.1:{DEFAULT_PORT}"), last.get("pin")
+
+
+def database(default_url: Callable[[], str]) -> dict[str, Any]:
+    import environ  # late: it loads Django, which `up` does without
+
+    url = text("DATABASE_URL") or default_url()
+    with suppress(ValueError):
+        if urlsplit(url).scheme in ("postgres", "postgresql"):
+            chosen = environ.Env.db_url_config(url)
+            options = {"connect_timeout": CONNECT_SECONDS, **chosen.get("OPTIONS", {})}
+            return {**chosen, "OPTIONS": options}
+    # Not shown, as it may hold a password.
+    raise BadInput("DATABASE_URL must have the form postgres://USER:PASSWORD@HOST:PORT/NAME.")
+
+
+def _wrong(name: str, wanted: str) -> BadInput:
+    return BadInput(f'{name} is "{text(name)}". Give {wanted}.')

@@ -1,0 +1,1 @@
+../../examples/sweep/estimate_pi.py

@@ -1,0 +1,123 @@
+"""`up`: a whole cluster on this machine, from an empty state folder to a running agent."""
+
+import fcntl
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from clustermgr.client.config import Config
+from clustermgr.core.errors import Refused, Unreachable
+from clustermgr.core.http import Connection
+from clustermgr.core.join import JoinCode
+from clustermgr.launcher import owner
+from clustermgr.launcher.address import Address, Listening, address_of
+from clustermgr.launcher.django_project import uses_private_database
+from clustermgr.launcher.home import Home
+from clustermgr.launcher.postgres import Postgres
+from clustermgr.launcher.prepare import Prepared, Request, prepare
+from clustermgr.launcher.supervisor import Part, Supervisor, supervising
+
+logger = logging.getLogger("up")
+
+WATCH_SECONDS = 0.5
+DATABASE_RETRY_SECONDS = 2
+START_SECONDS = 120
+
+
+@dataclass
+class LocalCluster:
+    address: Address
+    prepared: Prepared
+    replaced_config: Path | None
+    supervisor: Supervisor
+    postgres: Postgres | None
+
+    def keep_running(self) -> None:
+        """Start again whatever dies. Only an exception, such as Ctrl-C's, ends this."""
+        while True:
+            time.sleep(WATCH_SECONDS)
+            if self.postgres and self.postgres.process() is None:
+                logger.warning("PostgreSQL has stopped. Starting it again.")
+                try:
+                    self.postgres.start()
+                except (Refused, OSError) as error:
+                    logger.error("%s", error)
+                    time.sleep(DATABASE_RETRY_SECONDS)
+            self.supervisor.revive()
+
+
+@contextmanager
+def started(
+    home: Home, choices: Listening, agent_arguments: Sequence[str] | None
+) -> Iterator[LocalCluster]:
+    """Yield once the cluster takes jobs. With no arguments for an agent, none is started."""
+    postgres = Postgres(home) if uses_private_database() else None
+    with ExitStack() as stack:
+        supervisor = stack.enter_context(supervising(home))
+        stack.enter_context(_spared_by_cleaners(home))
+        # Held here, the port stays ours while the server restarts, and callers just wait.
+        listener = stack.enter_context(choices.bind())
+        address = address_of(listener, choices, home)
+        if postgres:
+            stack.enter_context(postgres.in_use())
+        stored = owner.stored_config()
+        prepared = prepare(Request(owner.account().pw_name, stored.token if stored else None))
+        home.record("address", {"url": address.url, "pin": address.pin})
+        replaced = owner.save_config(Config(address.local_url, prepared.token, address.local_pin))
+
+        stack.callback(supervisor.stop)
+        supervisor.add(_server(listener, choices))
+        supervisor.add(Part("scheduler", []))
+        link = Connection(address.local_url, token=prepared.token, pin=address.local_pin)
+        with closing(link):
+            _wait_for(supervisor, "server", lambda: _answer(link, "/healthz") is not None)
+            if agent_arguments is not None:
+                code = JoinCode(address.local_url, prepared.join_secret, address.local_pin)
+                environment = {"CLUSTERMGR_JOIN_CODE": code.encode()}  # not for `ps` to show
+                supervisor.add(Part("agent", agent_arguments, environment))
+                _wait_for(supervisor, "agent", lambda: _local_node_is_active(link))
+        yield LocalCluster(address, prepared, replaced, supervisor, postgres)
+
+
+def _server(listener: socket.socket, choices: Listening) -> Part:
+    arguments = [f"--socket={listener.fileno()}", *choices.as_arguments()]
+    return Part("server", arguments, descriptors=[listener.fileno()])
+
+
+def _wait_for(supervisor: Supervisor, name: str, is_ready: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not is_ready():
+        for part in supervisor.parts:
+            if part.has_exited():
+                raise Refused(f"The {part.name} could not start. Its own message is above.")
+        if time.monotonic() > deadline:
+            raise Refused(f"The {name} was not ready after {START_SECONDS} seconds.")
+        time.sleep(0.05)
+
+
+def _answer(link: Connection, path: str) -> bytes | None:
+    try:
+        status, body = link.request("GET", path, timeout=1)
+    except Unreachable:
+        return None
+    return body if status == 200 else None
+
+
+def _local_node_is_active(link: Connection) -> bool:
+    return _answer(link, f"/api/v1/nodes/{socket.gethostname()}/") is not None
+
+
+@contextmanager
+def _spared_by_cleaners(home: Home) -> Iterator[None]:
+    """systemd deletes old files under /var/tmp and /tmp, except in a folder that is locked."""
+    folder = os.open(home.path, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(folder)

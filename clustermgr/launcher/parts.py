@@ -1,0 +1,89 @@
+"""The bodies of the server and scheduler processes."""
+
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+from typing import cast
+
+import uvicorn
+
+from clustermgr.launcher import django_project
+from clustermgr.launcher.address import BACKLOG, Address
+
+logger = logging.getLogger("server")
+
+# Longer than the longest heartbeat, so that an agent keeps its connection.
+KEEP_ALIVE_SECONDS = 90
+SHUTDOWN_SECONDS = 5
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+
+
+class _Uvicorn(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        from clustermgr.web.serving import Server
+
+        cast(Server, self.config.app).stop_waiting()
+        await super().shutdown(sockets)
+
+
+def serve(listener: socket.socket, address: Address) -> None:
+    os.environ.update(address.environment)
+    # uvicorn raises the signal again once it has stopped, and the database must still be let go.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # a socket for each agent
+    with django_project.entered():
+        from django.urls import get_resolver
+
+        from clustermgr.asgi import application
+        from clustermgr.launcher import schema
+
+        schema.migrate()
+        get_resolver().check()  # loads every view now, rather than under the first request
+        _set_start_up_aside()
+        certificate = address.certificate
+        config = uvicorn.Config(
+            application,
+            backlog=BACKLOG,
+            lifespan="on",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=certificate is None and address.url.startswith("https:"),
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+            ssl_certfile=certificate.file if certificate else None,
+            ssl_keyfile=certificate.key if certificate else None,
+        )
+        logger.info("Serving %s.", address.url)
+        _Uvicorn(config).run([listener])
+
+
+def schedule() -> None:
+    with django_project.entered():
+        from clustermgr.launcher import schema
+        from scheduler import loop, retention
+
+        schema.migrate()
+        _set_start_up_aside()
+        loop.run(_event_set_by_signals(), chores=[retention.chore()])
+
+
+def _set_start_up_aside() -> None:
+    """Spare every later garbage collection a walk through all of Django."""
+    gc.collect()
+    gc.freeze()
+
+
+def _event_set_by_signals() -> threading.Event:
+    stop = threading.Event()
+    for number in STOP_SIGNALS:
+        # From another thread: the one that a handler interrupts may hold the event's own lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop

@@ -1,0 +1,58 @@
+"""What `up` needs from Django, done in a passing process so that `up` itself stays small."""
+
+import subprocess
+import sys
+
+import msgspec
+
+from clustermgr.core.errors import ClusterError, Refused
+from clustermgr.launcher import django_project
+from clustermgr.launcher.supervisor import PYTHON
+
+
+class Request(msgspec.Struct):
+    account: str
+    token: str | None  # what client.toml holds now
+
+
+class Prepared(msgspec.Struct):
+    user: str
+    token: str
+    join_secret: str
+    login_path: str
+
+
+def prepare(request: Request) -> Prepared:
+    """Migrate, and make sure that the account is an administrator with a token."""
+    child = subprocess.run(
+        [*PYTHON, __name__], input=msgspec.json.encode(request), stdout=subprocess.PIPE
+    )
+    if child.returncode:
+        raise Refused(child.stdout.decode() or "The database could not be prepared.")
+    return msgspec.json.decode(child.stdout, type=Prepared)
+
+
+def _prepare_here(request: Request) -> Prepared:
+    django_project.set_up()
+    from clustermgr.accounts import bootstrap
+    from clustermgr.launcher import schema
+
+    schema.migrate()
+    user = bootstrap.first_administrator(request.account)
+    return Prepared(
+        user=user.username,
+        token=bootstrap.client_token(user, request.token),
+        join_secret=bootstrap.join_token(),
+        login_path=bootstrap.login_path(user),
+    )
+
+
+if __name__ == "__main__":
+    try:
+        prepared = _prepare_here(msgspec.json.decode(sys.stdin.buffer.read(), type=Request))
+    except ClusterError as error:
+        print(error, end="")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(1)
+    sys.stdout.buffer.write(msgspec.json.encode(prepared))

@@ -1,0 +1,152 @@
+"""Keeps the parts of a cluster running, and records them so that `down` can find them."""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from clustermgr.core.errors import Refused
+from clustermgr.launcher import locks
+from clustermgr.launcher.home import Home
+
+logger = logging.getLogger("up")
+
+# -P keeps a `jobs` or `scheduler` in the working folder from being imported in place of ours.
+PYTHON = (sys.executable, "-P", "-m")
+STOP_SECONDS = 15
+HEALTHY_AFTER_SECONDS = 10
+LONGEST_PAUSE_SECONDS = 10
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass
+class Part:
+    name: str
+    arguments: Sequence[str]
+    environment: Mapping[str, str] = field(default_factory=dict)
+    descriptors: Sequence[int] = ()
+    process: subprocess.Popen[bytes] | None = None
+    starts_at: float = 0
+    pause_seconds: float = 0
+
+    def start(self) -> None:
+        prctl = ctypes.CDLL(None).prctl
+        self.starts_at = time.monotonic()
+        self.process = subprocess.Popen(
+            [*PYTHON, "clustermgr", self.name, *self.arguments],
+            env={**os.environ, **self.environment},
+            stdin=subprocess.DEVNULL,
+            pass_fds=self.descriptors,
+            # Ctrl-C then reaches only the supervisor, which stops the parts in order.
+            start_new_session=True,
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+        )
+
+    def has_exited(self) -> bool:
+        return self.process is not None and self.process.poll() is not None
+
+    def plan_restart(self, code: int) -> None:
+        """At once if it was killed or had run well; ever later while it keeps giving up."""
+        gave_up = code >= 0 and time.monotonic() - self.starts_at < HEALTHY_AFTER_SECONDS
+        doubled = min(self.pause_seconds * 2 or 1, LONGEST_PAUSE_SECONDS)
+        self.pause_seconds = doubled if gave_up else 0
+        self.process, self.starts_at = None, time.monotonic() + self.pause_seconds
+        how = f"exited with status {code}" if code >= 0 else f"was ended by signal {-code}"
+        logger.warning("The %s %s. Starting it again.", self.name, how)
+
+
+class Supervisor:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.parts: list[Part] = []
+
+    def add(self, part: Part) -> None:
+        self.parts.append(part)
+        part.start()
+        self.record()
+
+    def revive(self) -> None:
+        for part in self.parts:
+            if part.process and part.has_exited():
+                part.plan_restart(part.process.returncode)
+            if part.process is None and time.monotonic() >= part.starts_at:
+                try:
+                    part.start()
+                    self.record()
+                except OSError as error:  # a full disk, or no memory to fork with
+                    logger.error("While starting the %s: %s", part.name, error)
+
+    def stop(self) -> None:
+        """Last started, first stopped: the agent takes its leave while the server still answers."""
+        for part in reversed(self.parts):
+            if part.process and not part.has_exited():
+                end([psutil.Process(part.process.pid)])
+                part.process.wait()
+
+    def record(self) -> None:
+        pids = {part.name: part.process.pid for part in self.parts if part.process}
+        pids["up"] = os.getpid()
+        self.home.record("processes", {name: [pid, _birth(pid)] for name, pid in pids.items()})
+
+
+@contextmanager
+def supervising(home: Home) -> Iterator[Supervisor]:
+    """Be the only supervisor of this state folder."""
+    with locks.lock_file(home.lock("up")) as lock:
+        if not locks.try_exclusively(lock):
+            other = recorded_processes(home).get("up")
+            raise Refused(
+                f"A cluster is already running from {home.path}"
+                + (f" (process {other.pid})" if other else "")
+                + ". Stop it first, or set CLUSTERMGR_HOME to another folder for a second one."
+            )
+        end(recorded_processes(home).values())  # the parts of a supervisor that was killed
+        supervisor = Supervisor(home)
+        supervisor.record()
+        yield supervisor
+
+
+def recorded_processes(home: Home) -> dict[str, psutil.Process]:
+    """Those of the last supervisor and its parts that still run, by name."""
+    alive = {}
+    for name, (pid, birth) in home.recall("processes").items():
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            if _birth(pid) == birth and _is_alive(process):
+                alive[name] = process
+    return alive
+
+
+def end(processes: Iterable[psutil.Process], patience_seconds: float = STOP_SECONDS) -> None:
+    """Ask each process to stop, and kill it if it does not."""
+    for process in processes:
+        deadline = time.monotonic() + patience_seconds
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+            process.resume()  # a frozen process cannot act on the request
+            while _is_alive(process):
+                if time.monotonic() > deadline:
+                    process.kill()
+                time.sleep(0.01)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
+def _birth(pid: int) -> str | None:
+    """Tells a process from a later one with the same id, even after the clock has been set."""
+    try:
+        ticks_after_boot = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{int(ticks_after_boot)}"
