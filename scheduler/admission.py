@@ -1,10 +1,12 @@
 """Whether the cluster takes a job, in which queue, and with which defaults filled in."""
 
+from contextlib import nullcontext
 from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 from django.contrib.auth.models import AnonymousUser, User
+from django.db import transaction
 from django.db.models import Count, Q
 
 from clustermgr.accounts.permissions import is_administrator
@@ -55,7 +57,7 @@ def _groups(user: User) -> list[str]:
 
 
 class Admission:
-    """Judges one submission or edit. Use it in their transaction, as it may make a queue."""
+    """Judges one submission or edit."""
 
     def __init__(self, owner: User, name: str = "") -> None:
         self.owner = owner
@@ -67,9 +69,17 @@ class Admission:
 
     def admit(self, queue: str | None, priority: int | None, needs: Needs) -> Admitted:
         """For new jobs, whose queue the placement rules choose."""
-        if queue not in self._placed:
-            self._placed[queue] = self._place(queue)
-        return self.readmit(self._placed[queue], priority, needs)
+        if queue in self._placed:
+            return self.readmit(self._placed[queue], priority, needs)
+        path = self._place(queue)
+        is_new = placement.nearest_in_use(self.tree, path).path != path
+        # A queue made for a job that is then refused must not stay.
+        with transaction.atomic() if is_new else nullcontext():
+            if is_new:
+                placement.make(path)
+                self.tree = current_tree()
+            self._placed[queue] = self.open_queue(path)
+            return self.readmit(self._placed[queue], priority, needs)
 
     def readmit(self, queue: Queue, priority: int | None, needs: Needs) -> Admitted:
         """For jobs that have a queue already, which may since have been stopped."""
@@ -86,7 +96,7 @@ class Admission:
         """The queue of that name, if it takes jobs from the actor, by default their owner."""
         queue, user = self.tree.find(name), actor or self.owner
         if queue.retired:
-            raise Refused(f"Queue {queue} is retired. Name another.", field="queue")
+            raise Refused(f"Queue {queue} is retired.{self.tree.choices()}", field="queue")
         if not self.tree.is_leaf(queue):
             below = listed(self.tree.children(queue), "or") or "a queue below it"
             raise Refused(f"Queue {queue} only holds other queues. Name {below}.", field="queue")
@@ -128,19 +138,14 @@ class Admission:
     def count_sharing(self, folder: str, origin: Origin | None) -> tuple[int, int]:
         return census.count_sharing(folder, origin)
 
-    def _place(self, asked: str | None) -> Queue:
+    def _place(self, asked: str | None) -> str:
         rules = placement.parse_rules(self.tree.settings.placement_rules)
         groups = self._owner_groups if rules else []
         who = placement.Submitter(self.owner.username, groups, self.name)
         path = placement.place(self.tree, rules, who, asked)
-        parent = placement.nearest_in_use(self.tree, path)
-        if parent.path != path and rules and placement.can_make(self.tree, path):
-            placement.make(path)
-            self.tree = current_tree()
-        queue = self.open_queue(path)
         if asked and not f".{path}".endswith(f".{asked}"):
             self._notice(f'A placement rule chose queue {path} instead of "{asked}".')
-        return queue
+        return path
 
     @cached_property
     def _owner_groups(self) -> list[str]:
@@ -165,7 +170,7 @@ class Admission:
         return highest
 
     def _label(self, queue: Queue, asked: str | None) -> str | None:
-        label = asked or self.tree.inherited(queue, "default_label")
+        label = asked or self.tree.default_label(queue)
         if label and label not in self.tree.labels:
             known = listed(self.tree.labels) or "none"
             raise NotFound(f'There is no node label "{label}". Labels: {known}.', field="label")

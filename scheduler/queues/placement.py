@@ -53,11 +53,12 @@ def place(tree: Tree, rules: Sequence[Rule], who: Submitter, asked: str | None) 
             continue
         if rule.queue is None:
             if asked and not tree.lookup(asked):
-                tree.find(asked)  # a misspelt name is the likelier cause, and the better message
+                _existing(
+                    tree, asked
+                )  # a misspelt name is the likelier cause, and the better message
             wanted = f'in queue "{asked}"' if asked else "that name no queue"
             raise Refused(
-                f"Placement rule {number} refuses jobs of {who.user} {wanted}. "
-                "`clustermgr queues` lists the queues.",
+                f"Placement rule {number} refuses jobs of {who.user} {wanted}.{tree.choices()}",
                 field="queue",
             )
         names = list(_targets(rule.queue, who, asked))
@@ -65,10 +66,19 @@ def place(tree: Tree, rules: Sequence[Rule], who: Submitter, asked: str | None) 
             if path := _usable_path(tree, name, create=rule.create):
                 return path
         if rule.otherwise == "reject":
-            return tree.find(names[0] if names else rule.queue).path
+            return _existing(tree, names[0] if names else rule.queue)
         if rule.otherwise == "default":
-            return tree.find(DEFAULT_QUEUE).path
-    return tree.find(asked or "default").path
+            return _existing(tree, DEFAULT_QUEUE)
+    if not asked and not tree.lookup("default"):
+        raise Refused(f"Name a queue, as there is no default one.{tree.choices()}", field="queue")
+    return _existing(tree, asked or "default")
+
+
+def _existing(tree: Tree, name: str) -> str:
+    queue = tree.find(name)
+    if queue.retired:
+        raise Refused(f"Queue {queue} is retired.{tree.choices()}", field="queue")
+    return queue.path
 
 
 def _applies(rule: Rule, who: Submitter, asked: str | None) -> bool:
@@ -108,7 +118,7 @@ def _usable_path(tree: Tree, name: str, *, create: bool) -> str | None:
     above, _, last = name.rpartition(".")
     parent = tree.lookup(above) if above else None
     path = f"{parent.path}.{last}" if parent else f"{ROOT}.{name.removeprefix(f'{ROOT}.')}"
-    return path if can_make(tree, path) else None
+    return path if _can_make(tree, path) else None
 
 
 def nearest_in_use(tree: Tree, path: str) -> Queue:
@@ -123,7 +133,7 @@ def may_make_children(tree: Tree, queue: Queue) -> bool:
     return queue.makes_children or (is_fair and not tree.is_leaf(queue))
 
 
-def can_make(tree: Tree, path: str) -> bool:
+def _can_make(tree: Tree, path: str) -> bool:
     parent, names = nearest_in_use(tree, path), path.split(".")
     return (
         may_make_children(tree, parent)
@@ -147,7 +157,7 @@ def make(path: str) -> None:
     parent = nearest_in_use(tree, path)
     if parent.path == path:
         return  # another submission was first
-    if not can_make(tree, path):
+    if not _can_make(tree, path):
         raise Refused(f"Queue {parent} has just changed, so {path} was not made. Submit again.")
     _make_room(tree, parent)
     for name in path.removeprefix(f"{parent.path}.").split("."):

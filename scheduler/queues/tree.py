@@ -75,6 +75,10 @@ class Tree:
     def may_use_label(self, queue: Queue, label: str) -> bool:
         return not {EVERY, label}.isdisjoint(self.accessible_labels(queue))
 
+    def default_label(self, queue: Queue) -> str | None:
+        label = self.inherited(queue, "default_label")
+        return label if label and self.may_use_label(queue, label) else None
+
     def grants(self, queue: Queue, right: str, user: str, groups: Collection[str]) -> bool:
         """Whether the queue or an ancestor gives the right to "submit" or to "administer"."""
         return any(
@@ -103,9 +107,12 @@ class Tree:
         """As `lookup`, but a retired queue is found too if no other has the name."""
         if queue := self.lookup(name) or self.lookup(name, retired=True):
             return queue
+        raise NotFound(f'There is no queue "{name}".{self.choices()}', field="queue")
+
+    def choices(self) -> str:
+        """A sentence to follow a refusal."""
         leaves = [queue for queue in self.in_use() if self.is_leaf(queue)]
-        known = f" There {'is' if len(leaves) == 1 else 'are'} {listed(leaves)}." if leaves else ""
-        raise NotFound(f'There is no queue "{name}".{known}', field="queue")
+        return f" Jobs can go in {listed(leaves, 'or')}." if leaves else ""
 
 
 def listed(things: Collection[object], last_word: str = "and", most: int = 8) -> str:
