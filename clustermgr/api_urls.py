@@ -1,3 +1,41 @@
 """The routes under /api/v1/."""
 
-urlpatterns: list = []
+from django.urls import path, re_path
+from drf_spectacular.views import SpectacularJSONAPIView
+from rest_framework.routers import SimpleRouter
+
+from clustermgr.accounts.api import LoginViewSet, TokenViewSet, UserViewSet
+from clustermgr.web.api_docs import api_docs
+from clustermgr.web.errors import no_such_route
+from jobs.api.applications import ApplicationViewSet
+from jobs.api.clusters import JobClusterViewSet
+from jobs.api.files import FileViewSet
+from jobs.api.history import AttemptViewSet, ContainerViewSet, EventViewSet
+from jobs.api.usage import UsageViewSet
+from nodes.api import LabelViewSet, NodeViewSet
+
+app_name = "api"
+
+router = SimpleRouter()
+for prefix, viewset in {
+    "job-clusters": JobClusterViewSet,
+    "applications": ApplicationViewSet,
+    "attempts": AttemptViewSet,
+    "containers": ContainerViewSet,
+    "events": EventViewSet,
+    "files": FileViewSet,
+    "usage": UsageViewSet,
+    "nodes": NodeViewSet,
+    "labels": LabelViewSet,
+    "users": UserViewSet,
+    "tokens": TokenViewSet,
+    "login": LoginViewSet,
+}.items():
+    router.register(prefix, viewset, basename=prefix)
+
+urlpatterns = [
+    *router.urls,
+    path("schema/", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("docs/", api_docs, name="docs"),
+    re_path("", no_such_route),
+]

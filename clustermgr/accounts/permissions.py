@@ -79,6 +79,9 @@ class HasJoinToken(HasNodeToken):
     message = "This needs a join code. `clustermgr nodes add` prints one."
 
 
-class HasLinkToken(HasNodeToken):
-    kind = Token.Kind.LINK
-    message = "This needs an invitation. `clustermgr users add` prints one."
+class AdministratorsWrite(IsUserOrPublicRead):
+    message = IsAdministrator.message
+
+    def has_permission(self, request: "Request", view: "APIView") -> bool:
+        may_call = super().has_permission(request, view)
+        return may_call and (request.method in SAFE_METHODS or is_administrator(request.user))

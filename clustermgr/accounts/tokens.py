@@ -28,7 +28,9 @@ def issue(
     name: str = "",
     read_only: bool = False,
     lifetime: timedelta | None = None,
+    ends_by: datetime | None = None,
 ) -> Issued:
+    ends = (timezone.now() + lifetime if lifetime else None, ends_by)
     secret = f"cm_{secrets.token_urlsafe(24)}"
     token = Token.objects.create(
         kind=kind,
@@ -36,7 +38,7 @@ def issue(
         name=name,
         digest=_digest(secret),
         read_only=read_only,
-        expires_at=timezone.now() + lifetime if lifetime else None,
+        expires_at=min(filter(None, ends), default=None),
     )
     return Issued(token, secret)
 

@@ -14,13 +14,23 @@ REST_FRAMEWORK = {
     "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
     "DEFAULT_PAGINATION_CLASS": "clustermgr.web.paging.Paging",
     "DEFAULT_METADATA_CLASS": None,
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_SCHEMA_CLASS": "clustermgr.web.schema.AutoSchema",
     "EXCEPTION_HANDLER": "clustermgr.web.errors.exception_handler",
+    "DATETIME_FORMAT": None,  # the renderer writes ISO 8601 itself, and faster
     "TEST_REQUEST_DEFAULT_FORMAT": "json",
     "URL_FORMAT_OVERRIDE": None,
 }
 
 SPECTACULAR_SETTINGS = {
     "TITLE": "clustermgr",
+    "DESCRIPTION": "Submit, follow and manage batch jobs. Send a token as `Authorization: Bearer`. "
+    "Name a job as `12.3` or by its YARN id. Lists come in pages: follow `next`.",
     "VERSION": VERSION,
+    "OAS_VERSION": "3.1.0",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "PREPROCESSING_HOOKS": ["clustermgr.web.schema.only_our_api"],
+    "POSTPROCESSING_HOOKS": [],  # leaves each enum beside its field, where no names can clash
+    "ENUM_GENERATE_CHOICE_DESCRIPTION": False,
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SERVE_PERMISSIONS": ["clustermgr.accounts.permissions.IsUserOrPublicRead"],
 }

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from django import db
+from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import PermissionDenied, SuspiciousOperation
 from django.http import Http404, HttpRequest, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.response import Response
 from rest_framework.settings import api_settings
@@ -26,6 +28,7 @@ CODES = {
     409: "refused",
     413: "too_large",
     415: "unsupported_media_type",
+    429: "throttled",
     503: "unavailable",
     507: "disk_full",
 }
@@ -108,6 +111,8 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Response | N
     return Response(problem.body, status=problem.status, headers=problem.headers)
 
 
+@csrf_exempt
+@login_not_required
 def no_such_route(request: HttpRequest) -> JsonResponse:
     hint = "Routes end with a slash, and /api/v1/docs/ lists them."
     return Problem(404, f"There is no route {request.path}. {hint}").response()

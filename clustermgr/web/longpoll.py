@@ -33,6 +33,11 @@ def asked_for(environ: dict[str, Any], status: int) -> Wait | None:
     return environ.get(_ENVIRON_KEY) if status < 400 else None
 
 
+def pause_before(rerun: int) -> float:
+    """A busy job cluster is notified hundreds of times a second, mostly to no purpose."""
+    return min(max(rerun - 2, 0) * 0.01, 0.1)
+
+
 class Hub:
     """Wakes this process's waiters. Safe to use from any thread.
 

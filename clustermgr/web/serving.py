@@ -89,9 +89,12 @@ class Server:
             return answer
         deadline = asyncio.get_running_loop().time() + answer.wait.seconds
         gone = asyncio.ensure_future(receive())  # after the body, only a disconnect can come
+        reruns = 0
         try:
             while answer.wait and await self._park(answer.wait, answer.last_notice, deadline, gone):
+                await asyncio.sleep(longpoll.pause_before(reruns))
                 answer = await self._in_thread(run_view)
+                reruns += 1
         finally:
             gone.cancel()
         return answer

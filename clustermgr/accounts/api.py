@@ -1,0 +1,184 @@
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth import authenticate, password_validation
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from msgspec import UNSET
+from rest_framework.decorators import action
+from rest_framework.exceptions import AuthenticationFailed, Throttled
+from rest_framework.mixins import ListModelMixin, RetrieveModelMixin
+from rest_framework.permissions import SAFE_METHODS, AllowAny
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from clustermgr.accounts import serializers, throttle, tokens, users
+from clustermgr.accounts.authentication import TokenAuthentication
+from clustermgr.accounts.filters import TokenFilter, UserFilter
+from clustermgr.accounts.models import Token
+from clustermgr.accounts.permissions import IsAdministrator, IsUser, caller, is_administrator
+from clustermgr.core.errors import BadInput, Forbidden, NotFound
+from clustermgr.core.join import JoinCode
+from clustermgr.core.units import format_duration
+from clustermgr.web.api import ME, ApiViewSet, body
+
+
+class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
+    """Users. The name `me` stands for the caller."""
+
+    queryset = User.objects.select_related("unix").prefetch_related("groups")
+    serializer_class = serializers.UserSerializer
+    filterset_class = UserFilter
+    lookup_field = ordering = "username"
+
+    def get_permissions(self) -> Any:
+        is_own = self.request.method in SAFE_METHODS or self.action == "password"
+        return [IsUser() if is_own else IsAdministrator()]
+
+    def get_object(self) -> User:
+        name = self.kwargs["username"]
+        return caller(self.request) if name == ME else users.find(name)
+
+    @extend_schema(request=serializers.NewUser, responses={201: serializers.InvitationSerializer})
+    def create(self, request: Request) -> Response:
+        """Add a user, and return their invitation."""
+        new = body(request, serializers.NewUser)
+        user = users.add(new.username, account=new.unix_account, administrator=new.admin)
+        return _invitation(user)
+
+    @extend_schema(request=serializers.UserChange)
+    @transaction.atomic
+    def partial_update(self, request: Request, username: str) -> Response:
+        """Change a user's Unix account, or whether they are an administrator."""
+        user, change = self.get_object(), body(request, serializers.UserChange)
+        if change.unix_account is not UNSET:
+            users.set_account(user, change.unix_account)
+        if change.admin is not UNSET:
+            users.set_administrator(user, change.admin)
+        return Response(self.get_serializer(user).data)
+
+    @extend_schema(request=None, responses={201: serializers.InvitationSerializer})
+    @action(["POST"], detail=True)
+    def invite(self, request: Request, username: str) -> Response:
+        """Make a new invitation, for a user who has lost their password or token."""
+        return _invitation(self.get_object())
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def disable(self, request: Request, username: str) -> Response:
+        """End a user's tokens, logins and password at once. Their jobs run on."""
+        user = self.get_object()
+        users.disable(user)
+        return Response(self.get_serializer(user).data)
+
+    @extend_schema(request=None, responses={201: serializers.InvitationSerializer})
+    @action(["POST"], detail=True)
+    def enable(self, request: Request, username: str) -> Response:
+        """Let a disabled user back in, by a new invitation."""
+        user = self.get_object()
+        users.enable(user)
+        return _invitation(user)
+
+    @extend_schema(request=serializers.PasswordChange, responses={204: None})
+    @action(["POST"], detail=False, url_path=f"{ME}/password")
+    def password(self, request: Request) -> Response:
+        """Set the caller's password, which ends their logins in browsers."""
+        user, change = caller(request), body(request, serializers.PasswordChange)
+        if user.has_usable_password() and not _user_with(
+            request, user.username, change.current_password
+        ):
+            raise Forbidden("That is not your current password.", field="current_password")
+        try:
+            password_validation.validate_password(change.new_password, user)
+        except ValidationError as error:
+            raise BadInput(" ".join(error.messages), field="new_password") from None
+        user.set_password(change.new_password)
+        user.save(update_fields=["password"])
+        return Response(status=204)
+
+
+def _invitation(user: User) -> Response:
+    link, code = users.one_time_secret(user), users.one_time_secret(user)
+    invitation = {
+        "user": user,
+        "link": settings.SERVER_URL + users.link_path(link.secret),
+        "code": JoinCode(settings.SERVER_URL, code.secret, settings.CERTIFICATE_PIN).encode(),
+        "expires_at": link.token.expires_at,
+    }
+    return Response(serializers.InvitationSerializer(invitation).data, status=201)
+
+
+class TokenViewSet(ListModelMixin, ApiViewSet):
+    """The caller's live tokens. An administrator sees and revokes everyone's."""
+
+    queryset = Token.objects.none()
+    serializer_class = serializers.TokenSerializer
+    filterset_class = TokenFilter
+    lookup_value_regex = "[0-9]{1,18}"
+
+    def get_queryset(self) -> QuerySet[Token]:
+        live = tokens.live().filter(kind=Token.Kind.USER).select_related("user")
+        user = self.request.user
+        return live if is_administrator(user) else live.filter(user=user.pk)
+
+    @extend_schema(request=serializers.NewToken, responses={201: serializers.IssuedTokenSerializer})
+    def create(self, request: Request) -> Response:
+        """Make a token for the caller. It expires no later than the token that made it."""
+        new = body(request, serializers.NewToken)
+        lifetime = timedelta(seconds=new.expires_in_seconds) if new.expires_in_seconds else None
+        return _issued(
+            tokens.issue(
+                user=caller(request),
+                name=new.name,
+                read_only=new.read_only,
+                lifetime=lifetime,
+                ends_by=request.auth.expires_at if isinstance(request.auth, Token) else None,
+            )
+        )
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        """Revoke a token."""
+        token = self.get_queryset().filter(pk=pk).first()
+        if token is None:
+            raise NotFound(f"You have no token {pk}. `clustermgr tokens` lists them.")
+        tokens.revoke(token)
+        return Response(status=204)
+
+
+class LoginViewSet(ApiViewSet):
+    authentication_classes = [TokenAuthentication]
+    permission_classes = [AllowAny]  # the body holds the credentials
+
+    @extend_schema(request=serializers.Login, responses={201: serializers.IssuedTokenSerializer})
+    def create(self, request: Request) -> Response:
+        """Trade a password, or an invitation's one-time secret, for a token."""
+        login, link = body(request, serializers.Login), request.auth
+        if isinstance(link, Token) and link.kind == Token.Kind.LINK:
+            user = link.user if tokens.revoke(link) else None
+        elif login.username:
+            user = _user_with(request, login.username, login.password)
+        else:
+            raise AuthenticationFailed("Send a user name and password, or an invitation.")
+        if user is None:
+            raise AuthenticationFailed("The user name or password is wrong.")
+        return _issued(tokens.issue(user=user, name=login.name))
+
+
+def _user_with(request: Request, username: str, password: str) -> User | None:
+    attempt = (username, request.META.get("REMOTE_ADDR", ""))
+    if not throttle.may_try(*attempt):
+        wait = format_duration(throttle.WINDOW.total_seconds())
+        raise Throttled(detail=f"Too many logins have failed. Try again in {wait}.")
+    user = authenticate(request._request, username=username, password=password)
+    if user:
+        throttle.succeeded(*attempt)
+    return user
+
+
+def _issued(issued: tokens.Issued) -> Response:
+    shown = serializers.IssuedTokenSerializer(issued.token, context={"secret": issued.secret})
+    return Response(shown.data, status=201, headers={"Cache-Control": "no-store"})

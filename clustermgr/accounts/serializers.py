@@ -1,0 +1,79 @@
+from typing import Annotated
+
+from django.contrib.auth.models import User
+from msgspec import UNSET, Meta, UnsetType
+from rest_framework import serializers
+
+from clustermgr.accounts.models import Token
+from clustermgr.core.specs import Name, Seconds, Strict
+
+Text = Annotated[str, Meta(max_length=255)]
+Password = Annotated[str, Meta(max_length=1000)]
+
+
+class UserSerializer(serializers.ModelSerializer):
+    unix_account = serializers.CharField(source="unix.account", allow_null=True)
+    admin = serializers.BooleanField(source="is_superuser")
+    active = serializers.BooleanField(source="is_active")
+    groups = serializers.SlugRelatedField[User](slug_field="name", many=True, read_only=True)
+    joined_at = serializers.DateTimeField(source="date_joined")
+
+    class Meta:
+        model = User
+        fields = ["username", "unix_account", "admin", "active", "groups", "joined_at"]
+
+
+class InvitationSerializer(serializers.Serializer):
+    user = UserSerializer()
+    link = serializers.CharField(help_text="Logs a browser in, once.")
+    code = serializers.CharField(help_text="Works once with `clustermgr login`.")
+    expires_at = serializers.DateTimeField()
+
+
+class TokenSerializer(serializers.ModelSerializer):
+    user = serializers.CharField(source="user.username")
+
+    class Meta:
+        model = Token
+        fields = ["id", "name", "user", "read_only", "created_at", "expires_at", "last_used_at"]
+        read_only_fields = fields
+
+
+class IssuedTokenSerializer(TokenSerializer):
+    token = serializers.SerializerMethodField(help_text="The secret. It is never shown again.")
+
+    class Meta(TokenSerializer.Meta):
+        fields = [*TokenSerializer.Meta.fields, "token"]
+
+    def get_token(self, token: Token) -> str:
+        return self.context["secret"]
+
+
+class NewUser(Strict):
+    username: Annotated[str, Meta(min_length=1, max_length=150)]
+    unix_account: Name | None = None
+    admin: bool = False
+
+
+class UserChange(Strict):
+    unix_account: Name | UnsetType | None = UNSET
+    admin: bool | UnsetType = UNSET
+
+
+class PasswordChange(Strict, kw_only=True):
+    current_password: Password = ""  # a user who was invited has none yet
+    new_password: Password
+
+
+class NewToken(Strict):
+    name: Text = ""
+    read_only: bool = False
+    expires_in_seconds: Seconds | None = None
+
+
+class Login(Strict):
+    """A user name and password; or neither, with an invitation's secret sent as the token."""
+
+    username: Annotated[str, Meta(max_length=150)] = ""
+    password: Password = ""
+    name: Text = "clustermgr login"

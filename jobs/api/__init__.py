@@ -1,0 +1,1 @@
+"""The viewsets of /api/v1/ about jobs."""

@@ -1,0 +1,197 @@
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from django.http import StreamingHttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from clustermgr.accounts.permissions import IsUser, IsUserOrPublicRead, caller, require_private
+from clustermgr.core.specs import JobSpec
+from clustermgr.core.states import ENDED_STATES, Stream
+from clustermgr.web import longpoll, topics
+from clustermgr.web.api import body, query
+from jobs import output, selection, summary
+from jobs.api import rows
+from jobs.filters import ApplicationFilter
+from jobs.models import Application, Container
+from jobs.serializers import explanations, requests
+from jobs.serializers.applications import ApplicationSerializer, OutputSerializer
+from jobs.serializers.clusters import EventSerializer, TimelineSerializer
+from scheduler import actions, why
+
+PIECE_BYTES = 2**20
+
+
+def _on_sets(shape: type) -> Any:
+    return extend_schema(request=shape, responses=explanations.OutcomeSerializer)
+
+
+class ApplicationViewSet(rows.StampedViewSet):
+    """Jobs, newest first. Name one as `12.3` or by its YARN id."""
+
+    queryset = rows.jobs()
+    serializer_class = ApplicationSerializer
+    filterset_class = ApplicationFilter
+    permission_classes = [IsUserOrPublicRead]
+    lookup_url_kwarg = "job"
+
+    def list(self, request: Request) -> Response:
+        if request.query_params.get("cluster"):
+            self.ordering = "-index"  # the same order, by the index that starts at the job cluster
+        return self.page_of(self.filter_queryset(self.get_queryset()), ApplicationSerializer)
+
+    @extend_schema(parameters=[requests.JobQuery])
+    def retrieve(self, request: Request, job: str) -> Response:
+        """A job. With `wait`, a long poll for its end or for another status."""
+        asked = query(request, requests.JobQuery)
+        found = self.get_queryset().get(pk=selection.find_job(job).pk)
+        if _keeps_waiting(found, asked):
+            longpoll.wait(request, [topics.cluster(found.cluster_id)], asked["wait"])
+        return Response(self.get_serializer(found).data)
+
+    @extend_schema(responses=TimelineSerializer)
+    @action(["GET"], detail=True)
+    def events(self, request: Request, job: str) -> Response:
+        """Everything that has happened to it, in order."""
+        found = selection.find_job(job)
+        timeline = EventSerializer(summary.timeline(found), many=True).data
+        owners = {found.cluster_id: found.cluster.owner_id}
+        return Response({"results": rows.without_private_reasons(timeline, request.user, owners)})
+
+    @extend_schema(responses=JobSpec)
+    @action(["GET"], detail=True, permission_classes=[IsUser])
+    def spec(self, request: Request, job: str) -> Response:
+        """The job as it runs: edited, and with its placeholders filled. Private."""
+        return Response(self._own(job, "a job's spec").spec)
+
+    @extend_schema(responses=explanations.WhySerializer)
+    @action(["GET"], detail=True, permission_classes=[IsUser])
+    def why(self, request: Request, job: str) -> Response:
+        """Why it waits, or how it ended and what to do. Private."""
+        reason = why.explain(self._own(job, "why a job waits or failed"))
+        return Response(explanations.WhySerializer(reason).data)
+
+    @extend_schema(parameters=[requests.OutputQuery], responses=OutputSerializer)
+    @action(["GET"], detail=True, permission_classes=[IsUser])
+    def output(self, request: Request, job: str) -> Response:
+        """The next part of its output. With `wait`, a long poll for more. Private."""
+        asked, found = query(request, requests.OutputQuery), self._own(job, "a job's output")
+        container = _container(found, asked)
+        offsets = [*asked["offset"], 0, 0]
+        pieces = [
+            _piece(found, container, Stream(stream), offset)
+            for stream, offset in zip(asked["stream"], offsets, strict=False)
+        ]
+        has_news = any(piece["data"] for piece in pieces)
+        is_complete = all(piece["complete"] for piece in pieces)
+        if not has_news and not is_complete and _keeps_waiting(found, asked):
+            waited_for = [topics.output(found.pk), topics.cluster(found.cluster_id)]
+            longpoll.wait(request, waited_for, asked["wait"])
+        return Response(
+            {
+                "status": found.status,
+                "attempt": container.attempt.number if container else None,
+                "attempt_count": found.attempt_count,
+                "pieces": pieces,
+            }
+        )
+
+    @extend_schema(
+        parameters=[requests.TextQuery], responses={(200, "text/plain"): OpenApiTypes.STR}
+    )
+    @action(["GET"], detail=True, permission_classes=[IsUser], url_path="output/text")
+    def output_text(self, request: Request, job: str) -> StreamingHttpResponse:
+        """One stream so far, as the job wrote it. Private."""
+        asked, found = query(request, requests.TextQuery), self._own(job, "a job's output")
+        container = _container(found, asked)
+        text = _whole(container, Stream(asked["stream"])) if container else ()
+        return StreamingHttpResponse(text, content_type="text/plain; charset=utf-8")
+
+    @_on_sets(requests.ReasonedSelection)
+    @action(["POST"], detail=False)
+    def remove(self, request: Request) -> Response:
+        """Remove jobs. Running ones are stopped first."""
+        asked = body(request, requests.ReasonedSelection)
+        return _outcome(actions.remove(selection.parse(asked.ids), caller(request), asked.reason))
+
+    @_on_sets(requests.ReasonedSelection)
+    @action(["POST"], detail=False)
+    def hold(self, request: Request) -> Response:
+        """Keep jobs from running until they are released. Running ones are stopped first."""
+        asked = body(request, requests.ReasonedSelection)
+        return _outcome(actions.hold(selection.parse(asked.ids), caller(request), asked.reason))
+
+    @_on_sets(requests.Selection)
+    @action(["POST"], detail=False)
+    def release(self, request: Request) -> Response:
+        """Let held jobs run."""
+        asked = body(request, requests.Selection)
+        return _outcome(actions.release(selection.parse(asked.ids), caller(request)))
+
+    @_on_sets(requests.EditedSelection)
+    @action(["POST"], detail=False)
+    def retry(self, request: Request) -> Response:
+        """Run failed jobs again, with any changes that are given."""
+        asked = body(request, requests.EditedSelection)
+        return _outcome(actions.retry(selection.parse(asked.ids), caller(request), _edit(asked)))
+
+    @_on_sets(requests.EditedSelection)
+    @action(["POST"], detail=False)
+    def edit(self, request: Request) -> Response:
+        """Change waiting jobs, move jobs to another queue, or give running ones more time."""
+        asked = body(request, requests.EditedSelection)
+        return _outcome(actions.edit(selection.parse(asked.ids), caller(request), _edit(asked)))
+
+    def _own(self, job: str, what: str) -> Application:
+        found = selection.find_job(job)
+        require_private(self.request.user, found.cluster.owner_id, what)
+        return found
+
+
+def _keeps_waiting(job: Application, asked: dict[str, Any]) -> bool:
+    if statuses := asked.get("while_status"):
+        return job.status in statuses
+    return job.state not in ENDED_STATES
+
+
+def _container(job: Application, asked: dict[str, Any]) -> Container | None:
+    if "attempt" not in asked:
+        return output.latest_container(job, asked["rank"])
+    return (
+        Container.objects.select_related("attempt")
+        .filter(attempt__application=job, attempt__number=asked["attempt"], rank=asked["rank"])
+        .first()
+    )
+
+
+def _piece(
+    job: Application, container: Container | None, stream: Stream, offset: int
+) -> dict[str, Any]:
+    if container:
+        piece = output.read(container, stream, offset, PIECE_BYTES)
+    else:
+        piece = output.Piece(b"", offset, offset, job.state in ENDED_STATES)
+    return {"stream": stream, **piece._asdict()}
+
+
+def _whole(container: Container, stream: Stream) -> Iterator[bytes]:
+    offset = 0
+    while (piece := output.read(container, stream, offset, PIECE_BYTES)).data:
+        if piece.offset > offset:
+            yield f"\n[{piece.offset - offset:,} bytes were not kept]\n".encode()
+        yield piece.data
+        offset = piece.next_offset
+
+
+def _edit(asked: requests.EditedSelection) -> actions.Edit:
+    changes = msgspec.structs.asdict(asked)
+    del changes["ids"]
+    return actions.Edit(**changes)
+
+
+def _outcome(outcome: actions.Outcome) -> Response:
+    return Response(explanations.OutcomeSerializer(outcome).data)

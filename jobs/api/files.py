@@ -1,0 +1,54 @@
+from django.http import FileResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from clustermgr.accounts.permissions import caller
+from clustermgr.core.errors import NotFound
+from clustermgr.web.api import ApiViewSet, body
+from jobs import files
+from jobs.serializers.requests import Digests
+
+BYTES = "application/octet-stream"
+SHA256 = "[0-9a-f]{64}"
+DIGEST = OpenApiParameter("digest", str, OpenApiParameter.PATH, pattern=f"^{SHA256}$")
+
+
+class StoredFileSerializer(serializers.Serializer):
+    digest = serializers.CharField()
+    size = serializers.IntegerField()
+
+
+class MissingSerializer(serializers.Serializer):
+    missing = serializers.ListField(child=serializers.CharField())
+
+
+class FileViewSet(ApiViewSet):
+    lookup_field = "digest"
+    lookup_value_regex = SHA256
+
+    @extend_schema(parameters=[DIGEST], responses={(200, BYTES): OpenApiTypes.BINARY})
+    def retrieve(self, request: Request, digest: str) -> FileResponse:
+        """Download a file that the caller uploaded, or that one of their jobs left."""
+        if not files.may_read(request.user, digest):
+            # The same answer whether or not someone else has it.
+            raise NotFound(f"You have no file {digest}.")
+        return files.download(digest)
+
+    @extend_schema(
+        parameters=[DIGEST], request={BYTES: OpenApiTypes.BINARY}, responses=StoredFileSerializer
+    )
+    def update(self, request: Request, digest: str) -> Response:
+        """Upload a file under its SHA-256, for a submission to name as an input."""
+        stored = files.store(digest, request._request, caller(request))
+        return Response(StoredFileSerializer(stored).data)
+
+    @extend_schema(request=Digests, responses=MissingSerializer)
+    @action(["POST"], detail=False)
+    def missing(self, request: Request) -> Response:
+        """Which of these files the caller has yet to upload."""
+        digests = body(request, Digests).digests
+        return Response({"missing": files.missing(digests, caller(request))})

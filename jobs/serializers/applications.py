@@ -1,0 +1,126 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from clustermgr.core.ids import YarnId, job_id
+from clustermgr.core.states import Status, Stream
+from jobs.models import Application, Attempt, Container, Stop
+from jobs.serializers.privacy import PrivateFieldsSerializer
+
+STATUSES = [status.value for status in Status]
+
+
+class ApplicationSerializer(PrivateFieldsSerializer):
+    id = serializers.CharField(source="job_id")
+    yarn_id = serializers.SerializerMethodField()
+    cluster = serializers.IntegerField(source="cluster_id")
+    name = serializers.CharField()
+    owner = serializers.CharField(source="owner_name")
+    submitted_at = serializers.DateTimeField()
+    status = serializers.ChoiceField(STATUSES)
+    values = serializers.SerializerMethodField(help_text="Its sweep values.")
+    diagnostics = serializers.CharField(allow_null=True)
+    node = serializers.CharField(allow_null=True, help_text="Where it runs or last ran.")
+
+    queue = serializers.CharField(source="group.queue.path")
+    priority = serializers.IntegerField(source="group.priority")
+    cpus = serializers.IntegerField(source="group.needs.cpus")
+    memory_mib = serializers.IntegerField(source="group.memory_mib", help_text="What it books.")
+    gpus = serializers.IntegerField(source="group.needs.gpus")
+    nodes = serializers.IntegerField(source="group.needs.nodes")
+    time_limit_seconds = serializers.IntegerField(
+        source="group.needs.time_limit_seconds", allow_null=True
+    )
+
+    class Meta:
+        model = Application
+        fields = [
+            *("id", "yarn_id", "cluster", "index", "name", "owner", "values", "status", "state"),
+            *("state_since", "hold_code", "diagnostics", "attempt_count", "retries_used", "node"),
+            *("queue", "priority", "cpus", "memory_mib", "gpus", "nodes", "time_limit_seconds"),
+            *("submitted_at", "started_at", "ended_at", "ending", "exit_code", "signal"),
+            *("run_seconds", "peak_memory_mib"),
+        ]
+        read_only_fields = fields
+        extra_kwargs = {"ending": {"allow_blank": True}}
+        private = ["values", "diagnostics"]
+
+    def get_yarn_id(self, job: Application) -> str:
+        return str(YarnId(self.context["stamp"], job.pk))
+
+    def get_values(self, job: Any) -> dict[str, str] | None:
+        pairs = zip(job.variables, job.values or (), strict=False)
+        return {name: value for name, value in pairs if not name.startswith("_")}
+
+
+class AttemptSerializer(PrivateFieldsSerializer):
+    id = serializers.SerializerMethodField()
+    job = serializers.SerializerMethodField()
+    state = serializers.CharField()
+    stop = serializers.SerializerMethodField(help_text="Why it was asked to stop, if it was.")
+    stop_reason = serializers.CharField(allow_null=True)
+    diagnostics = serializers.CharField(allow_null=True)
+
+    class Meta:
+        model = Attempt
+        fields = [
+            *("id", "job", "number", "state", "placed_at", "started_at", "ended_at", "ending"),
+            *("succeeded", "stop", "stop_reason", "diagnostics"),
+        ]
+        read_only_fields = fields
+        extra_kwargs = {"ending": {"allow_blank": True}}
+        private = ["stop_reason", "diagnostics"]
+
+    def get_id(self, attempt: Attempt) -> str:
+        return str(YarnId(self.context["stamp"], attempt.application_id, attempt.number))
+
+    def get_job(self, attempt: Any) -> str:
+        return job_id(attempt.cluster_id, attempt.index)
+
+    def get_stop(self, attempt: Attempt) -> str | None:
+        return Stop(attempt.stop).name.lower() if attempt.stop else None
+
+
+class ContainerSerializer(PrivateFieldsSerializer):
+    id = serializers.SerializerMethodField()
+    job = serializers.SerializerMethodField()
+    attempt = serializers.IntegerField(source="attempt_number")
+    node = serializers.CharField(source="node_name")
+    state = serializers.CharField()
+    message = serializers.CharField(allow_null=True)
+
+    class Meta:
+        model = Container
+        fields = [
+            *("id", "job", "attempt", "rank", "node", "machine", "state", "standby"),
+            *("cpus", "memory_mib", "gpus", "gpu_indexes", "started_at", "ended_at", "ending"),
+            *("exit_code", "signal", "cpu_seconds", "peak_memory_mib", "message"),
+            *("stdout_bytes", "stderr_bytes"),
+        ]
+        read_only_fields = fields
+        extra_kwargs = {"ending": {"allow_blank": True}}
+        private = ["message"]
+
+    def get_id(self, container: Any) -> str:
+        numbers = (container.application_id, container.attempt_number, container.rank + 1)
+        return str(YarnId(self.context["stamp"], *numbers))
+
+    def get_job(self, container: Any) -> str:
+        return job_id(container.cluster_id, container.index)
+
+
+class PieceSerializer(serializers.Serializer):
+    stream = serializers.ChoiceField([stream.value for stream in Stream])
+    data = serializers.CharField(help_text="Bytes, in base64.")  # type: ignore[assignment]
+    offset = serializers.IntegerField(
+        help_text="Beyond what was asked, if the middle was not kept."
+    )
+    next_offset = serializers.IntegerField()
+    complete = serializers.BooleanField(help_text="This attempt will add nothing to the stream.")
+
+
+class OutputSerializer(serializers.Serializer):
+    status = serializers.ChoiceField(STATUSES)
+    attempt = serializers.IntegerField(allow_null=True, help_text="Null until it is placed.")
+    attempt_count = serializers.IntegerField()
+    pieces = PieceSerializer(many=True)

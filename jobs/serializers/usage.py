@@ -1,0 +1,59 @@
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema_serializer
+from rest_framework import serializers
+
+from jobs.usage_report import GROUPINGS
+
+DEFAULT_PERIOD = timedelta(days=30)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class UsageQuery(serializers.Serializer):
+    by = serializers.ListField(
+        child=serializers.ChoiceField(GROUPINGS),
+        default=["user"],
+        help_text="Repeat it to group by several.",
+    )
+    since = serializers.DateTimeField(required=False, help_text="30 days before `until`.")
+    until = serializers.DateTimeField(required=False, help_text="Now.")
+    user = serializers.CharField(required=False)
+    queue = serializers.CharField(required=False, help_text="A queue, with those below it.")
+    time_zone = serializers.CharField(default="UTC", max_length=64, help_text="Where days start.")
+
+    def validate_time_zone(self, name: str) -> ZoneInfo:
+        try:
+            return ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise serializers.ValidationError(
+                f'"{name}" is not a time zone such as Europe/Paris.'
+            ) from None
+
+    def validate(self, asked: dict[str, Any]) -> dict[str, Any]:
+        now = timezone.now()
+        if "since" in asked and "until" in asked and asked["since"] > asked["until"]:
+            raise serializers.ValidationError({"since": "The period ends before it starts."})
+        until = min(max(asked.get("until", now), EPOCH), now)
+        since = min(max(asked.get("since", until - DEFAULT_PERIOD), EPOCH), until)
+        return {**asked, "since": since, "until": until}
+
+
+class UsageSerializer(serializers.Serializer):
+    """What is not grouped by is null."""
+
+    user = serializers.CharField(allow_null=True)
+    queue = serializers.CharField(allow_null=True)
+    period = serializers.DateTimeField(allow_null=True, help_text="Its start.")
+    cpu_hours = serializers.FloatField()
+    memory_gib_hours = serializers.FloatField()
+    gpu_hours = serializers.FloatField()
+
+
+@extend_schema_serializer(many=False)
+class UsageReportSerializer(serializers.Serializer):
+    since = serializers.DateTimeField(help_text="The period, widened to whole hours.")
+    until = serializers.DateTimeField()
+    results = UsageSerializer(many=True)

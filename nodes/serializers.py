@@ -1,0 +1,85 @@
+from typing import Annotated
+
+from msgspec import Meta
+from rest_framework import serializers
+
+from clustermgr.core.messages import NodeFacts, NodeStatus, OutsideUse
+from clustermgr.core.specs import MAX_MIB, MAX_SECONDS, Name, Seconds, Strict
+from clustermgr.web.schema import struct_field
+from nodes.models import Node, NodeLabel
+
+
+class NodeSerializer(serializers.ModelSerializer):
+    label = serializers.CharField(source="label.name", allow_null=True)  # type: ignore[assignment]
+    drained_by = serializers.CharField(source="drained_by.username", allow_null=True)
+    outside = serializers.ListField(
+        source="status_json.outside",
+        child=struct_field(OutsideUse),
+        allow_null=True,
+        help_text="What is in use outside clustermgr, if anything.",
+    )
+
+    class Meta:
+        model = Node
+        fields = [
+            *("name", "state", "state_since", "health_report", "label", "retired", "heard_at"),
+            *("cpus", "memory_mib", "gpus", "booked_cpus", "booked_memory_mib", "booked_gpus"),
+            *("container_count", "outside", "set_aside_until", "set_aside_reason"),
+            *("drained_at", "drained_by", "drain_reason", "drain_deadline"),
+        ]
+        read_only_fields = fields
+
+
+class NodeDetailSerializer(NodeSerializer):
+    facts = struct_field(NodeFacts, allow_null=True)
+    status = struct_field(NodeStatus, allow_null=True)
+
+    class Meta(NodeSerializer.Meta):
+        fields = [*NodeSerializer.Meta.fields, "facts", "status"]
+
+
+class LabelSerializer(serializers.ModelSerializer):
+    node_count = serializers.IntegerField()
+
+    class Meta:
+        model = NodeLabel
+        fields = ["name", "exclusive", "node_count"]
+        read_only_fields = fields
+
+
+class JoinCodeSerializer(serializers.Serializer):
+    code = serializers.CharField(help_text="For `clustermgr agent --join`. It works once.")
+    expires_at = serializers.DateTimeField()
+
+
+class NewJoinCode(Strict):
+    expires_in_seconds: Seconds | None = None  # None: a day
+
+
+class Drain(Strict):
+    reason: Annotated[str, Meta(max_length=1000)] = ""
+    # After this long, what still runs there is requeued.
+    deadline_seconds: Annotated[int, Meta(ge=0, le=MAX_SECONDS)] | None = None
+
+
+class Labelling(Strict):
+    label: Name | None
+
+
+class Size(Strict):
+    cpus: Annotated[int, Meta(ge=0, le=10**6)]
+    memory_mib: Annotated[int, Meta(ge=0, le=MAX_MIB)]
+    gpus: Annotated[int, Meta(ge=0, le=10**6)]
+
+
+class Resizing(Strict):
+    size: Size | None
+
+
+class NewLabel(Strict):
+    name: Name
+    exclusive: bool = True
+
+
+class LabelChange(Strict):
+    exclusive: bool
