@@ -50,6 +50,7 @@ class Migration(migrations.Migration):
                 ('placed_at', models.DateTimeField()),
                 ('started_at', models.DateTimeField(blank=True, null=True)),
                 ('ended_at', models.DateTimeField(blank=True, null=True)),
+                ('notice', models.TextField(blank=True, db_default='', help_text='Of a coming preemption.')),
                 ('stop', models.PositiveSmallIntegerField(choices=[(0, 'none'), (1, 'another of its containers failed'), (2, 'preempted'), (3, 'held'), (4, 'removed')], db_default=0)),
                 ('stop_reason', models.TextField(blank=True, db_default='')),
                 ('stop_hold_code', models.PositiveSmallIntegerField(blank=True, null=True)),
