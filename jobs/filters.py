@@ -10,6 +10,7 @@ from django_filters import BooleanFilter, CharFilter, FilterSet, IsoDateTimeFilt
 
 from clustermgr.core.states import TRANSIENT_STATES, Ending, EventType, State, Status
 from clustermgr.web.filters import ChoiceListFilter, IntegerFilter, TextListFilter
+from jobs import selection
 from jobs.models import Application, Attempt, Container, Event, JobCluster, Usage
 from scheduler.models import Queue
 
@@ -114,6 +115,9 @@ class ApplicationFilter(FilterSet):
     final_status = ChoiceListFilter(
         names=_STATES_BY_FINAL_STATUS, method="with_final_status", label="Final status"
     )
+    ids = TextListFilter(
+        method="with_ids", label="Ids", help_text="Any of these: 12, 12.3, 12.3-7 or a YARN id."
+    )
     cluster = IntegerFilter("cluster_id", label="Job cluster")
     first = IntegerFilter("index", "gte", label="First job number")
     last = IntegerFilter("index", "lte", label="Last job number")
@@ -135,6 +139,9 @@ class ApplicationFilter(FilterSet):
 
     def with_status(self, jobs: Jobs, _: str, statuses: list[Status]) -> Jobs:
         return jobs.filter(reduce(operator.or_, map(_JOBS_BY_STATUS.get, statuses)))
+
+    def with_ids(self, jobs: Jobs, _: str, ids: list[str]) -> Jobs:
+        return jobs & selection.matching(selection.parse(ids))
 
     def with_final_status(self, jobs: Jobs, _: str, names: list[str]) -> Jobs:
         states = [state for name in names for state in _STATES_BY_FINAL_STATUS[name]]

@@ -7,7 +7,7 @@ import django_filters
 from django import forms
 from django.db.models import QuerySet
 
-MAX_LIST_ITEMS = 100
+MAX_LIST_ITEMS = 1000
 
 
 def _items(values: Iterable[str]) -> list[str]:
