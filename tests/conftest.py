@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-from importlib.util import find_spec
 
 import django
 import pytest
@@ -11,7 +10,7 @@ import pytest
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
 
-pytest_plugins = [name for name in ("tests.fixtures", "tests.live") if find_spec(name)]
+pytest_plugins = ["tests.fixtures", "tests.live"]
 
 # This runs on import, because the plugins above import models. No test may find a real cluster.
 for name in list(os.environ):

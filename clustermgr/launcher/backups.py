@@ -19,6 +19,7 @@ from django.db.migrations.loader import MigrationLoader
 from psycopg.conninfo import make_conninfo
 
 from clustermgr.core.errors import BadInput, Refused
+from clustermgr.core.states import ACTIVE_NODE_STATES
 from clustermgr.core.version import VERSION
 from clustermgr.launcher import programs
 from clustermgr.launcher.django_project import uses_private_database
@@ -134,7 +135,11 @@ def server_major() -> int:
 
 
 def _fresh_start(manifest: Manifest) -> str:
-    """SQL, so that it commits with the data. A new epoch makes every agent say what it holds."""
+    """SQL, so that it commits with the data.
+
+    The new epoch makes each agent say what it holds. Until it has, its node gets no work, and a
+    new agent may take the node over.
+    """
     age_seconds = max(0, round(time.time() - manifest.taken_at))
     jumps = [
         f"SELECT setval('{table}_id_seq', last_value + {margin + rate * age_seconds}) "
@@ -142,7 +147,11 @@ def _fresh_start(manifest: Manifest) -> str:
         for table, (margin, rate) in ID_JUMPS.items()
     ]
     epoch = f"UPDATE nodes_installation SET epoch = '{new_epoch()}';"
-    return "\n".join(["", "RESET search_path;", epoch, *jumps])
+    active = ", ".join(f"'{state}'" for state in ACTIVE_NODE_STATES)
+    nodes = f"UPDATE nodes_node SET state = 'SHUTDOWN', state_since = now() WHERE state IN ({active});"
+    # The scheduler finds changed nodes by transaction ids, which belong to the old PostgreSQL.
+    changes = "UPDATE nodes_node SET changed_in = 0;"
+    return "\n".join(["", "RESET search_path;", epoch, nodes, changes, *jumps])
 
 
 def _extract(archive: ZipFile, name: str) -> None:

@@ -1,6 +1,7 @@
 """`up`: a whole cluster on this machine, from an empty state folder to a running agent."""
 
 import fcntl
+import json
 import logging
 import os
 import socket
@@ -14,6 +15,7 @@ from clustermgr.client.config import Config
 from clustermgr.core.errors import Refused, Unreachable
 from clustermgr.core.http import Connection
 from clustermgr.core.join import JoinCode
+from clustermgr.core.states import NodeState
 from clustermgr.launcher import owner
 from clustermgr.launcher.address import Address, Listening, address_of
 from clustermgr.launcher.django_project import uses_private_database
@@ -27,6 +29,7 @@ logger = logging.getLogger("up")
 WATCH_SECONDS = 0.5
 DATABASE_RETRY_SECONDS = 2
 START_SECONDS = 120
+NOT_HEARD_FROM = (NodeState.NEW, NodeState.LOST, NodeState.SHUTDOWN)
 
 
 @dataclass
@@ -80,7 +83,7 @@ def started(
                 code = JoinCode(address.local_url, prepared.join_secret, address.local_pin)
                 environment = {"CLUSTERMGR_JOIN_CODE": code.encode()}  # not for `ps` to show
                 supervisor.add(Part("agent", agent_arguments, environment))
-                _wait_for(supervisor, "agent", lambda: _local_node_is_active(link))
+                _wait_for(supervisor, "agent", lambda: _local_node_has_reported(link))
         yield LocalCluster(address, prepared, replaced, supervisor, postgres)
 
 
@@ -108,8 +111,9 @@ def _answer(link: Connection, path: str) -> bytes | None:
     return body if status == 200 else None
 
 
-def _local_node_is_active(link: Connection) -> bool:
-    return _answer(link, f"/api/v1/nodes/{socket.gethostname()}/") is not None
+def _local_node_has_reported(link: Connection) -> bool:
+    node = _answer(link, f"/api/v1/nodes/{socket.gethostname()}/")
+    return node is not None and json.loads(node)["state"] not in NOT_HEARD_FROM
 
 
 @contextmanager
