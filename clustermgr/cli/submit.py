@@ -1,0 +1,156 @@
+"""`clustermgr submit`: condor_submit's flags and output, for HTCondor's submit files."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from clustermgr.cli.options import json_option
+from clustermgr.cli.output import notice, progress_bar, say
+from clustermgr.client.files import Uploads
+from clustermgr.client.submit_file import dry_run
+from clustermgr.client.submit_file.context import Context
+from clustermgr.client.submit_file.expansion import Expansion, expand
+from clustermgr.client.submit_file.file import SubmitFile
+from clustermgr.client.submit_file.macros import Table
+from clustermgr.client.submit_file.reader import Reader, is_assignment
+from clustermgr.core.errors import ClusterError
+
+if TYPE_CHECKING:
+    from clustermgr.client.cluster import JobCluster
+
+_MOST_DOTS = 1000
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="FILE [NAME=VALUE]...")
+@click.option(
+    *("-a", "-append", "--append", "appended"),
+    multiple=True,
+    metavar="LINE",
+    help="Add a line just before each queue statement, so that it overrides the file.",
+)
+@click.option("-queue", "queue", metavar="ITEMS", help="The queue statement, if FILE has none.")
+@click.option("-batch-name", "--batch-name", "name", metavar="TEXT", help="Name the job cluster.")
+@click.option("--after", type=int, multiple=True, metavar="ID", help="Start once ID has succeeded.")
+@click.option("--after-any", type=int, multiple=True, metavar="ID", help="Start once ID has ended.")
+@click.option("-terse", "--terse", is_flag=True, help="Print only the ids: 12.0 - 12.2.")
+@click.option("--wait", is_flag=True, help="Wait for the jobs, and bring their files home.")
+@click.option("--dry-run", "dry", is_flag=True, help="Show the jobs; needs no server.")
+@json_option
+def submit(
+    words: Sequence[str],
+    appended: Sequence[str],
+    queue: str | None,
+    name: str | None,
+    after: Sequence[int],
+    after_any: Sequence[int],
+    terse: bool,
+    wait: bool,
+    dry: bool,
+    as_json: bool,
+) -> None:
+    """Submit an HTCondor submit file. FILE may be - for standard input.
+
+    Paths start at the current directory. NAME=VALUE sets a macro before the file is read.
+
+    \b
+    Examples:
+      clustermgr submit job.sub
+      clustermgr submit job.sub seed=7 -append 'request_memory = 8GB' --wait
+      clustermgr submit job.sub -queue 'name from names.txt' --dry-run
+    """
+    if as_json and not dry:
+        raise click.UsageError("--json goes with --dry-run. For just the ids, use --terse.")
+    path, *extra = [word for word in words if not _is_macro(word)] or [None]
+    if path is None and sys.stdin.isatty():
+        raise click.UsageError("Name a submit file.")
+    if extra and queue is None:
+        raise click.UsageError(f'"{extra[0]}" is not NAME=VALUE, and only one file can be given.')
+    file = SubmitFile.load(path or "-")
+
+    overrides = {
+        "batch_name": name,
+        "clustermgr_after": " ".join(map(str, after)),
+        "clustermgr_after_any": " ".join(map(str, after_any)),
+    }
+    appended = [*appended, *(f"{key} = {value}" for key, value in overrides.items() if value)]
+    table = Table(Context(os.getcwd(), os.environ, Uploads(dry_run=dry), file.name))
+    Reader(table).add_lines([word for word in words if _is_macro(word)])
+    statement = None if queue is None else " ".join((queue, *map(str, extra)))
+    queues = file.queues(table, appended=appended, statement=statement)
+    expansion = expand(table, queues, one_cluster=False)
+    for warning in expansion.warnings:
+        notice(f"Warning: {warning}", "yellow")
+
+    if dry:
+        (_print_json if as_json else _print_jobs)(expansion)
+        return
+    clusters = _send(expansion) if expansion.submissions else []
+    _print_ids(clusters, terse)
+    if wait:
+        _wait(clusters)
+
+
+def _is_macro(word: str) -> bool:
+    return is_assignment(word) and not os.path.isfile(word)
+
+
+def _print_json(expansion: Expansion) -> None:
+    """One job per line, as they are made, since there may be a million."""
+    sys.stdout.write('{"jobs": [')
+    for number, job in enumerate(dry_run.jobs(expansion)):
+        sys.stdout.write((",\n" if number else "\n") + json.dumps(job))
+    sys.stdout.write("\n]}\n")
+
+
+def _print_jobs(expansion: Expansion) -> None:
+    import shlex
+
+    for job in dry_run.jobs(expansion):
+        streams = ((" <", job["input"]), (" >", job["output"]), (" 2>", job["error"]))
+        redirections = "".join(f"{sign} {shlex.quote(path)}" for sign, path in streams if path)
+        command = shlex.join([job["executable"] or job["image"], *job["args"]])
+        say(f"{job['cluster']}.{job['proc']}  {command}{redirections}")
+
+
+def _send(expansion: Expansion) -> "list[JobCluster]":
+    """A file may make several job clusters. If one is refused, the others are taken back."""
+    from clustermgr import Client
+
+    client, clusters = Client(), []
+    expansion.prepare(client.connection, progress_bar)
+    try:
+        for submission in expansion.submissions:
+            clusters.append(client.send(submission))
+    except ClusterError:
+        for cluster in clusters:
+            cluster.remove()
+            notice(f"Cluster {cluster.id}, from the same file, was removed again.")
+        raise
+    for cluster in clusters:
+        for text in cluster.notices:
+            notice(text)
+    return clusters
+
+
+def _print_ids(clusters: "list[JobCluster]", terse: bool) -> None:
+    if terse:
+        for cluster in clusters:
+            say(f"{cluster.id}.0 - {cluster.id}.{len(cluster) - 1}")
+        return
+    say("Submitting job(s)" + "." * min(sum(map(len, clusters)), _MOST_DOTS))
+    for cluster in clusters:
+        say(f"{len(cluster)} job(s) submitted to cluster {cluster.id}.")
+    if not clusters:
+        say("0 job(s) submitted.")
+
+
+def _wait(clusters: "list[JobCluster]") -> None:
+    from clustermgr.cli.waiting import watch
+
+    for cluster in clusters:
+        watch(cluster)

@@ -1,0 +1,143 @@
+"""The files that travel with jobs: named by their content, and sent only if the server lacks it."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from clustermgr.core.errors import BadInput
+from clustermgr.core.specs import Input
+from clustermgr.core.units import plural
+
+if TYPE_CHECKING:
+    from clustermgr.client.connection import Connection
+
+MAX_FILES_PER_FOLDER = 100_000
+_DIGESTS_PER_QUESTION = 1000
+_CHUNK_BYTES = 2**20
+
+# Called as progress_bar(label, total, in_bytes=True); what it yields is told the bytes done.
+ProgressBar = Callable[..., AbstractContextManager[Callable[[int], None]]]
+
+
+def no_progress_bar(*_: object, **__: object) -> AbstractContextManager[Callable[[int], None]]:
+    return nullcontext(lambda done: None)
+
+
+class _Source(NamedTuple):
+    path: str
+    size: int
+
+
+class Uploads:
+    """Collects one submission's files. A dry run checks them without reading them."""
+
+    def __init__(self, *, dry_run: bool = False) -> None:
+        self.dry_run = dry_run
+        self.sources: dict[str, _Source] = {}  # by digest
+        self._digests: dict[tuple[int, int], str] = {}  # by device and inode
+
+    def inputs_for(self, paths: Iterable[str | Path], folder: str | Path) -> list[Input]:
+        """For `run --send`. What is inside the folder keeps its place; the rest arrives flat."""
+        inputs: dict[str, Input] = {}
+        for path in paths:
+            source = os.path.abspath(os.path.join(folder, path))
+            name = os.path.relpath(source, folder)
+            if name.split("/")[0] == "..":
+                name = os.path.basename(source)
+            for entry in self.add(source, "" if name == "." else name):
+                if inputs.setdefault(entry.name, entry) != entry:
+                    raise BadInput(f"Two different files would both arrive as {entry.name}.")
+        return list(inputs.values())
+
+    def add(self, path: str, name: str) -> list[Input]:
+        """A file, or a whole folder, as `name`. With no name, the folder's contents."""
+        try:
+            status = os.stat(path)
+            if stat.S_ISDIR(status.st_mode):
+                return self._folder(path, name)
+            return [self._file(path, name, status)]
+        except OSError as error:
+            raise BadInput(f"Cannot send {error.filename or path}: {error.strerror}.") from None
+
+    def _folder(self, path: str, name: str) -> list[Input]:
+        inputs: list[Input] = []
+        pending = [(path, name)]
+        while pending:
+            folder, prefix = pending.pop()
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            if prefix and not entries:
+                inputs.append(Input(name=prefix))
+            for entry in entries:
+                inner = os.path.join(prefix, entry.name)
+                if not entry.is_dir():
+                    inputs.append(self._file(entry.path, inner, entry.stat()))
+                elif entry.is_symlink():
+                    raise BadInput(f"Cannot send {entry.path}: it is a link to a folder.")
+                else:
+                    pending.append((entry.path, inner))
+            if len(inputs) + len(pending) > MAX_FILES_PER_FOLDER:
+                raise BadInput(
+                    f"Cannot send {path}: it holds more than {MAX_FILES_PER_FOLDER:,} files. "
+                    "Pack them into an archive."
+                )
+        return inputs
+
+    def _file(self, path: str, name: str, status: os.stat_result) -> Input:
+        if not stat.S_ISREG(status.st_mode):
+            raise BadInput(f"Cannot send {path}: it is neither a file nor a folder.")
+        identity = (status.st_dev, status.st_ino)
+        if identity not in self._digests:
+            with open(path, "rb", buffering=0) as file:
+                content = hashlib.sha256(path.encode(errors="replace") if self.dry_run else b"")
+                while not self.dry_run and (chunk := file.read(_CHUNK_BYTES)):
+                    content.update(chunk)
+                digest = self._digests[identity] = content.hexdigest()
+                self.sources[digest] = _Source(path, file.tell())
+        executable = bool(status.st_mode & stat.S_IXUSR)
+        return Input(name=name, digest=self._digests[identity], executable=executable)
+
+    def send(self, connection: "Connection", progress_bar: ProgressBar = no_progress_bar) -> None:
+        digests, missing = list(self.sources), []
+        for start in range(0, len(digests), _DIGESTS_PER_QUESTION):
+            question = {"digests": digests[start : start + _DIGESTS_PER_QUESTION]}
+            missing += connection.post("files/missing/", question)["missing"]
+        if not missing:
+            return
+        total, done = sum(self.sources[digest].size for digest in missing), 0
+        with progress_bar(f"Sending {plural(len(missing), 'file')}", total, in_bytes=True) as show:
+
+            def counted(chunks: Iterable[bytes]) -> Iterator[bytes]:
+                nonlocal done
+                for chunk in chunks:
+                    yield chunk
+                    done += len(chunk)
+                    show(done)
+
+            for digest in missing:
+                source = self.sources[digest]
+                headers = {
+                    "Content-Length": str(source.size),
+                    "Content-Type": "application/octet-stream",
+                }
+                body = counted(_content(source, digest))
+                with connection.stream("PUT", f"files/{digest}/", body, headers=headers) as reply:
+                    b"".join(reply[1])
+
+
+def _content(source: _Source, digest: str) -> Iterator[bytes]:
+    """The bytes that were hashed, or an error that names the file."""
+    content, left = hashlib.sha256(), source.size
+    try:
+        with open(source.path, "rb", buffering=0) as file:
+            while left and (chunk := file.read(min(left, _CHUNK_BYTES))):
+                content.update(chunk)
+                left -= len(chunk)
+                yield chunk
+    except OSError as error:  # the connection would take it for a network failure
+        raise BadInput(f"Cannot send {source.path}: {error.strerror}.") from None
+    if content.hexdigest() != digest:
+        raise BadInput(f"{source.path} changed while it was being sent. Submit again.")

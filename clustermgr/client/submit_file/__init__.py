@@ -1,0 +1,1 @@
+"""HTCondor's submit-file language. `expansion.expand` is the way in."""

@@ -1,0 +1,78 @@
+"""What one expansion works in, and how its errors and warnings name their place."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from clustermgr.client.files import Uploads
+from clustermgr.core.errors import BadInput
+
+MAX_TOTAL_CHARACTERS = 500_000_000
+MAX_WARNINGS = 100
+
+
+class Place(NamedTuple):
+    source: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.source}, line {self.line}" if self.line else self.source
+
+
+class SubmitError(BadInput):
+    """An error that already names its place."""
+
+
+@contextmanager
+def at(place: Place, subject: str = "") -> Iterator[None]:
+    """Name the place in errors. The innermost place wins."""
+    try:
+        yield
+    except SubmitError:
+        raise
+    except BadInput as error:
+        message = ": ".join(filter(None, (str(place), subject, str(error))))
+        raise SubmitError(_readable(message)) from None
+
+
+def _readable(message: str) -> str:
+    """Show the marks of `columns` as the references that they stand for."""
+    return re.sub("[\ud800-\udbff]", "$(...)", message)
+
+
+def quoted(text: str) -> str:
+    return f'"{text}"' if len(text) <= 80 else f'"{text[:77]}..."'
+
+
+@dataclass
+class Context:
+    folder: str  # the current directory, which relative paths start at
+    environ: Mapping[str, str]
+    uploads: Uploads
+    source: str = ""  # the submit file's name
+    now: float = field(default_factory=time.time)
+    warnings: dict[object, str] = field(default_factory=dict)
+    folders_to_make: set[str] = field(default_factory=set)
+    origins: dict[int, dict[str, Any]] = field(default_factory=dict)  # by device
+    characters: int = 0
+
+    @property
+    def warned_enough(self) -> bool:
+        return len(self.warnings) >= MAX_WARNINGS
+
+    def warn(self, place: Place, text: str, *, about: object = None) -> None:
+        """Warn once about one thing, however many jobs and lines it touches."""
+        if not self.warned_enough:
+            self.warnings.setdefault(about or text, _readable(f"{place}: {text}"))
+
+    def spend(self, characters: int) -> None:
+        """Account for text before it is made, so that an oversized expansion ends at once."""
+        self.characters += characters
+        if self.characters > MAX_TOTAL_CHARACTERS:
+            raise BadInput(
+                f"the jobs expand to more than the limit of {MAX_TOTAL_CHARACTERS:,} characters. "
+                "Submit them in parts, or move long text into an input file."
+            )

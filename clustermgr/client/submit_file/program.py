@@ -1,0 +1,164 @@
+"""What a job runs: its universe, image, executable, arguments and environment."""
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from clustermgr.client.submit_file import keys, quoting, values
+from clustermgr.client.submit_file.columns import Each, across
+from clustermgr.client.submit_file.context import at, quoted
+from clustermgr.client.submit_file.settings import Settings
+from clustermgr.core.errors import BadInput
+
+UNIVERSES = ("vanilla", "docker", "container", "parallel")
+_OTHER_UNIVERSES = {
+    "java": "Use vanilla, with a script that runs java.",
+    "local": "Use vanilla, and choose the machine with requirements.",
+    "scheduler": "Use vanilla, and choose the machine with requirements.",
+    "standard": "Use vanilla.",
+    "mpi": "Use parallel.",
+    "grid": "",
+    "vm": "",
+}
+
+
+class Program(NamedTuple):
+    path: str  # absolute; or a name that the node looks up; or "" for the image's entry point
+    written: str
+    travels: bool = False
+    may_execute: bool = True
+
+
+def _universe(text: str) -> str:
+    name = text.lower()
+    if name in UNIVERSES:
+        return name
+    if name in _OTHER_UNIVERSES:
+        raise BadInput(f"the {name} universe cannot be run here. {_OTHER_UNIVERSES[name]}".strip())
+    hint = keys.suggestion(name, list(UNIVERSES)) or f" Use one of {', '.join(UNIVERSES)}."
+    raise BadInput(f"there is no universe {quoted(text)}.{hint}")
+
+
+def _docker_image(text: str) -> str:
+    return "docker://" + values.unquoted(text).removeprefix("docker://")
+
+
+def _container_image(text: str) -> str:
+    text = values.unquoted(text).removeprefix("file://")
+    scheme, found, _ = text.partition("://")
+    if not text or (found and scheme not in ("docker", "oras", "library")):
+        raise BadInput(f"{quoted(text)} cannot be fetched. Give docker://NAME or a .sif file.")
+    return text
+
+
+def read_universe(settings: Settings) -> tuple[Any, Any]:
+    """The image, if there is one, and the number of nodes."""
+    universe = settings.read("universe", _universe, "vanilla")
+    docker = settings.read("docker_image", _docker_image)
+    other = settings.read("container_image", _container_image)
+
+    def image_of(universe: str, docker: str | None, other: str | None) -> str | None:
+        if docker and other:
+            raise BadInput("docker_image and container_image are both set. Keep one.")
+        if universe in ("docker", "container") and not (docker or other):
+            raise BadInput(f"the {universe} universe needs {universe}_image.")
+        return docker or other
+
+    def nodes_of(universe: str, machines: int | None) -> int:
+        if universe == "parallel" and not machines:
+            raise BadInput("the parallel universe needs machine_count.")
+        return machines if machines and universe == "parallel" else 1
+
+    machines = None
+    if "parallel" in (universe if type(universe) is Each else [universe]):
+        machines = settings.read("machine_count", values.integer(1, 1000))
+        if settings.columns.first + settings.columns.size > 1:
+            settings.warn("universe", "each queued job gets machine_count nodes of its own.")
+    with settings.about("universe"):
+        return across(image_of, universe, docker, other), across(nodes_of, universe, machines)
+
+
+def _find_program(folder: str, name: str | None, travels: bool | None, image: bool) -> Program:
+    if not name and not image:
+        raise BadInput("it is empty for a job.")
+    if not name:
+        return Program("", "")
+    path = os.path.abspath(os.path.join(folder, name))
+    # As in HTCondor's docker universe, an absolute path is one inside the image.
+    if travels is False or (travels is None and image and os.path.isabs(name)):
+        return Program(path if "/" in name or os.path.isfile(path) else name, name)
+    try:
+        mode = os.stat(path).st_mode
+        if not stat.S_ISREG(mode):
+            raise BadInput(f"{quoted(name)} is not a file.")
+        with open(path, "rb") as file:
+            first_line = file.readline(4096)
+    except FileNotFoundError:
+        raise BadInput(f"there is no file {path}.{_missing_hint(name)}") from None
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}.") from None
+    if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
+        raise BadInput(f"the script {name} has CRLF line ends, so it cannot start. Use dos2unix.")
+    return Program(path, name, travels=True, may_execute=bool(mode & 0o111))
+
+
+def _missing_hint(name: str) -> str:
+    if " " in name:
+        return " Put arguments in the arguments key."
+    if found := shutil.which(name):
+        return f" PATH is not searched: write {found}."
+    return " If it exists only on the nodes, set transfer_executable = false."
+
+
+def read_command(settings: Settings, image: Any) -> tuple[Any, Any]:
+    """The program, and its arguments."""
+    if "shell" in settings and "executable" not in settings:
+        line = settings.read("shell", default="", special=quoting.IN_PATH)
+        return Program("/bin/sh", "/bin/sh"), across(lambda text: ["-c", text], line)
+    if not (image or settings.text("executable")):
+        with at(settings.scope.queue.place):
+            raise BadInput(f"no executable is set.{_misspelt_executable(settings)}")
+    name = settings.read("executable")
+    travels = settings.read("transfer_executable", values.switch)
+    with settings.about("executable"):
+        find = cache(partial(_find_program, settings.context.folder))
+        program = across(find, name, travels, across(bool, image))
+    return program, settings.read(
+        "arguments", quoting.split_arguments, [], special=quoting.IN_WORDS
+    )
+
+
+def _misspelt_executable(settings: Settings) -> str:
+    for name, macro in settings.scope.table.items():
+        if name != "executable" and keys.suggestion(name, ["executable"]):
+            return f" Is {macro.name} ({macro.place}) a typo?"
+    return " Add executable = PROGRAM before the queue statement."
+
+
+def _imported(environ: Mapping[str, str], text: str) -> dict[str, str]:
+    if text.lower() in ("true", "false", "1", "0"):
+        return dict(environ) if values.boolean(text) else {}
+    patterns = re.findall(r'[^\s,;"]+', text.upper())
+    wanted = [pattern for pattern in patterns if pattern[0] != "!"] or ["*"]
+    unwanted = [pattern[1:] for pattern in patterns if pattern[0] == "!"]
+    return {
+        name: value
+        for name, value in environ.items()
+        if any(fnmatchcase(name.upper(), pattern) for pattern in wanted)
+        and not any(fnmatchcase(name.upper(), pattern) for pattern in unwanted)
+    }
+
+
+def read_environment(settings: Settings) -> Any:
+    if settings.text("getenv").lower() == "yes":
+        settings.warn("getenv", "getenv = yes imports only a variable named YES. Write true.")
+    imported = settings.read("getenv", partial(_imported, settings.context.environ), {})
+    own = settings.read(
+        "environment", quoting.split_environment, {}, special=quoting.IN_ENVIRONMENT
+    )
+    return across(lambda imported, own: imported | own, imported, settings.columns.fold(own))

@@ -1,0 +1,171 @@
+"""What a job asks for: resources, machines, time, and what happens when it ends."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from clustermgr.client.submit_file import keys, values
+from clustermgr.client.submit_file.columns import LATE_MARK, across
+from clustermgr.client.submit_file.context import at
+from clustermgr.client.submit_file.settings import Settings
+from clustermgr.core.errors import BadInput
+from clustermgr.core.expressions import Ad, parse
+from clustermgr.core.specs import MAX_SECONDS
+
+_SECONDS = values.integer(1, MAX_SECONDS)
+_FLAVOUR_SECONDS = values.one_of(  # CERN's names for time limits
+    {"ESPRESSO": 20 * 60, "MICROCENTURY": 3600, "LONGLUNCH": 2 * 3600, "WORKDAY": 8 * 3600}
+    | {"TOMORROW": 86400, "TESTMATCH": 3 * 86400, "NEXTWEEK": 7 * 86400}
+)
+_POLICY_EXPRESSIONS = (
+    *("on_exit_remove", "on_exit_hold", "on_exit_hold_reason", "on_exit_hold_subcode"),
+    *("periodic_hold", "periodic_hold_reason", "periodic_hold_subcode"),
+    *("periodic_release", "periodic_remove"),
+)
+_GPU_PROPERTY = re.compile(
+    r'"[^"]*"|(?<![\w.])(Capability|GlobalMemoryMb|DeviceName|DriverVersion)\b', re.IGNORECASE
+)
+_IMPLIED_RETRIES = 2
+
+
+def _expression(settings: Settings, text: str) -> str:
+    expression = parse(text)
+    if unknown := expression.unknown_functions:
+        raise BadInput(f"there is no function {unknown[0]}().")
+    settings.scope.table.used.update(f"my.{name.lower()}" for name in expression.names)
+    return expression.text
+
+
+def _read_expression(settings: Settings, key: str, rewrite: Callable[[str], str] = str) -> Any:
+    return settings.read(key, lambda text: _expression(settings, rewrite(text)))
+
+
+def read_attributes(settings: Settings) -> Any:
+    """The `+Name` lines. Expanding one does not count as using it."""
+    scope, names, texts = settings.scope, [], []
+    for name in scope.table.attributes:
+        macro = scope.table[name]
+        if name in keys.KEY_OF:
+            continue
+        with at(macro.place, macro.name):
+            text = scope.expand(macro.text, macro.place).strip()
+            if LATE_MARK.search(text):
+                cause = f"{macro.name} is left out: an attribute cannot hold $(Cluster) or $(Node)."
+                settings.warn(name, cause)
+                continue
+            texts.append(across(_attribute, scope.columns.per_job(text)))
+        names.append(macro.name[1:] if macro.name[0] == "+" else macro.name[len("my.") :])
+    return across(lambda *own: {n: t for n, t in zip(names, own, strict=True) if t}, *texts)
+
+
+def _attribute(text: str) -> str:
+    try:
+        return text.strip() and parse(text).text
+    except BadInput as error:
+        raise BadInput(f'{error} Text needs double quotes, as in +Name = "two words".') from None
+
+
+def _memory(settings: Settings, text: str | None, cpus: int, attributes: dict[str, str]) -> Any:
+    if text is None:
+        return None
+    first_run = Ad({"RequestCpus": cpus, "NumJobStarts": 0}, attributes)
+    if re.search("MemoryUsage|NumJobStarts", text, re.IGNORECASE):
+        settings.warn(
+            "request_memory",
+            "request_memory is worked out once, for the first run. "
+            "To run again with more, set retry_request_memory.",
+        )
+    return values.size_mib(text, attributes=first_run) or None
+
+
+def _gpu_clauses(settings: Settings) -> list[Any]:
+    """Nodes describe their GPUs as CUDACapability and so on."""
+
+    def on_the_node(text: str) -> str:
+        return _GPU_PROPERTY.sub(lambda word: f"CUDA{word[1]}" if word[1] else word[0], text)
+
+    def capability(symbol: str) -> Callable[[str], str]:
+        return lambda text: f"CUDACapability {symbol} {values.number(text)}"
+
+    return [
+        settings.read("gpus_minimum_capability", capability(">=")),
+        settings.read("gpus_maximum_capability", capability("<=")),
+        _read_expression(settings, "require_gpus", on_the_node),
+    ]
+
+
+def _all_of(own: str | None, gpus: int, *for_gpus: str | None) -> str | None:
+    clauses = list(filter(None, (own, *(for_gpus if gpus else ()))))
+    return (
+        " && ".join(f"({clause})" for clause in clauses)
+        if clauses[1:]
+        else "".join(clauses) or None
+    )
+
+
+def read_resources(settings: Settings, attributes: Any) -> dict[str, Any]:
+    cpus = settings.read("request_cpus", values.integer(1, 100_000), 1)
+    gpus = settings.read("request_gpus", values.integer(0, 1000), 0)
+    memory = settings.read("request_memory")
+    with settings.about("request_memory"):
+        memory_mib = across(partial(_memory, settings), memory, cpus, attributes)
+    gpu_memory = settings.read("gpus_minimum_memory", values.size_mib) if gpus else None
+    clauses = _gpu_clauses(settings) if gpus else []
+    return {
+        "cpus": cpus,
+        "memory_mib": memory_mib,
+        "disk_mib": settings.read("request_disk", lambda t: values.size_mib(t, "KiB") or None),
+        "gpus": gpus,
+        "gpu_memory_mib": across(lambda gpus, mib: mib if gpus and mib else None, gpus, gpu_memory),
+        "requirements": across(_all_of, _read_expression(settings, "requirements"), gpus, *clauses),
+        "rank": _read_expression(settings, "rank"),
+        "queue": settings.read("clustermgr_queue", values.unquoted),
+        "label": settings.read("clustermgr_label", values.unquoted),
+        "priority": settings.read("priority", values.integer(-1_000_000, 1_000_000)),
+        "hold": settings.read("hold", values.boolean, False),
+        "grace_seconds": settings.read("job_max_vacate_time", values.integer(0, 86400), 10),
+    }
+
+
+def _shortest(*limits: int | None) -> int | None:
+    return min(filter(None, limits), default=None)
+
+
+def _retry_until(text: str) -> str:
+    if re.fullmatch(r"-?[0-9]+", text):
+        return f"ExitCode =?= {text}"
+    return text
+
+
+def read_policy(settings: Settings) -> tuple[dict[str, Any], Any]:
+    """The fields about ending, and max_retries as HTCondor counts it: None if nothing sets it."""
+    runtime = across(
+        lambda exact, flavour: exact or flavour,
+        settings.read("+MaxRuntime", lambda text: _SECONDS(values.unquoted(text))),
+        settings.read("+JobFlavour", _FLAVOUR_SECONDS),
+    )
+    allowed = [settings.read(f"allowed_{part}_duration", _SECONDS) for part in ("execute", "job")]
+    limit = across(_shortest, runtime, *allowed)
+    success = settings.read("success_exit_code", values.integer(0, 255))
+    parts = {key: _read_expression(settings, key) for key in _POLICY_EXPRESSIONS} | {
+        "retry_until": _read_expression(settings, "retry_until", _retry_until),
+        "retry_memory_mib": settings.read("retry_request_memory", values.size_mib),
+        "hold_on_time_limit": across(lambda limit, runtime: limit != runtime, limit, runtime),
+    }
+
+    def policy(*own: Any) -> dict[str, Any] | None:
+        return {name: value for name, value in zip(parts, own, strict=True) if value} or None
+
+    def retries(given: int | None, until: str | None, success: int | None) -> int | None:
+        return _IMPLIED_RETRIES if given is None and (until or success is not None) else given
+
+    given = settings.read("max_retries", values.integer(0, 10_000))
+    max_retries = across(retries, given, parts["retry_until"], success)
+    fields = {
+        "time_limit_seconds": limit,
+        "retries": across(lambda count: count or 0, max_retries),
+        "success_exit_code": across(lambda code: code or 0, success),
+        "policy": across(policy, *parts.values()),
+    }
+    return fields, max_retries

@@ -1,0 +1,78 @@
+"""Reading keys for the jobs of one queue statement."""
+
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+from clustermgr.client.submit_file import keys
+from clustermgr.client.submit_file.columns import across, refuse_late_marks
+from clustermgr.client.submit_file.context import Place, at
+from clustermgr.client.submit_file.macros import Scope
+from clustermgr.core.errors import BadInput
+
+
+class Settings:
+    """What it reads is one value for all jobs or an Each, so combine values with `across`."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.columns, self.context = scope, scope.columns, scope.context
+        table, variables = scope.table, scope.queue.names
+        given = (keys.KEY_OF.keys() & table.keys()) | (keys.KEY_OF.keys() & variables.keys())
+        given = {name for name in given if name in variables or table[name].text}
+        self._spelling = {
+            key: next(name for name in keys.SPELLINGS[key] if name in given)
+            for key in map(keys.KEY_OF.__getitem__, given)
+        }
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._spelling
+
+    def place(self, key: str) -> Place:
+        name = self._spelling.get(key, key)
+        if name in self.scope.table and name not in self.scope.queue.names:
+            return self.scope.table[name].place
+        return self.scope.queue.place
+
+    def about(self, key: str) -> AbstractContextManager[None]:
+        """Blame errors on a key."""
+        return at(self.place(key), key)
+
+    def warn(self, key: str, text: str) -> None:
+        self.context.warn(self.place(key), text, about=key)
+
+    def text(self, key: str) -> str:
+        """The expanded value, with its marks."""
+        if key not in self._spelling:
+            return ""
+        with self.about(key):
+            return (self.scope.value(self._spelling[key]) or "").strip()
+
+    def read(
+        self,
+        key: str,
+        parse: Callable[[str], Any] = str,
+        default: Any = None,
+        *,
+        special: re.Pattern[str] | None = None,
+    ) -> Any:
+        """Parse a key's value; an empty one is unset.
+
+        Without `special`, `parse` gets each job's real text. With it, it also gets marks, except
+        for columns that hold something which the pattern finds.
+        """
+        if not (text := self.text(key)):
+            return default
+
+        def parse_one(text: str) -> Any:
+            if not (text := text.strip()):
+                return default
+            try:
+                return parse(text if special else refuse_late_marks(text))
+            except BadInput as error:
+                hint = " A remark needs a line of its own." if " #" in text else ""
+                raise BadInput(str(error).removesuffix(hint) + hint) from None
+
+        with self.about(key):
+            return across(cache(parse_one), self.columns.per_job(text, special))
