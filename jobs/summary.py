@@ -1,4 +1,4 @@
-"""What a job cluster's results come to: failures by cause, and what was used beside what was asked."""
+"""What a job cluster came to: its failures by cause, and what it used beside what it asked."""
 
 from itertools import islice
 from typing import NamedTuple

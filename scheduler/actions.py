@@ -1,11 +1,12 @@
 """What people do to jobs. Every surface calls these, so rights and wording are the same on all."""
 
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, NamedTuple
 
 import msgspec
 from django.contrib.auth.models import User
+from django.db import transaction
 
 from clustermgr.accounts.permissions import is_administrator
 from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused
@@ -19,7 +20,7 @@ from jobs.lifecycle.ledger import open_ledger
 from jobs.lifecycle.requests import Done, Jobs
 from jobs.lifecycle.stages import PLACED_STAGES, QUEUED_STAGES, Stage
 from jobs.models import Application, Container, JobCluster
-from scheduler.admission import Admission, may_administer
+from scheduler.admission import Admission, max_lifetime_seconds, may_administer
 from scheduler.models import Queue
 
 MAX_REASON_LENGTH = 1000
@@ -81,6 +82,13 @@ def retry(ranges: Sequence[JobRange], actor: User, changes: Edit | None = None) 
     """Run the failed jobs again, on new terms if there are any."""
 
     def reopen(jobs: Jobs) -> Done:
+        if not (changes and changes.queue):
+            # Its queue may have been stopped or retired since the job failed.
+            admission = Admission(jobs.cluster.owner)
+            for path in (
+                jobs.at(Stage.FAILED).values_list("group__queue__path", flat=True).distinct()
+            ):
+                admission.open_queue(path, actor)
         if changes and changes.given:
             _apply(jobs, [Stage.FAILED], changes, actor)
         return requests.reopen(jobs, actor.username)
@@ -99,11 +107,15 @@ def edit(ranges: Sequence[JobRange], actor: User, changes: Edit) -> Outcome:
 def set_lifetime(job: Application, actor: User, at: datetime | None) -> None:
     """Have a live job removed at that time, whether or not it has started."""
     _require_rights(actor, job.cluster)
+    if longest := max_lifetime_seconds(job.group.queue):
+        latest = job.cluster.submitted_at + timedelta(seconds=longest)
+        at = min(at or latest, latest)
     with open_ledger([job.cluster_id], specs=False):
         Application.objects.filter(pk=job.pk, ended_at=None).update(expires_at=at)
     job.refresh_from_db(fields=["expires_at"])
 
 
+@transaction.atomic
 def signal(container: Container, actor: User, number: int) -> None:
     cluster = container.attempt.application.cluster
     _require_rights(actor, cluster)
@@ -118,6 +130,7 @@ def signal(container: Container, actor: User, number: int) -> None:
         ledger.tell(live.node_id)
 
 
+@transaction.atomic
 def _for_each(ranges: Sequence[JobRange], actor: User, act: Callable[[Jobs], Done]) -> Outcome:
     """Act on each job cluster's share of the ranges: on all of them, or on none."""
     by_cluster: dict[int, list[JobRange]] = {}
@@ -174,7 +187,8 @@ def _apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User) -> i
     for old in cluster.groups.filter(pk__in=at_stages.values("group")).select_related("queue"):
         needs = msgspec.structs.replace(old.needs, **{k: given[k] for k in _NEEDS if k in given})
         priority = old.priority if changes.priority is None else changes.priority
-        terms = admission.admit(changes.queue or old.queue.path, priority, needs)
+        queue = admission.open_queue(changes.queue, actor) if changes.queue else old.queue
+        terms = admission.readmit(queue, priority, needs)
         if terms.queue != old.queue:
             admission.check_room(terms.queue)
         # A running job keeps what it has booked, whatever its new queue's default is.

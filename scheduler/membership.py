@@ -88,7 +88,7 @@ def settle(node: Node) -> None:
 @contextmanager
 def changing(node: Node) -> Iterator[Node]:
     """The node as it is now, locked, and saved at the end."""
-    with transaction.atomic(savepoint=False):
+    with transaction.atomic():
         locked = Node.objects.select_for_update(no_key=True).get(pk=node.pk)
         yield locked
         locked.save()
@@ -197,15 +197,13 @@ def sweep() -> None:
 @transaction.atomic
 def _give_up_on(node: Node) -> None:
     """End a LOST node's containers, but for those that wait for the node or for a person."""
-    containers = live_on(node).select_related(
-        "attempt__application__cluster", "attempt__application__group"
-    )
+    containers = live_on(node).select_related("attempt__application__group")
     in_pool = node.facts is not None and node.facts.pool
     ids = [
         container.pk
         for container in containers
         if container.attempt.stop >= Stop.HOLD
-        or (container.attempt.application.spec.requeue and not in_pool)
+        or (container.attempt.application.group.needs.requeue and not in_pool)
     ]
     silence = format_duration(settings.NODE_TIMEOUT_SECONDS)
     lose_ids(node, ids, f"{node.name} was silent for {silence}")

@@ -23,3 +23,95 @@ SELECT json_build_object(
 )::text
 FROM nodes_node WHERE id = %(node)s
 """
+
+# Everything that a pass reads, at one moment and in one round trip. Nodes come only if a
+# transaction changed them that the last read might not have seen.
+CLUSTER_STATE = """
+SELECT json_build_object(
+    'horizon', txid_snapshot_xmin(txid_current_snapshot()),
+    'revision', (SELECT revision FROM scheduler_schedulersettings),
+    'groups', (
+        SELECT coalesce(json_agg(json_build_array(
+            g.id, k.id, q.path, u.username, x.account, g.priority, g.needs_json, g.memory_mib,
+            g.waiting, g.standby, g.running, k.max_running, k.running_count,
+            k.finished_count + k.failed_count, g.reason, extract(epoch FROM g.expected_start)
+        ) ORDER BY g.id), '[]')
+        FROM jobs_jobcluster AS k
+        JOIN jobs_jobgroup AS g ON g.cluster_id = k.id
+        JOIN scheduler_queue AS q ON q.id = g.queue_id
+        JOIN auth_user AS u ON u.id = k.owner_id
+        LEFT JOIN accounts_unixidentity AS x ON x.user_id = k.owner_id
+        WHERE k.ended_at IS NULL AND g.waiting + g.standby + g.running > 0),
+    'nodes', (
+        SELECT coalesce(json_agg(json_build_array(
+            n.id, n.name, n.state, n.retired, l.name, n.cpus, n.memory_mib, n.gpus,
+            n.booked_cpus, n.booked_memory_mib, n.booked_gpus, n.facts_json, n.status_json,
+            (SELECT coalesce(json_agg(json_build_array(
+                t.id, j.group_id, c.standby, c.cpus, c.memory_mib, c.gpus, c.gpu_indexes,
+                extract(epoch FROM coalesce(c.started_at, t.placed_at)), t.stop > 0
+             )), '[]')
+             FROM jobs_container AS c
+             JOIN jobs_attempt AS t ON t.id = c.attempt_id
+             JOIN jobs_application AS j ON j.id = t.application_id
+             WHERE c.node_id = n.id AND c.ended_at IS NULL)
+        )), '[]')
+        FROM nodes_node AS n LEFT JOIN nodes_nodelabel AS l ON l.id = n.label_id
+        WHERE n.changed_in >= %(horizon)s),
+    'decided', (
+        SELECT coalesce(json_agg(k.id), '[]') FROM jobs_jobcluster AS k
+        WHERE k.ended_at IS NULL AND k.blocked AND (
+            SELECT coalesce(bool_and(CASE WHEN d.needs_success THEN o.finished_count = o.size
+                                          ELSE o.ended_at IS NOT NULL END), true)
+                OR bool_or(d.needs_success AND o.killed_count > 0)
+                   AND k.submitted_count > k.held_count
+            FROM jobs_dependency AS d JOIN jobs_jobcluster AS o ON o.id = d.on_id
+            WHERE d.cluster_id = k.id))
+)::text
+"""
+
+# The shared lock makes a successor wait for this transaction, or end it. The ORM has only
+# FOR UPDATE, which would also stop the lease from being renewed meanwhile.
+HOLD_LEASE = """
+SELECT set_config('lock_timeout', %(lock_timeout)s, true)
+FROM scheduler_lease WHERE epoch = %(epoch)s FOR SHARE
+"""
+
+END_CONNECTIONS = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE application_name = %(holder)s AND datname = current_database()
+"""
+
+# Reasons are written without their job clusters' locks, so they must never wait for a row.
+STORE_REASONS = """
+UPDATE jobs_jobgroup AS g
+SET reason_code = r.code, reason = r.text, expected_start = to_timestamp(r.expected_start)
+FROM json_to_recordset(%(rows)s::json) AS r(id bigint, code text, text text, expected_start float8)
+WHERE g.id = r.id AND g.id = ANY(ARRAY(
+    SELECT id FROM jobs_jobgroup WHERE id = ANY(%(ids)s::bigint[]) AND waiting > 0
+    FOR NO KEY UPDATE SKIP LOCKED))
+"""
+
+# Past use by queue and user, halved for every half-life of age. A running job's is the integral
+# of that decay since it started. Ten half-lives back, nothing is left to count.
+DECAYED_USAGE = """
+WITH used AS (
+    SELECT queue_id, user_id, cpu_seconds AS cpu, memory_mib_seconds AS memory, gpu_seconds AS gpu,
+           power(0.5, greatest(extract(epoch FROM now() - hour)::float8 - 3600, 0) / %(half_life)s)
+               AS decay
+    FROM jobs_usage WHERE hour > now() - make_interval(secs => 10 * %(half_life)s + 3600)
+  UNION ALL
+    SELECT g.queue_id, k.owner_id, coalesce((g.needs_json ->> 'cpus')::int, 1), g.memory_mib,
+           coalesce((g.needs_json ->> 'gpus')::int, 0),
+           coalesce((g.needs_json ->> 'nodes')::int, 1) * %(half_life)s / ln(2) * (1 - power(0.5,
+               least(extract(epoch FROM now() - j.state_since)::float8 / %(half_life)s, 10)))
+    FROM jobs_application AS j
+    JOIN jobs_jobgroup AS g ON g.id = j.group_id
+    JOIN jobs_jobcluster AS k ON k.id = j.cluster_id
+    WHERE j.state = 'RUNNING'
+)
+SELECT q.path, u.username, sum(cpu * decay), sum(memory * decay), sum(gpu * decay)
+FROM used
+JOIN scheduler_queue AS q ON q.id = used.queue_id
+JOIN auth_user AS u ON u.id = used.user_id
+GROUP BY q.path, u.username
+"""

@@ -83,6 +83,7 @@ def _earlier(new: JobCluster, application_id: int | None) -> JobCluster | None:
     return earlier
 
 
+@transaction.atomic
 def _store(cluster: JobCluster, submission: Submission, application_id: int | None) -> list[str]:
     check_submission(submission)
     check_spec(submission.shared)
@@ -107,14 +108,13 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
         for part in parts
         if (policy := part.spec.policy)
     )
-    with transaction.atomic():
-        create(cluster, segments, submission.items, application_id)
-        if digests:
-            cluster.files.add(*digests)
-        for dependency in dependencies:
-            dependency.cluster = cluster
-        Dependency.objects.bulk_create(dependencies)
-    return notices
+    create(cluster, segments, submission.items, application_id)
+    if digests:
+        cluster.files.add(*digests)
+    for dependency in dependencies:
+        dependency.cluster = cluster
+    Dependency.objects.bulk_create(dependencies)
+    return admission.notices + notices
 
 
 def _default_name(submission: Submission) -> str:

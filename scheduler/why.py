@@ -116,7 +116,8 @@ def _outage() -> Why | None:
 def _waiting(group: JobGroup) -> Why:
     if not group.reason:
         return Why("new", "The scheduler is about to look at it.")
-    return Why(group.reason_code, group.reason, group.expected_start)
+    sentence = f"{group.reason[0].upper()}{group.reason[1:]}."
+    return Why(group.reason_code, sentence, group.expected_start)
 
 
 def _starting(node: str, message: str) -> Why:
@@ -134,6 +135,8 @@ def _running(containers: list[Container]) -> Why:
             )
         if container.attempt.stop:
             return Why("stopping", f"Stopping on {node.name}. {container.attempt.stop_reason}")
+        if container.attempt.notice:
+            return Why("under_notice", f"Running on {node.name}. {container.attempt.notice}")
         if container.started_at is None:
             return _starting(node.name, container.message)
     places = ", ".join(container.machine or container.node.name for container in containers)

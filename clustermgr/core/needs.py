@@ -25,6 +25,7 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     requirements: str | None = None
     rank: str | None = None
     attributes: tuple[tuple[str, str], ...] = ()  # for the two expressions to refer to
+    requeue: bool = True  # if not, it is never preempted either
     image: bool = False
     folder: str | None = None  # set only if the node must share it
     origin: Origin | None = None
@@ -39,6 +40,7 @@ def needs_of(spec: JobSpec) -> Needs:
     return Needs(
         **{name: getattr(spec, name) for name in GROUP_FIELDS},
         attributes=tuple(sorted(spec.attributes.items())) if has_expressions else (),
+        requeue=spec.requeue,
         image=spec.image is not None,
         folder=spec.folder if in_folder else None,
         origin=spec.origin if in_folder else None,

@@ -167,7 +167,7 @@ def changed(spec: JobSpec, fields: Mapping[str, Any] | None) -> JobSpec:
     return msgspec.structs.replace(spec, **{name: getattr(part, name) for name in fields})
 
 
-_FILLED_FIELDS = (
+FILLED_FIELDS = (
     *("command", "env", "image", "folder", "stdin", "stdout", "stderr", "log"),
     *("executable_input", "stdin_input", "inputs", "outputs", "output_remaps"),
 )
@@ -190,5 +190,5 @@ def filled(spec: JobSpec, *, cluster: int, index: int, values: Mapping[str, str]
                 )
         return value
 
-    present = {name: walk(value) for name in _FILLED_FIELDS if (value := getattr(spec, name))}
+    present = {name: walk(value) for name in FILLED_FIELDS if (value := getattr(spec, name))}
     return msgspec.structs.replace(spec, **present)

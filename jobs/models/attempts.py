@@ -29,6 +29,7 @@ class Attempt(models.Model):
     placed_at = models.DateTimeField()
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
+    notice = models.TextField(db_default="", blank=True, help_text="Of a coming preemption.")
     stop = models.PositiveSmallIntegerField(choices=Stop, db_default=0)
     stop_reason = models.TextField(db_default="", blank=True)
     stop_hold_code = models.PositiveSmallIntegerField(null=True, blank=True)

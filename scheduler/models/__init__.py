@@ -1,4 +1,4 @@
 from scheduler.models.loop import Lease, QueueSample
-from scheduler.models.queues import Queue, SchedulerSettings
+from scheduler.models.queues import LabelUse, Queue, SchedulerSettings
 
-__all__ = ["Lease", "Queue", "QueueSample", "SchedulerSettings"]
+__all__ = ["LabelUse", "Lease", "Queue", "QueueSample", "SchedulerSettings"]

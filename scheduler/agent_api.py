@@ -1,0 +1,79 @@
+"""The routes that agents call. A node's token reaches only that node's work."""
+
+from typing import cast
+
+from django.db.models import Q
+from django.http import HttpResponseBase
+from django.urls import path, re_path
+from rest_framework import status
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from clustermgr.accounts.authentication import TokenAuthentication
+from clustermgr.accounts.permissions import HasJoinToken, HasNodeToken
+from clustermgr.core.errors import Forbidden, NotFound
+from clustermgr.core.messages import JoinRequest, SyncRequest
+from clustermgr.web import longpoll, topics
+from clustermgr.web.parsers import decode
+from jobs import files
+from jobs.models import Result
+from nodes.models import Node
+from scheduler import membership
+from scheduler.sync import sync
+
+
+class AgentView(APIView):
+    authentication_classes = [TokenAuthentication]
+    permission_classes = [HasNodeToken]
+
+    def node(self) -> Node:
+        node = Node.objects.filter(token=cast(int, self.request.auth), retired=False).first()
+        if node is None:
+            raise Forbidden("This token's node was removed. Join again with a new code.")
+        return node
+
+
+class JoinView(AgentView):
+    permission_classes = [HasJoinToken]
+
+    def post(self, request: Request) -> Response:
+        return Response(membership.join(decode(request.read(), JoinRequest)))
+
+
+class SyncView(AgentView):
+    def post(self, request: Request) -> Response:
+        node, message = self.node(), decode(request.read(), SyncRequest)
+        reply = sync(node, message)
+        is_old_news = (reply.epoch, reply.version) == (message.epoch, message.version)
+        may_wait = message.wait and not (message.reports or message.output or reply.send_facts)
+        if is_old_news and may_wait:
+            longpoll.wait(request._request, [topics.node(node.pk)], reply.heartbeat_seconds)
+            return Response(status=status.HTTP_204_NO_CONTENT)
+        return Response(reply)
+
+
+class FileView(AgentView):
+    def get(self, request: Request, digest: str) -> HttpResponseBase:
+        """An input of a job that is on this node, or what that job saved when it was evicted."""
+        live = membership.live_on(self.node())
+        saved = Result.objects.filter(file=digest).values("container__attempt__application")
+        is_needed = Q(attempt__application__cluster__files=digest) | Q(
+            attempt__application__in=saved
+        )
+        if not live.filter(is_needed).exists():
+            raise NotFound(f"No job on this node has the input {digest}.")
+        return files.download(digest)
+
+    def put(self, request: Request, digest: str) -> Response:
+        if not membership.live_on(self.node()).exists():
+            raise Forbidden("No job is on this node, so it has no results to send.")
+        files.store(digest, request)
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+
+urlpatterns = [
+    path("join", JoinView.as_view(), name="agent-join"),
+    path("sync", SyncView.as_view(), name="agent-sync"),
+    re_path(r"^files/(?P<digest>[0-9a-f]{64})$", FileView.as_view(), name="agent-file"),
+]

@@ -1,0 +1,62 @@
+"""How many jobs to send ahead. Where they may go at all is the policy's decision.
+
+For a very short job, the round trip from its sibling's end to its own start costs more than
+the job. So a node gets as many standbys as its slots will use up before the next pass.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from jobs.lifecycle.placement import Seat, Start
+from scheduler.loop.reading import ClusterReader, GroupRow
+from scheduler.policies.plans import Plan
+
+SHORT_JOB_SECONDS = 0.4
+SUPPLY_SECONDS = 0.4  # well within the second after which a keeper expires a standby
+MEMORY_SECONDS = 0.3  # how quickly the measured pace follows a change
+MAX_PER_NODE = 500
+MAX_PER_PASS = 2000
+
+
+class Paces:
+    """How many jobs each slot of a job cluster has lately been ending per second."""
+
+    def __init__(self) -> None:
+        self._clusters: dict[int, tuple[int, float]] = {}  # jobs ended so far, and per second
+        self._at = 0.0
+
+    def observe(self, groups: Iterable[GroupRow], now: float) -> None:
+        elapsed, self._at = max(now - self._at, 1e-6), now
+        kept = math.exp(-elapsed / MEMORY_SECONDS)
+        before, self._clusters = self._clusters, {}
+        for group in groups:
+            ended, rate = before.get(group.cluster, (group.cluster_ended, 0.0))
+            rate = rate * kept + (group.cluster_ended - ended) / elapsed * (1 - kept)
+            self._clusters[group.cluster] = (group.cluster_ended, rate)
+
+    def rate(self, group: GroupRow) -> float:
+        return self._clusters[group.cluster][1]
+
+    def is_short(self, group: GroupRow) -> bool:
+        slots = max(group.cluster_running, 1)
+        return group.waiting > 0 and self.rate(group) * SHORT_JOB_SECONDS >= slots
+
+
+def standby_starts(plan: Plan, cluster: ClusterReader, paces: Paces) -> Iterator[Start]:
+    left_in_pass = MAX_PER_PASS
+    for group_id, allowed in plan.standbys.items():
+        group = cluster.groups[group_id]
+        placed = Counter(each.nodes[0] for each in plan.placements if each.group == group_id)
+        slots = placed + cluster.siblings.get(group_id, Counter())
+        left = min(group.waiting - placed.total(), left_in_pass)
+        per_slot = paces.rate(group) * SUPPLY_SECONDS / max(slots.total(), 1)
+        for node_id, count in slots.items():
+            wanted = min(int(per_slot * count), MAX_PER_NODE)
+            there = cluster.standbys[node_id][group_id]
+            # Topping up only when a good part is gone keeps the batches large.
+            if node_id in allowed and there < wanted * 2 / 3:
+                sent = min(wanted - there, left)
+                start = Start(group.cluster, group_id, group.request, [Seat(node_id)], standby=True)
+                yield from [start] * sent
+                left, left_in_pass = left - sent, left_in_pass - sent

@@ -1,0 +1,93 @@
+"""Changes to jobs that nobody asks for at the time: dependencies, lifetimes, periodic policies."""
+
+import time
+from collections.abc import Collection
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from clustermgr.core.expressions import Ad, parse
+from clustermgr.core.states import LIVE_STATES
+from jobs import summary
+from jobs.ads import job_ad
+from jobs.lifecycle import requests
+from jobs.lifecycle.ledger import open_ledger
+from jobs.lifecycle.requests import Jobs
+from jobs.lifecycle.stages import HoldCode
+from jobs.lifecycle.verdict import hold_terms
+from jobs.models import Application, JobCluster
+
+ACTOR = "scheduler"
+# Jobs that agree in these have the same ad but for ProcId, so one can answer for them all.
+_AD_COLUMNS = (
+    *("group", "state", "state_since", "hold_code", "hold_subcode", "attempt_count"),
+    *("started_at", "exit_code", "signal", "changes"),
+)
+
+
+def follow_dependencies(cluster_ids: Collection[int]) -> None:
+    """Let job clusters start whose wait is over, and hold those whose wait can never be."""
+    with open_ledger(cluster_ids, specs=False) as ledger:
+        for cluster in ledger.clusters.values():
+            jobs = Jobs(ledger, cluster, Application.objects.filter(cluster=cluster))
+            dependencies = list(cluster.dependencies.select_related("on"))
+            if all(dependency.is_met for dependency in dependencies):
+                requests.unblock(jobs)
+            elif obstacle := next(filter(None, (each.obstacle for each in dependencies)), None):
+                requests.hold(jobs, obstacle, ACTOR, HoldCode.JOB_POLICY)
+
+
+def remove_expired() -> None:
+    expired = Application.objects.filter(expires_at__lte=timezone.now())
+    for cluster_id in expired.values_list("cluster", flat=True).distinct():
+        with open_ledger([cluster_id], specs=False) as ledger:
+            for cluster in ledger.clusters.values():
+                jobs = Jobs(ledger, cluster, expired.filter(cluster=cluster))
+                requests.remove(jobs, "Removed at the end of its lifetime.", ACTOR)
+
+
+def apply_periodic_policies() -> None:
+    clusters = JobCluster.objects.filter(ended_at=None, has_periodic_policy=True)
+    for cluster in clusters.select_related("owner"):
+        live = summary.jobs_in(cluster, *LIVE_STATES)
+        said = f"{cluster.spec.policy} {cluster.spec.attributes}".lower()
+        columns = (*_AD_COLUMNS, "index") if "procid" in said else _AD_COLUMNS
+        for job in live.select_related("group").order_by(*columns).distinct(*columns).iterator():
+            job.cluster = cluster
+            alike = live.filter(*(_same(job, column) for column in columns))
+            _apply_policy(job, alike)
+
+
+def _same(job: Application, column: str) -> Q:
+    value = getattr(job, column)
+    return Q(**{f"{column}__isnull": True} if value is None else {column: value})
+
+
+def _apply_policy(job: Application, alike: QuerySet[Application]) -> None:
+    """`alike` names the state that was judged, so a job that has moved on since is left alone."""
+    policy = job.spec.policy
+    if policy is None:
+        return
+    ad, now, is_held = job_ad(job), time.time(), job.hold_code is not None
+    removes = _holds(policy.periodic_remove, ad, now)
+    holds = not is_held and _holds(policy.periodic_hold, ad, now)
+    # As in HTCondor, a policy never undoes a person's own hold.
+    releases = (
+        is_held and job.hold_code != HoldCode.USER and _holds(policy.periodic_release, ad, now)
+    )
+    if not (removes or holds or releases):
+        return
+    with open_ledger([job.cluster_id], specs=False) as ledger:
+        jobs = Jobs(ledger, ledger.clusters[job.cluster_id], alike)
+        if removes:
+            reason = f"Removed, because periodic_remove is true: {policy.periodic_remove}"
+            requests.remove(jobs, reason, ACTOR)
+        elif holds:
+            reason, subcode = hold_terms(policy, "periodic_hold", ad, now)
+            requests.hold(jobs, reason, ACTOR, HoldCode.JOB_POLICY, subcode)
+        else:
+            requests.release(jobs, "Released, because periodic_release is true.", ACTOR)
+
+
+def _holds(expression: str | None, ad: Ad, now: float) -> bool:
+    return expression is not None and parse(expression).holds(ad, {}, now=now)

@@ -1,0 +1,221 @@
+"""Nodes coming and going, and what that means for their jobs."""
+
+import time
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+from msgspec.structs import replace
+
+from clustermgr.accounts import tokens
+from clustermgr.core.errors import Forbidden, Refused
+from clustermgr.core.messages import JoinRequest, NodeStatus, Report, ResultFile
+from clustermgr.core.resources import Resources
+from clustermgr.core.states import Ending
+from nodes.models import Installation, Node
+from scheduler import actions, membership, why
+from scheduler.sync import sync
+from tests.pool import only
+
+
+@pytest.fixture
+def node(pool):
+    return pool.add_node("n1")
+
+
+@pytest.fixture
+def job(pool, node):
+    job = pool.submit_job()
+    pool.schedule()
+    return job
+
+
+def state_of(job):
+    job.refresh_from_db()
+    return job.state
+
+
+def test_late_report_from_a_lost_node_does_not_finish_the_retry(pool, node, job):
+    stale = node.container_of(job)
+    node.go_silent()
+    assert (node.node.state, state_of(job), job.retries_used) == ("LOST", "ACCEPTED", 0)
+    second = pool.add_node("n2")
+    pool.schedule()
+
+    node.sync(reports=[Report(stale, ending=Ending.EXITED, exit_code=0)])
+
+    assert state_of(job) == "RUNNING"
+    assert pool.agent_of(job) is second
+    assert "n1 was silent for 10m" in job.attempts.get(number=1).diagnostics
+
+
+def test_a_returning_node_gets_no_work_until_its_stale_containers_are_dead(node, job):
+    node.go_silent()
+    assert node.sync().desired == []
+    assert node.node.state == "NEW"
+    node.sync()
+    assert node.node.state == "RUNNING"
+
+
+def test_a_job_marked_no_requeue_waits_for_its_node(pool, node):
+    job = pool.submit_job(requeue=False)
+    pool.schedule()
+    node.go_silent()
+    assert state_of(job) == "RUNNING"
+    assert why.explain(job).code == "node_lost"
+    node.end(job)
+    assert (job.state, node.node.state) == ("FINISHED", "RUNNING")
+
+
+def test_a_person_can_give_up_on_a_job_in_a_silent_pool(pool):
+    node = pool.add_node(pool=True)
+    job = pool.submit_job()
+    pool.schedule()
+    node.go_silent()
+    assert state_of(job) == "RUNNING"
+    actions.remove(only(job), pool.alice)
+    membership.sweep()
+    assert state_of(job) == "KILLED"
+
+
+def test_a_reboot_requeues_what_ran(node, job):
+    node.launches.clear()
+    node.sync(facts=replace(node.facts, boot_id="second boot"), epoch="", version=0)
+    assert (node.node.state, state_of(job)) == ("REBOOTED", "ACCEPTED")
+    node.sync()
+    assert node.node.state == "RUNNING"
+
+
+def test_a_restarted_agent_keeps_its_jobs(node, job):
+    node.sync(leaving=True)
+    assert node.sync().send_facts
+    assert node.node.state == "SHUTDOWN"
+    reply = node.sync(facts=node.facts, epoch="", version=0)
+    assert (node.node.state, state_of(job), reply.launches) == ("RUNNING", "RUNNING", [])
+
+
+def test_a_container_that_its_node_has_forgotten_is_lost_and_not_started_again(node, job):
+    node.launches.clear()
+    assert node.sync(epoch="", version=0).launches == []
+    node.sync()
+    assert (state_of(job), job.ending) == ("ACCEPTED", "lost")
+
+
+def test_a_late_request_does_not_lose_a_newer_container(pool, node):
+    late = node.request()
+    job = pool.submit_job()
+    pool.schedule()
+    sync(node.node, late)
+    assert state_of(job) == "RUNNING"
+
+
+def test_after_a_restore_only_confirmed_containers_live_on(pool, node, job):
+    unconfirmed = pool.submit_job()
+    pool.scheduler.run_pass()
+    Installation.objects.update(epoch="restored")
+    assert node.sync().launches == []
+    assert (state_of(job), state_of(unconfirmed)) == ("RUNNING", "ACCEPTED")
+
+
+def test_a_wrong_clock_does_not_reach_the_records(pool, node):
+    job = pool.submit_job()
+    pool.scheduler.run_pass()
+    job.attempts.update(placed_at=timezone.now() - timedelta(minutes=5))
+    ahead = time.time() + 86400
+    report = Report(node.container_of(job), ahead - 90, ahead - 30, Ending.EXITED, exit_code=0)
+    node.sync(reports=[report], sent_at=ahead)
+    job.refresh_from_db()
+    assert job.run_seconds == pytest.approx(60)
+    assert job.ended_at < timezone.now() - timedelta(seconds=1)
+
+
+def test_a_result_that_never_arrived_fails_the_job_instead_of_jamming_the_node(node, job):
+    node.end(job, results=[ResultFile("out.csv", "0" * 64)])
+    assert job.state == "FAILED"
+    assert "out.csv did not reach the server" in job.diagnostics
+
+
+def test_a_drain_lets_work_finish(pool, node, job):
+    membership.drain(node.node, pool.admin, "new disk")
+    waiting = pool.submit_job()
+    pool.schedule()
+    assert (node.node.state, state_of(waiting)) == ("DECOMMISSIONING", "ACCEPTED")
+    node.end(job)
+    assert (job.state, node.node.state) == ("FINISHED", "DECOMMISSIONED")
+
+    membership.resume(node.node, pool.admin)
+    pool.schedule()
+    assert state_of(waiting) == "RUNNING"
+
+
+def test_a_drains_deadline_requeues_what_still_runs(pool, node, job):
+    membership.drain(node.node, pool.admin, deadline=timezone.now())
+    membership.sweep()
+    node.obey_stops()
+    assert (state_of(job), job.retries_used, node.node.state) == ("ACCEPTED", 0, "DECOMMISSIONED")
+
+
+def test_a_drain_outlives_the_nodes_absence(pool, node, job):
+    membership.drain(node.node, pool.admin)
+    node.go_silent()
+    node.sync()
+    node.sync()
+    assert node.node.state == "DECOMMISSIONED"
+
+
+def test_only_administrators_drain(pool, node):
+    with pytest.raises(Forbidden):
+        membership.drain(node.node, pool.alice)
+
+
+def test_a_node_is_unhealthy_until_it_recovers(node):
+    node.sync(status=NodeStatus(problem="the disk is full"))
+    assert (node.node.state, node.node.health_report) == ("UNHEALTHY", "the disk is full")
+    node.sync(status=NodeStatus())
+    assert node.node.state == "RUNNING"
+
+
+def test_a_node_on_which_jobs_cannot_start_is_set_aside_for_a_while(node, job):
+    node.end(job, None, Ending.NODE_FAULT, message="no scratch folder")
+    assert node.node.state == "UNHEALTHY"
+    assert "no scratch folder" in node.node.health_report
+    Node.objects.update(set_aside_until=timezone.now())
+    node.sync()
+    assert node.node.state == "RUNNING"
+
+
+def test_a_node_that_shrinks_is_not_given_more(pool, node, job):
+    node.sync(facts=replace(node.facts, capacity=Resources(1, 1024)))
+    waiting = pool.submit_job()
+    pool.schedule()
+    assert (state_of(job), state_of(waiting)) == ("RUNNING", "ACCEPTED")
+
+
+def test_an_administrators_size_outlasts_the_agents(pool, node):
+    membership.resize(node.node, pool.admin, Resources(2, 2048))
+    node.sync(facts=node.facts)
+    assert node.node.capacity == Resources(2, 2048)
+    membership.resize(node.node, pool.admin, None)
+    assert node.node.capacity == node.facts.capacity
+
+
+def test_a_second_machine_cannot_take_a_live_nodes_name(node, job):
+    with pytest.raises(Refused, match="--name"):
+        membership.join(JoinRequest("n1", "another"))
+    node.sync(leaving=True)
+    membership.join(JoinRequest("n1", "another"))
+    assert tokens.find(node.token) is None
+    assert state_of(job) == "ACCEPTED"
+
+
+def test_a_node_is_removed_only_when_idle(pool, node, job):
+    with pytest.raises(Refused, match="drain"):
+        membership.remove(node.node, pool.admin)
+    node.end(job)
+    membership.remove(node.node, pool.admin)
+    assert (node.node.retired, tokens.find(node.token)) == (True, None)
+
+
+def test_an_agent_of_another_protocol_is_told_so(node):
+    with pytest.raises(Refused, match="same version"):
+        node.sync(protocol=99)
