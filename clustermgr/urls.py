@@ -4,9 +4,11 @@ from django.contrib import admin
 from django.urls import include, path
 
 from clustermgr.web.health import healthz
+from clustermgr.web.metrics import MetricsView
 
 urlpatterns = [
     path("healthz", healthz, name="healthz"),
+    path("metrics", MetricsView.as_view(), name="metrics"),
     path("api/v1/", include("clustermgr.api_urls")),
     path("admin/", admin.site.urls),
 ]

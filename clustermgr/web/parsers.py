@@ -62,10 +62,16 @@ class JsonParser(BaseParser):
 
 
 class Negotiation(DefaultContentNegotiation):
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
+        """With one format there is nothing to refuse: a view may answer with a file or text."""
+        if len(renderers) == 1:
+            return renderers[0], renderers[0].media_type
+        return super().select_renderer(request, renderers, format_suffix)
+
     def select_parser(self, request: Request, parsers: Iterable[BaseParser]) -> BaseParser | None:
-        """`curl -d` labels every body as a form. With a token, no browser's form sent it."""
+        """`curl -d` labels every body as a form. With no cookie, no login can be ridden on."""
         parsers = list(parsers)
         from_curl = request.content_type in ("", "application/x-www-form-urlencoded")
-        if from_curl and "HTTP_AUTHORIZATION" in request.META:
+        if from_curl and "HTTP_COOKIE" not in request.META:
             return parsers[0]
         return super().select_parser(request, parsers)

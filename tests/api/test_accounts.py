@@ -1,0 +1,163 @@
+import base64
+from datetime import timedelta
+
+import pytest
+from django.contrib.auth.models import User
+from django.utils import timezone
+
+from clustermgr.accounts import bootstrap, tokens, users
+from clustermgr.accounts.models import Token
+from clustermgr.core import join
+from tests.api.callers import Api, client_of, client_with, error_of
+
+PASSWORD = "a long enough password"
+
+
+def works(client):
+    return client.get("users/me/").status_code == 200
+
+
+def test_a_token_is_shown_once_and_stored_hashed(alice):
+    made = alice.post("tokens/", {"name": "laptop"}).json()
+    assert client_with(made["token"]).read("users/me/")["username"] == "alice"
+    assert made["token"] not in str([*Token.objects.values(), alice.read("tokens/")])
+
+
+def test_a_token_also_works_as_the_password_of_basic(pool):
+    credentials = base64.b64encode(f"anyone:{tokens.issue(user=pool.alice).secret}".encode())
+    assert works(Api(headers={"Authorization": f"Basic {credentials.decode()}"}))
+
+
+@pytest.mark.parametrize(
+    "header", ["Bearer", "Bearer é", "Basic é", "Basic /w==", "Basic Ov8=", "X y"]
+)
+def test_a_malformed_authorization_is_a_401(db, header):
+    response = Api(headers={"Authorization": header}).get("users/me/")
+    assert error_of(response) == (401, "unauthenticated", None)
+    assert response["WWW-Authenticate"].startswith("Bearer")
+
+
+def test_a_token_expires_and_cannot_make_one_that_outlives_it(pool):
+    brief = client_of(pool.alice, lifetime=timedelta(hours=1))
+    made = brief.post("tokens/").json()
+    assert brief.rows("tokens/", "expires_at") == [made["expires_at"]] * 2
+    Token.objects.update(expires_at=timezone.now())
+    assert not works(brief)
+
+
+def test_only_its_user_or_an_administrator_revokes_a_token(pool, alice, bob, admin):
+    for revoker in (alice, admin):
+        token, secret = tokens.issue(user=pool.alice)
+        assert bob.delete(f"tokens/{token.pk}/").status_code == 404
+        assert revoker.delete(f"tokens/{token.pk}/").status_code == 204
+        assert not works(client_with(secret))
+
+
+def test_authenticating_takes_one_query_and_rarely_writes(pool, django_assert_num_queries):
+    secret = tokens.issue(user=pool.alice).secret
+    tokens.find(secret)
+    with django_assert_num_queries(1):
+        token = tokens.find(secret)
+        assert (token.user.username, bool(token.last_used_at)) == ("alice", True)
+
+
+def test_an_invitation_is_good_for_one_login_and_nothing_else(admin):
+    invitation = admin.post("users/", {"username": "carol", "unix_account": "c42"}).json()
+    invited = client_with(join.decode(invitation["code"]).secret)
+    assert error_of(invited.get("users/me/"))[0] == 403
+    carol = client_with(invited.post("login/").json()["token"])
+    assert carol.read("users/me/")["unix_account"] == "c42"
+    assert invited.post("login/").status_code == 401
+    link_secret = invitation["link"].split("/")[-2]
+    assert [str(tokens.redeem_link(link_secret)) for _ in range(2)] == ["carol", "None"]
+
+
+@pytest.mark.parametrize(
+    ("user", "status", "field"),
+    [
+        ({"username": "alice"}, 409, "username"),
+        ({"username": "me"}, 400, "username"),
+        ({"username": "two words"}, 400, "username"),
+        ({"username": "carol", "unix_account": "root"}, 400, "unix_account"),
+        ({"username": "carol", "unix_account": "alice"}, 409, "unix_account"),
+        ({"username": "carol", "unix_account": "-x"}, 400, "unix_account"),
+    ],
+)
+def test_a_bad_user_is_not_half_stored(admin, user, status, field):
+    assert error_of(admin.post("users/", user))[::2] == (status, field)
+    assert User.objects.count() == 2
+
+
+def test_only_administrators_set_unix_accounts(alice, admin):
+    assert alice.patch("users/me/", {"unix_account": "postgres"}).status_code == 403
+    changed = admin.patch("users/alice/", {"unix_account": "a2", "admin": True}).json()
+    assert (changed["unix_account"], changed["admin"]) == ("a2", True)
+    assert admin.patch("users/alice/", {"unix_account": None}).json()["unix_account"] is None
+
+
+def test_a_disabled_user_is_out_at_once_and_nothing_old_comes_back(pool, alice, admin):
+    browser = Api()
+    browser.force_login(pool.alice)
+    link = users.one_time_secret(pool.alice).secret
+    assert works(browser)
+    for action in ("disable", "enable"):
+        admin.post(f"users/alice/{action}/")
+        assert not works(alice)
+        assert not works(browser)
+        assert tokens.redeem_link(link) is None
+
+
+def test_unticking_active_is_enough_to_stop_a_token(pool, alice):
+    User.objects.filter(pk=pool.alice.pk).update(is_active=False)
+    assert not works(alice)
+
+
+def test_the_last_administrator_stays(admin):
+    assert error_of(admin.post("users/me/disable/"))[0] == 409
+    assert error_of(admin.patch("users/me/", {"admin": False}))[0] == 409
+
+
+def test_a_password_is_set_changed_and_traded_for_a_token(pool):
+    alice = client_of(users.add("carol"))
+    path = "users/me/password/"
+    assert error_of(alice.post(path, {"new_password": "short"})) == (
+        400,
+        "bad_input",
+        "new_password",
+    )
+    assert alice.post(path, {"new_password": PASSWORD}).status_code == 204
+    assert error_of(alice.post(path, {"new_password": PASSWORD * 2}))[2] == "current_password"
+    token = Api().post("login/", {"username": "carol", "password": PASSWORD}).json()["token"]
+    assert works(client_with(token))
+
+
+def test_guessing_passwords_is_throttled(pool):
+    guess = {"username": "alice", "password": "guess"}
+    statuses = [Api().post("login/", guess).status_code for _ in range(10)]
+    assert (statuses[0], statuses[-1]) == (401, 429)
+
+
+def test_a_login_writes_only_with_its_csrf_token(pool):
+    browser = Api(enforce_csrf_checks=True)
+    browser.force_login(pool.alice)
+    browser.get("docs/")
+    job = {"command": ["true"]}
+    assert error_of(browser.post("job-clusters/", job))[0] == 403
+    form = browser.post("job-clusters/", "a=b", content_type="application/x-www-form-urlencoded")
+    assert form.status_code in (403, 415)
+    token = {"X-CSRFToken": browser.cookies["csrftoken"].value}
+    assert browser.post("job-clusters/", job, headers=token).status_code == 201
+
+
+def test_up_finds_its_administrator_and_token_again(db):
+    user = bootstrap.first_administrator("root")
+    assert (user.is_superuser, users.account_of(user)) == (True, "root")
+    assert bootstrap.first_administrator("root") == user
+    secret = bootstrap.client_token(user)
+    assert bootstrap.client_token(user, secret) == secret
+    assert bootstrap.client_token(user, "stale") != secret
+
+
+def test_up_never_promotes_a_user_who_merely_has_the_accounts_name(db):
+    namesake = users.add("ops")
+    assert bootstrap.first_administrator("ops") != namesake

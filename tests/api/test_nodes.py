@@ -1,0 +1,64 @@
+from clustermgr.core import join
+from clustermgr.core.messages import NodeStatus, OutsideUse
+from tests.api.callers import Api, client_with, error_of
+
+
+def test_a_nodes_row_in_the_list_is_its_detail_without_the_facts(pool, alice):
+    outside = [OutsideUse("carol", "python", gpus=[0])]
+    pool.add_node("b.example.org", gpus=1, label="gpu").sync(status=NodeStatus(outside=outside))
+    pool.add_node("a")
+    rows = alice.read("nodes/")["results"]
+    assert [row["label"] for row in rows] == [None, "gpu"]
+    assert rows[1]["outside"] == [{"account": "carol", "program": "python", "gpus": [0]}]
+    for row in rows:
+        detail = alice.read(f"nodes/{row['name']}:0/")
+        assert detail.pop("facts")["capacity"]["cpus"] == 4
+        del detail["status"]
+        assert detail == row
+    assert alice.rows(alice.read("nodes/", page_size=1)["next"], "name") == ["b.example.org"]
+
+
+def test_monitors_see_no_accounts_or_mounts(pool, settings):
+    settings.PUBLIC_READ = True
+    pool.add_node().sync(status=NodeStatus(outside=[OutsideUse("carol", "python")]))
+    assert Api().rows("nodes/", "outside") == [None]
+    node = Api().read("nodes/n1/")
+    assert (node["cpus"], node["facts"], node["status"], node["outside"]) == (4, None, None, None)
+
+
+def test_a_node_is_drained_resumed_resized_and_removed(pool, admin):
+    agent = pool.add_node()
+    node = admin.post("nodes/n1/drain/", {"reason": "new fan", "deadline_seconds": 60}).json()
+    assert (node["drained_by"], node["drain_reason"]) == ("admin", "new fan")
+    assert node["drain_deadline"] > node["drained_at"]
+    assert admin.post("nodes/n1/resume/").json()["state"] == "RUNNING"
+    size = {"cpus": 2, "memory_mib": 1024, "gpus": 0}
+    assert admin.post("nodes/n1/resize/", {"size": size}).json()["cpus"] == 2
+    assert admin.post("nodes/n1/resize/", {"size": None}).json()["cpus"] == 4
+    assert admin.delete("nodes/n1/").status_code == 204
+    assert (admin.rows("nodes/", "name"), admin.rows("nodes/", "name", retired=True)) == (
+        [],
+        ["n1"],
+    )
+    assert client_with(agent.token).post("/agent/sync").status_code == 401
+
+
+def test_a_label_is_added_given_and_removed_only_when_unused(pool, admin):
+    pool.add_node()
+    assert admin.post("labels/", {"name": "gpu"}).status_code == 201
+    assert error_of(admin.post("labels/", {"name": "gpu"})) == (409, "refused", "name")
+    assert error_of(admin.post("labels/", {"name": "a b"})) == (400, "bad_input", "name")
+    assert admin.post("nodes/n1/label/", {"label": "gpu"}).json()["label"] == "gpu"
+    label = admin.patch("labels/gpu/", {"exclusive": False}).json()
+    assert label == {"name": "gpu", "exclusive": False, "node_count": 1}
+    assert "n1" in admin.delete("labels/gpu/").json()["error"]["message"]
+    admin.post("nodes/n1/label/", {"label": None})
+    assert admin.delete("labels/gpu/").status_code == 204
+
+
+def test_a_join_code_lets_an_agent_join(admin, settings):
+    settings.SERVER_URL, settings.CERTIFICATE_PIN = "https://head:8088", "ab" * 32
+    code = join.decode(admin.post("nodes/join-codes/").json()["code"])
+    assert (code.url, code.pin) == ("https://head:8088", "ab" * 32)
+    joined = client_with(code.secret).post("/agent/join", {"name": "n2", "instance": "first"})
+    assert joined.json()["name"] == "n2"
