@@ -10,19 +10,20 @@ from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
 from msgspec import UNSET
 from rest_framework.decorators import action
-from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.exceptions import AuthenticationFailed, Throttled
 from rest_framework.mixins import ListModelMixin, RetrieveModelMixin
 from rest_framework.permissions import SAFE_METHODS, AllowAny
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from clustermgr.accounts import serializers, tokens, users
+from clustermgr.accounts import serializers, throttle, tokens, users
 from clustermgr.accounts.authentication import TokenAuthentication
 from clustermgr.accounts.filters import TokenFilter, UserFilter
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import IsAdministrator, IsUser, caller, is_administrator
 from clustermgr.core.errors import BadInput, Forbidden, NotFound
 from clustermgr.core.join import JoinCode
+from clustermgr.core.units import format_duration
 from clustermgr.web.api import ME, ApiViewSet, body
 
 
@@ -168,7 +169,14 @@ class LoginViewSet(ApiViewSet):
 
 
 def _user_with(request: Request, username: str, password: str) -> User | None:
-    return authenticate(request._request, username=username, password=password)
+    attempt = (username, request.META.get("REMOTE_ADDR", ""))
+    if not throttle.may_try(*attempt):
+        wait = format_duration(throttle.WINDOW.total_seconds())
+        raise Throttled(detail=f"Too many logins have failed. Try again in {wait}.")
+    user = authenticate(request._request, username=username, password=password)
+    if user:
+        throttle.succeeded(*attempt)
+    return user
 
 
 def _issued(issued: tokens.Issued) -> Response:

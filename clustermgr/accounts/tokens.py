@@ -70,12 +70,6 @@ def revoke(token: Token) -> bool:
     )
 
 
-def redeem_link(secret: str) -> User | None:
-    """Spend a one-time link, and return whom it logs in."""
-    token = find(secret)
-    return token.user if token and token.kind == Token.Kind.LINK and revoke(token) else None
-
-
 def _note_use(token: Token, now: datetime) -> None:
     # A node's row already says when it was last heard.
     if token.kind == Token.Kind.NODE:

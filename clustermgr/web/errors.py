@@ -94,7 +94,7 @@ def problem_of(error: Exception) -> Problem | None:
 def _complaints(detail: Any, path: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(detail, dict):
         for key, inner in detail.items():
-            unnamed = key in (api_settings.NON_FIELD_ERRORS_KEY, "__all__")
+            unnamed = isinstance(key, int) or key in (api_settings.NON_FIELD_ERRORS_KEY, "__all__")
             yield from _complaints(inner, path if unnamed else f"{path}.{key}".lstrip("."))
     elif isinstance(detail, list):
         for inner in detail:

@@ -71,7 +71,7 @@ def _resources(
 
 
 def _nodes(total: Resources) -> Gauges:
-    counts = dict(Node.objects.filter(retired=False).values_list("state").annotate(Count("*")))
+    counts = dict(Node.objects.filter(retired=False).values_list("state").annotate(Count("pk")))
     by_state = {(state.value,): counts.get(state, 0) for state in NodeState}
     yield _gauge("nodes", "Nodes in each state.", by_state, "state")
     yield from _resources("capacity", "What the working nodes have.", {(): total})

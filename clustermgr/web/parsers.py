@@ -72,6 +72,6 @@ class Negotiation(DefaultContentNegotiation):
         """`curl -d` labels every body as a form. With no cookie, no login can be ridden on."""
         parsers = list(parsers)
         from_curl = request.content_type in ("", "application/x-www-form-urlencoded")
-        if from_curl and "HTTP_COOKIE" not in request.META:
+        if from_curl and not request.COOKIES:
             return parsers[0]
         return super().select_parser(request, parsers)

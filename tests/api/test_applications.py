@@ -139,8 +139,14 @@ def test_attempts_and_containers_are_listed_found_and_signalled(pool, alice, job
 
 def test_lists_take_a_fixed_number_of_queries_and_never_count(pool, admin, job):
     most = {
-        **{"job-clusters/": 3, "applications/": 4, "attempts/": 3, "containers/": 3},
-        **{"events/": 3, "nodes/": 2, "users/": 3, "tokens/": 2},
+        "job-clusters/": 3,
+        "applications/": 4,
+        "attempts/": 3,
+        "containers/": 3,
+        "events/": 3,
+        "nodes/": 2,
+        "users/": 3,
+        "tokens/": 2,
     }
     for name in ("bob", "carol"):
         pool.add_node(name)

@@ -15,7 +15,8 @@ def test_one_short_curl_line_submits_a_job(alice):
     cluster = response.json()
     assert (cluster["owner"], cluster["command"], cluster["size"]) == ("alice", ["echo", "hi"], 1)
     assert (cluster["counts"]["IDLE"], cluster["queue"]) == (1, "root.default")
-    assert alice.read(f"job-clusters/{cluster['id']}/") | {"notices": []} == cluster
+    del cluster["notices"]
+    assert alice.read(f"job-clusters/{cluster['id']}/") == cluster
 
 
 def test_repeating_a_submission_with_its_key_makes_no_second_job_cluster(alice):

@@ -22,9 +22,12 @@ def _used(pool, monkeypatch):
     pool.schedule()
     Container.objects.update(started_at=NOW - timedelta(hours=2.75))
     Usage.objects.create(
-        **{"hour": datetime(2030, 2, 28, 12, tzinfo=UTC), "user": pool.user("-bob")},
-        **{"queue": queues.find("default"), "cpu_seconds": 3600},
-        **{"memory_mib_seconds": 0, "gpu_seconds": 0},
+        hour=datetime(2030, 2, 28, 12, tzinfo=UTC),
+        user=pool.user("-bob"),
+        queue=queues.find("default"),
+        cpu_seconds=3600,
+        memory_mib_seconds=0,
+        gpu_seconds=0,
     )
     monkeypatch.setattr(timezone, "now", lambda: NOW)
 
