@@ -1,4 +1,4 @@
-"""Prunes old jobs with their output and files, in steps short enough to go between two passes.
+"""Prunes old jobs with their output and files, in short transactions that hold nobody up.
 
 Usage totals stay. So do a job cluster's own counts until its last row goes, so one that is half
 pruned never looks more successful than it was to a job that would wait for it.
@@ -29,8 +29,8 @@ logger = logging.getLogger(__name__)
 # However full the disk, results wait this long for their owner, and uploads for their job.
 ALWAYS_KEPT = timedelta(days=1)
 ROUND_EVERY_SECONDS = 600
-CHORE_EVERY_SECONDS = 1
-CHORE_SECONDS = 0.1
+CHORE_EVERY_SECONDS = 5
+CHORE_SECONDS = 1
 ROWS_PER_STEP = 1000
 BYTES_PER_STEP = 32 * 2**20
 
@@ -93,7 +93,7 @@ def chore() -> tuple[float, Callable[[], None]]:
     steps: Iterator[None] = iter(())
     next_round = 0.0
 
-    def work() -> None:
+    def prune_a_while() -> None:
         nonlocal steps, next_round
         deadline = time.monotonic() + CHORE_SECONDS
         for _ in steps:
@@ -102,7 +102,7 @@ def chore() -> tuple[float, Callable[[], None]]:
         if time.monotonic() >= next_round:
             steps, next_round = prune(), time.monotonic() + ROUND_EVERY_SECONDS
 
-    return CHORE_EVERY_SECONDS, work
+    return CHORE_EVERY_SECONDS, prune_a_while
 
 
 def prune() -> Iterator[None]:

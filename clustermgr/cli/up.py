@@ -16,7 +16,6 @@ from typing import Any
 
 import click
 
-from clustermgr.agent import control
 from clustermgr.cli.options import SIZE
 from clustermgr.cli.output import notice, say
 from clustermgr.core.units import plural
@@ -104,6 +103,8 @@ def up(choices: Listening, agent_arguments: list[str] | None, with_demo: bool) -
     ):
         _welcome(home, cluster, demo.submit() if with_demo else None)
         cluster.keep_running()
+    from clustermgr.agent import control  # late: `up` would hold its memory all the while
+
     running = control.running_jobs(home.path)
     notice(
         f"Stopped, with {plural(running, 'job')} still running on this machine. "
@@ -123,6 +124,8 @@ def down() -> None:
     Examples:
       clustermgr down
     """
+    from clustermgr.agent import control
+
     home = Home.find()
     if not home.path.is_dir():
         notice(f"No cluster was ever started from {home.path}.")

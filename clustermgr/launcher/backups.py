@@ -148,7 +148,9 @@ def _fresh_start(manifest: Manifest) -> str:
     ]
     epoch = f"UPDATE nodes_installation SET epoch = '{new_epoch()}';"
     active = ", ".join(f"'{state}'" for state in ACTIVE_NODE_STATES)
-    nodes = f"UPDATE nodes_node SET state = 'SHUTDOWN', state_since = now() WHERE state IN ({active});"
+    nodes = (
+        f"UPDATE nodes_node SET state = 'SHUTDOWN', state_since = now() WHERE state IN ({active});"
+    )
     # The scheduler finds changed nodes by transaction ids, which belong to the old PostgreSQL.
     changes = "UPDATE nodes_node SET changed_in = 0;"
     return "\n".join(["", "RESET search_path;", epoch, nodes, changes, *jumps])

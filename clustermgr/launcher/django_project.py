@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from clustermgr.launcher import environment
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
 
@@ -12,7 +13,12 @@ NEED_NO_DATABASE = {"check", "diffsettings", "findstatic", "help", "version", "-
 
 
 def uses_private_database() -> bool:
-    return not os.environ.get("DATABASE_URL")
+    return not environment.text("DATABASE_URL")
+
+
+def has_database(home: Home) -> bool:
+    """False on a machine that only runs an agent or the command line."""
+    return not uses_private_database() or Postgres(home).major is not None
 
 
 def database(home: Home) -> AbstractContextManager[None]:

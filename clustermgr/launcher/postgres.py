@@ -31,6 +31,8 @@ TUNING = {
     "port": 5432,
     "unix_socket_permissions": "0700",
     "shared_buffers": "128MB",
+    # At logout, systemd deletes an account's POSIX shared memory, even from under a server.
+    "dynamic_shared_memory_type": "mmap",
     "work_mem": "16MB",
     "max_wal_size": "1GB",
     "random_page_cost": 1.1,

@@ -1,0 +1,150 @@
+"""Looking after an installation: backups, checks and systemd units."""
+
+import shlex
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from clustermgr.cli.main import Exit
+from clustermgr.cli.options import json_option
+from clustermgr.cli.output import notice, paint, print_json, printable, say
+from clustermgr.core.errors import BadInput, Refused
+from clustermgr.core.units import format_size
+from clustermgr.launcher import django_project, services, supervisor
+from clustermgr.launcher.home import Home
+
+LEVEL_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(file: Path) -> None:
+    """Save the database, jobs' files and the secrets in one zip file. The cluster may be running.
+
+    The file holds every user's jobs and the server's keys, and only you can read it.
+
+    \b
+    Examples:
+      clustermgr backup /backups/clustermgr-$(date +%F).zip
+    """
+    home, target = Home.find(), file.resolve()
+    if not django_project.has_database(home):
+        raise Refused(f"There is no cluster to back up in {home.path}. Is CLUSTERMGR_HOME right?")
+    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
+        raise BadInput(f"Cannot write {file}. Name a plain file in a folder that exists.")
+    if target.is_relative_to(home.storage):
+        raise BadInput(f"{file} is among the files that it would hold. Name another folder.")
+    with django_project.entered():
+        from clustermgr.launcher import backups, schema
+
+        schema.connect()
+        backups.back_up(target)
+    notice(f"Saved {format_size(max(target.stat().st_size / 2**20, 0.1))} to {file}.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def restore(file: Path) -> None:
+    """Bring a backup into an empty state folder, or into the empty database at DATABASE_URL.
+
+    \b
+    Examples:
+      clustermgr restore clustermgr-2030-01-31.zip && clustermgr up
+      DATABASE_URL=postgres://db/clustermgr clustermgr restore clustermgr-2030-01-31.zip
+    """
+    home = Home.find()
+    django_project.set_up()
+    from clustermgr.launcher import backups, schema
+
+    with (
+        backups.opened(file) as (archive, manifest),
+        supervisor.supervising(home),
+        django_project.entered(),
+    ):
+        schema.connect()
+        backups.restore(archive, manifest)
+    taken = datetime.fromtimestamp(manifest.taken_at)
+    notice(f"Restored the backup of {taken:%Y-%m-%d %H:%M}. Start it with `clustermgr up`.")
+
+
+@click.command()
+@json_option
+@click.pass_context
+def doctor(context: click.Context, as_json: bool) -> None:
+    """Check this installation, and say how to mend what is wrong.
+
+    The exit status is 1 if there is a problem, and 0 if there are only warnings.
+
+    \b
+    Examples:
+      clustermgr doctor
+    """
+    from clustermgr.launcher.doctor import examine
+
+    findings = list(examine(Home.find()))
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        for level, topic, text, fix in findings:
+            click.echo(f"{paint(f'{level:8}', LEVEL_COLOURS[level])} {topic:10} {printable(text)}")
+            if fix:
+                say(f"{'':19} {fix}", "bold")
+    if any(finding.level == "problem" for finding in findings):
+        context.exit(Exit.FAILED)
+
+
+@click.group()
+def service() -> None:
+    """Run clustermgr under systemd.
+
+    \b
+    Examples:
+      clustermgr service install --listen 0.0.0.0
+    """
+
+
+@service.command(context_settings={"ignore_unknown_options": True})
+@click.option("--agent", is_flag=True, help="Run only an agent, rather than `up`.")
+@click.option("--join", metavar="CODE", help="With --agent: the code from `clustermgr nodes add`.")
+@click.option(
+    "--into",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write the unit here, rather than into systemd's folder.",
+)
+@click.argument("options", nargs=-1, type=click.UNPROCESSED)
+@click.pass_context
+def install(
+    context: click.Context, agent: bool, join: str | None, into: Path | None, options: list[str]
+) -> None:
+    """Write a unit that starts `up` at boot, and restarts it without ending jobs.
+
+    OPTIONS are those of `up`, or of `agent`. Today's CLUSTERMGR_* variables and DATABASE_URL go
+    into a private file beside the state. As root it is a system unit, otherwise your own.
+
+    \b
+    Examples:
+      sudo clustermgr service install --listen 0.0.0.0
+      sudo clustermgr service install --agent --join cm1_...
+    """
+    if join and not agent:
+        raise click.UsageError("--join goes with --agent.")
+    command = "agent" if agent else "up"
+    _check_options(context.find_root(), command, options)
+    secrets = {"CLUSTERMGR_JOIN_CODE": join} if join else {}
+    unit = services.install(Home.find(), into or services.unit_folder(), command, options, secrets)
+    say(str(unit))
+    systemctl = "systemctl" if services.is_system_wide() else "systemctl --user"
+    name = shlex.quote(str(unit.absolute())) if into else unit.name
+    notice(f"Stop any `clustermgr {command}` that you started by hand, then start the unit:\n")
+    notice(f"  {systemctl} daemon-reload\n  {systemctl} enable --now {name}")
+    if not services.is_system_wide():
+        notice("  loginctl enable-linger    # so that it runs while you are logged out")
+
+
+def _check_options(root: click.Context, name: str, options: list[str]) -> None:
+    """Now, rather than in the journal of a unit that will not start."""
+    assert isinstance(root.command, click.Group)
+    command = root.command.get_command(root, name)
+    assert command is not None
+    command.make_context(name, list(options), parent=root).close()

@@ -1,0 +1,104 @@
+"""The checks that read the database. They change nothing in it."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from django.conf import settings
+
+from clustermgr.core.states import NodeState
+from clustermgr.core.units import format_size, plural
+from clustermgr.core.version import VERSION
+from clustermgr.launcher import backups, schema
+from clustermgr.launcher.django_project import uses_private_database
+from clustermgr.launcher.doctor.findings import Finding, clock, ok, problem, warning
+from clustermgr.launcher.doctor.machine import CGROUPS_FIX
+from jobs import sql
+from nodes.models import Node
+from scheduler import retention
+from scheduler.models import Lease
+
+NAMES_SHOWN = 5
+DATABASE_FACTS = "SELECT current_setting('fsync'), extract(epoch FROM clock_timestamp())::float"
+
+
+def check() -> Iterator[Finding]:
+    schema.connect()
+    _, pending = schema.progress()
+    if pending:
+        text = f"It lacks {plural(pending, 'migration')} of this version."
+        yield problem(
+            "database", text, "Restart `clustermgr up` or the server, which applies them."
+        )
+        return
+    yield from database()
+    yield kept()
+    yield scheduler()
+    yield from nodes(list(Node.objects.filter(retired=False).order_by("name")))
+
+
+def database() -> Iterator[Finding]:
+    [(fsync, now)] = sql.run(DATABASE_FACTS)
+    if fsync == "on":
+        yield ok("database", f"PostgreSQL {backups.server_major()} answers, and is up to date.")
+    else:
+        text = "PostgreSQL runs with fsync off, so a power cut can lose or corrupt jobs."
+        yield warning("database", text, "Set fsync = on in its postgresql.conf.")
+    if not uses_private_database():
+        yield clock(time.time() - now, "the database")
+
+
+def kept() -> Finding:
+    use = retention.disk_use()
+    database, files = (
+        format_size(use.database_bytes / 2**20),
+        format_size(use.storage_bytes / 2**20),
+    )
+    text = f"The database takes {database}, and jobs' files {files}."
+    if settings.RETENTION_DAYS or (settings.RETENTION_MIB and settings.RETENTION_JOBS):
+        return ok("retention", text)
+    return warning("retention", f"{text} Nothing bounds them.", "Set CLUSTERMGR_RETENTION_DAYS.")
+
+
+def scheduler() -> Finding:
+    lease = Lease.objects.first()
+    if lease and lease.is_held:
+        return ok("scheduler", f"{lease.holder} leads.")
+    fix = "Start `clustermgr up` or `clustermgr scheduler`."
+    return problem("scheduler", "None is running, so no job starts.", fix)
+
+
+def nodes(rows: Sequence[Node]) -> Iterator[Finding]:
+    if not rows:
+        fix = "`clustermgr nodes add` prints the line that joins a machine."
+        yield warning("nodes", "There are none, so no job can run.", fix)
+        return
+    known = [(node, node.facts) for node in rows if node.facts]
+    troubles = [
+        (
+            [node for node in rows if node.state in (NodeState.LOST, NodeState.SHUTDOWN)],
+            "No agent is running on",
+            "Start it there, or run `clustermgr nodes remove NAME`.",
+        ),
+        (
+            [node for node in rows if node.state == NodeState.UNHEALTHY],
+            "No work goes to the unhealthy",
+            "`clustermgr nodes` says what is wrong with each.",
+        ),
+        (
+            [node for node, facts in known if facts.agent_version != VERSION],
+            f"The agent's version is not {VERSION} on",
+            "Upgrade clustermgr there and restart the agent. Its jobs keep running.",
+        ),
+        (
+            [node for node, facts in known if not facts.pool and "cgroup" not in facts.enforcement],
+            "The agent has no cgroups to limit jobs with on",
+            CGROUPS_FIX,
+        ),
+    ]
+    found = [warning("nodes", f"{text} {_some(of)}.", fix) for of, text, fix in troubles if of]
+    yield from found or [ok("nodes", f"{plural(len(rows), 'node')}, with agents of {VERSION}.")]
+
+
+def _some(rows: Sequence[Node]) -> str:
+    names = ", ".join(node.name for node in rows[:NAMES_SHOWN])
+    return f"{names} and {len(rows) - NAMES_SHOWN:,} more" if rows[NAMES_SHOWN:] else names
