@@ -24,6 +24,8 @@ _PROCESS_WIDTH = 6
 ANY_MARK = re.compile("[\ud800-\udbfe]")
 JOB_MARK = re.compile("[\ud802-\udbfe]")
 LATE_MARK = re.compile("[\ud800\ud801]")  # known only once the jobs are stored, or started
+# A variable's value is never scanned again, so these must stay in the spec's own text.
+_FILLED_LATER = re.compile(rf"{ANY_MARK.pattern}|\$\$\(")
 
 
 class Each(list[Any]):
@@ -110,7 +112,7 @@ class Columns:
         if mark == PROCESS:
             return False
         joined = "\0".join(("", *self.values[mark], ""))
-        return "\0\0" in joined or bool(special.search(joined) or LATE_MARK.search(joined))
+        return "\0\0" in joined or bool(special.search(joined) or _FILLED_LATER.search(joined))
 
     def fold(self, value: Any) -> Any:
         """One value with marks in place of an Each, if only the text in its values differs."""
@@ -128,7 +130,7 @@ class Columns:
         if set(map(type, values)) != {type(first)}:
             raise _Unfoldable
         if isinstance(first, str):
-            if len(self.values) >= _MAX_FOLDED_COLUMNS or ANY_MARK.search("".join(values)):
+            if len(self.values) >= _MAX_FOLDED_COLUMNS or _FILLED_LATER.search("".join(values)):
                 raise _Unfoldable
             return self.add(values)
         if isinstance(first, list) and len(set(map(len, values))) == 1:

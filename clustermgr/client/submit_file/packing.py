@@ -9,7 +9,7 @@ from clustermgr.client.submit_file.columns import ANY_MARK, CLUSTER, NODE, PROCE
 from clustermgr.client.submit_file.macros import Scope
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import literal, placeholder
-from clustermgr.core.specs import _FILLED_FIELDS as FILLED_FIELDS
+from clustermgr.core.specs import FILLED_FIELDS as FILLED_FIELDS
 from clustermgr.core.specs import Change, JobSpec, Submission
 
 _BUILT_IN = {CLUSTER: "cluster", NODE: "_node", PROCESS: "index"}

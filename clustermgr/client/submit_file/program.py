@@ -141,6 +141,8 @@ def _misspelt_executable(settings: Settings) -> str:
 
 
 def _imported(environ: Mapping[str, str], text: str) -> dict[str, str]:
+    # The server stores an environment as it is, and tokens only ever as hashes.
+    environ = {name: value for name, value in environ.items() if name != "CLUSTERMGR_TOKEN"}
     if text.lower() in ("true", "false", "1", "0"):
         return dict(environ) if values.boolean(text) else {}
     patterns = re.findall(r'[^\s,;"]+', text.upper())

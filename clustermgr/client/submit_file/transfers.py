@@ -76,6 +76,8 @@ def read_outputs(settings: Settings, folder: Any) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, name in (("output", "stdout"), ("error", "stderr"), ("log", "log")):
         fields[name] = settings.read(key, _path, special=quoting.IN_PATH)
+        if "$$(" in settings.text(key):
+            settings.warn(key, f"$$(...) is filled in arguments and environment, not in {key}.")
         if fields[name]:
             with settings.about(key):
                 across(cache(partial(_plan_folder, settings.context)), folder, fields[name])

@@ -1,0 +1,103 @@
+"""Results arrive by themselves: a background process writes event logs and brings files home.
+
+Submitting leaves a ticket on this machine that says where a job cluster's files belong, and how
+far they have been delivered. The follower, `wait` and `fetch` all work from that ticket, under
+its lock, so any of them can take over from another and nothing is delivered twice.
+"""
+
+import fcntl
+import os
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import IO, Any
+
+from clustermgr.client.connection import Connection
+from clustermgr.client.follower import delivery, tickets
+from clustermgr.client.follower.tickets import Ticket
+from clustermgr.core.specs import Submission, Transfer
+
+
+def follow(connection: Connection, cluster: Mapping[str, Any], submission: Submission) -> None:
+    """Take on a job cluster that was just submitted, if anything can come back from it."""
+    differing = {name for change in submission.changes for name in change.fields}
+    stays = cluster["transfer"] == Transfer.NEVER and "transfer" not in differing
+    if not submission.folder or (stays and not submission.log and "log" not in differing):
+        return
+    try:
+        with tickets.locked(cluster["id"]):
+            ticket = Ticket.of(cluster)
+            ticket.create(submission)
+            ticket.mark_live(connection)
+            delivery.log_submission(ticket, cluster)
+        _start(connection)
+    except OSError as error:  # the jobs are stored, so this must not read as a failed submission
+        warnings.warn(
+            f"Files will not arrive by themselves ({error}). "
+            f"Get them with `clustermgr fetch {cluster['id']}`.",
+            stacklevel=2,
+        )
+
+
+def catch_up(connection: Connection, cluster_id: int) -> list[str]:
+    """Deliver all that has happened so far, and return what could not be delivered."""
+    if not tickets.may_exist(cluster_id):
+        return []
+    with tickets.locked(cluster_id):
+        cluster = connection.get(f"job-clusters/{cluster_id}/")
+        ticket = Ticket.of(cluster)
+        if not ticket.exists():
+            return []
+        problems = delivery.deliver(connection, ticket, cluster, retry_failed=True)
+        if cluster["ended_at"]:
+            ticket.mark_done(connection)
+        return problems
+
+
+def resume(connection: Connection, cluster_id: int) -> None:
+    """Follow a job cluster again: its jobs were retried, or the follower has died."""
+    if not tickets.may_exist(cluster_id):
+        return
+    with tickets.locked(cluster_id):
+        cluster = connection.get(f"job-clusters/{cluster_id}/")
+        ticket = Ticket.of(cluster)
+        if not ticket.exists():
+            return
+        ticket.mark_live(connection)
+    _start(connection)
+
+
+def take_post(connection: Connection) -> IO[bytes] | None:
+    """The open file whose lock makes its holder this account's only follower, if that is free."""
+    file = tickets.live_folder(connection).with_suffix(".lock").open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
+
+
+def _start(connection: Connection) -> None:
+    post = take_post(connection)
+    if post is None:
+        return
+    import subprocess  # late: most submissions start no follower
+
+    command = [sys.executable, "-P", "-m", __name__, connection.url, connection.pin or ""]
+    environment = os.environ | {"CLUSTERMGR_TOKEN": connection.token}
+    if "CLUSTERMGR_HOME" in environment:  # it may be relative
+        environment["CLUSTERMGR_HOME"] = str(tickets.root().parent)
+    with post, (tickets.root() / "follower.log").open("wb") as log:
+        # The shell ends at once, so the caller has no child to reap. The follower inherits the
+        # lock as its standard output: none can start between now and its first line.
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *command],
+            cwd="/",
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=post,
+            stderr=log,
+            start_new_session=True,
+            check=False,
+        )

@@ -1,0 +1,124 @@
+"""Bringing one ticket up to date. The caller holds its lock."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from clustermgr.client import event_log
+from clustermgr.client.connection import Connection
+from clustermgr.client.follower import results
+from clustermgr.client.follower.tickets import Progress, Ticket
+
+_JOBS_PER_WRITE = 10_000
+_MOST_FAILURES_KEPT = 1000  # `fetch` finds the rest, as it looks for every missing file
+
+Event = Mapping[str, Any]
+
+
+def log_submission(ticket: Ticket, cluster: Mapping[str, Any]) -> list[str]:
+    progress = ticket.progress()
+    if progress.next_event or not ticket.destinations().has_log:
+        return []
+    event = event_log.submitted(cluster["submitted_at"], cluster["size"])
+    return _log(ticket, progress, [event])
+
+
+def deliver(
+    connection: Connection, ticket: Ticket, cluster: Mapping[str, Any], *, retry_failed: bool
+) -> list[str]:
+    """Deliver all up to the job cluster's last event, and return the problems.
+
+    Files come first, so that whoever reads in the log that a job has ended finds its files.
+    """
+    log_problems = log_submission(ticket, cluster)
+    progress = ticket.progress()
+    problems = _bring_home(connection, ticket, progress, retry_failed)
+    last = cluster["last_event"] if ticket.destinations().has_log else -1
+    while progress.next_event <= last and not log_problems:
+        after = progress.next_event - 1
+        page = connection.get(f"job-clusters/{ticket.cluster_id}/events/", after=after)["results"]
+        events = [event for event in page if event["number"] <= last]
+        if not events:
+            break
+        log_problems = _log(ticket, progress, events)
+    return problems + log_problems
+
+
+def _bring_home(
+    connection: Connection, ticket: Ticket, progress: Progress, retry_failed: bool
+) -> list[str]:
+    problems = []
+
+    def delivered(result: results.Result) -> bool:
+        try:
+            spec_of_rank = partial(ticket.destinations().spec, result["index"])
+            results.download(connection, result, results.destination(result["path"], spec_of_rank))
+        except results.Undeliverable as cause:
+            problems.append(results.problem(ticket.cluster_id, result, cause))
+            return False
+        return True
+
+    if retry_failed and progress.failed_results:
+        progress.failed_results = [old for old in progress.failed_results if not delivered(old)]
+        ticket.save(progress)
+    for result in results.listing(connection, ticket.cluster_id, progress.last_result):
+        progress.failed_results = [
+            old
+            for old in progress.failed_results
+            if (old["index"], old["path"]) != (result["index"], result["path"])
+        ]
+        if not delivered(result) and len(progress.failed_results) < _MOST_FAILURES_KEPT:
+            progress.failed_results.append(dict(result))
+        progress.last_result = result["id"]
+        ticket.save(progress)
+    return problems
+
+
+class _Happening(NamedTuple):
+    """One event, for one job."""
+
+    entries: list[event_log.Entry]
+    index: int
+    following: tuple[int, int]  # the event and the job within it that come next
+
+
+def _happenings(events: Sequence[Event], skipped_jobs: int) -> Iterator[_Happening]:
+    for event in events:
+        entries, number = event_log.entries_for(event), event["number"]
+        first, last = event["first"], event["last"]
+        for index in range(first + skipped_jobs, last) if entries else ():
+            yield _Happening(entries, index, (number, index + 1 - first))
+        yield _Happening(entries, last, (number + 1, 0))
+        skipped_jobs = 0
+
+
+def _log(ticket: Ticket, progress: Progress, events: Sequence[Event]) -> list[str]:
+    destinations, happenings = ticket.destinations(), _happenings(events, progress.next_job)
+    while chunk := list(islice(happenings, _JOBS_PER_WRITE)):
+        blocks, path_of = defaultdict(list), cache(_log_path)
+        for entries, index, _ in chunk:
+            if entries and (path := path_of(*destinations.log(index))):
+                blocks[path] += (event_log.formatted(e, ticket.cluster_id, index) for e in entries)
+        interrupted = progress.log_sizes
+        progress.log_sizes = {path: event_log.size_of(path) for path in blocks} | interrupted
+        ticket.save(progress)
+        problems = []
+        for path, own in blocks.items():
+            try:
+                event_log.append(path, own, maybe_written_from=interrupted.get(path))
+            except OSError as error:
+                problems.append(f"The event log {path} cannot be written: {error.strerror}.")
+        if problems:
+            return problems
+        progress.next_event, progress.next_job = chunk[-1].following
+        progress.log_sizes = {}
+        ticket.save(progress)
+    return []
+
+
+def _log_path(folder: str, log: str | None) -> str | None:
+    """A job's folder that its owner has deleted is not made again."""
+    return os.path.realpath(os.path.join(folder, log)) if log and os.path.isdir(folder) else None

@@ -1,0 +1,113 @@
+"""Putting a job's files in their places, and nowhere else. Their names come from a node."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Any
+
+from clustermgr.client.connection import Connection
+from clustermgr.core.errors import NotFound
+from clustermgr.core.specs import JobSpec
+
+Result = Mapping[str, Any]  # a row of job-clusters/ID/results/
+PAGE_SIZE = 1000
+
+
+class Undeliverable(Exception):
+    """One file cannot be put in its place. The others still can."""
+
+
+def listing(connection: Connection, cluster_id: int, after: int = 0) -> Iterator[Result]:
+    while True:
+        path = f"job-clusters/{cluster_id}/results/"
+        page = connection.get(path, after=after, page_size=PAGE_SIZE)["results"]
+        yield from page
+        if len(page) < PAGE_SIZE:
+            return
+        after = page[-1]["id"]
+
+
+def is_contained(path: str) -> bool:
+    return not os.path.isabs(path) and ".." not in path.split("/") and "\0" not in path
+
+
+def inside(folder: str, path: str) -> str:
+    """The place of a relative path in a folder. A link at its end is replaced, not followed."""
+    if not is_contained(path):
+        raise Undeliverable("it lies outside the job's folder, and the job does not name it")
+    folder = os.path.realpath(folder)
+    parent, name = os.path.split(os.path.normpath(os.path.join(folder, path)))
+    target = os.path.join(os.path.realpath(parent), name)
+    if os.path.commonpath((folder, target)) != folder:
+        raise Undeliverable(
+            "a link leads from there out of the job's folder; "
+            "to allow that, name the file in transfer_output_remaps"
+        )
+    return target
+
+
+def destination(path: str, spec_of_rank: Callable[[int], JobSpec]) -> str:
+    """A path that the spec names is the user's choice, wherever it leads. No other may leave."""
+    spec = spec_of_rank(0)
+    folder = spec.folder or ""
+    if not os.path.isdir(folder):
+        raise Undeliverable(f"the job's folder {folder} is gone")
+    for rank in range(spec.nodes):
+        own = spec_of_rank(rank) if rank else spec
+        streams = [name for name in (own.stdout, own.stderr) if name]
+        if rank:  # a node adds its rank to a name that the nodes would share
+            streams += [f"{name}.{rank}" for name in streams]
+        if path in (*streams, *own.output_remaps.values()):
+            return os.path.realpath(os.path.join(folder, path))
+        for target in map(PurePosixPath, own.output_remaps.values()):
+            if PurePosixPath(path).is_relative_to(target):  # a folder was remapped
+                rest = PurePosixPath(path).relative_to(target)
+                return inside(os.path.join(folder, target), str(rest))
+    target = inside(folder, path)
+    if spec.log and target == os.path.realpath(os.path.join(folder, spec.log)):
+        raise Undeliverable("it would replace the event log")
+    return target
+
+
+def download(connection: Connection, result: Result, target: str) -> None:
+    """The file appears whole or not at all."""
+    try:
+        if result["digest"] is None:
+            os.makedirs(target, exist_ok=True)
+        elif os.path.isfile(target) or os.path.islink(target) or not os.path.exists(target):
+            _replace(connection, result, target)
+        elif target != os.devnull:
+            raise Undeliverable("something other than a file is in its place")
+    except OSError as error:
+        raise Undeliverable(f"{error.strerror}: {error.filename or target}") from None
+    except NotFound:
+        raise Undeliverable("the server no longer has it") from None
+
+
+def _replace(connection: Connection, result: Result, target: str) -> None:
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    part = os.path.join(os.path.dirname(target), f".clustermgr-{result['id']}.part")
+    mode = 0o777 if result["executable"] else 0o666
+    content = hashlib.sha256()
+    with suppress(FileNotFoundError):
+        os.unlink(part)  # left by a process that was killed
+    try:
+        with (
+            open(part, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file,
+            connection.stream("GET", f"files/{result['digest']}/") as (_, chunks),
+        ):
+            for chunk in chunks:
+                content.update(chunk)
+                file.write(chunk)
+        if content.hexdigest() != result["digest"]:
+            raise Undeliverable("the server's copy is damaged")
+        os.replace(part, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(part)
+
+
+def problem(cluster_id: int, result: Result, cause: Undeliverable) -> str:
+    return f"{result['path']} of job {cluster_id}.{result['index']} was not saved: {cause}."
