@@ -1,0 +1,201 @@
+"""Control groups, v2 or v1, always below the ones that the keeper was started in."""
+
+import errno
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+# On v2, a cgroup that holds processes cannot give controllers to children, so they move here.
+LEAF = "clustermgr-agent"
+CONTROLLERS = ("memory", "cpu", "pids")
+_MOVE_TRIES = 20
+
+
+class _Files(NamedTuple):
+    join: str
+    usage: str
+    peak: str
+    events: str
+
+
+# Moving one thread through v1's `tasks` avoids a lock that stalls every fork on the machine.
+_FILES = {
+    1: _Files("tasks", "memory.usage_in_bytes", "memory.max_usage_in_bytes", "memory.oom_control"),
+    2: _Files("cgroup.procs", "memory.current", "memory.peak", "memory.events"),
+}
+
+
+class Cgroup:
+    """One slot's cgroup: a folder per controller, which on v2 is the same folder."""
+
+    def __init__(self, version: int, folders: dict[str, Path]) -> None:
+        self.version, self.folders = version, folders
+        self._files = _FILES[version]
+        self._descriptors: dict[str, int] = {}
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted({str(folder) for folder in self.folders.values()})
+
+    def create(self, *, cpus: int, memory_bytes: int | None, processes: int) -> None:
+        for path in self.paths:
+            os.mkdir(path)
+        self._set("pids", "pids.max", processes)
+        # A share, not a cap: a job may use idle CPUs, but none that another job booked and wants.
+        if self.version == 2:
+            self._set("cpu", "cpu.weight", min(10 * cpus, 10_000))
+        else:
+            self._set("cpu", "cpu.shares", min(1024 * cpus, 262_144))
+        if memory_bytes is not None:
+            self._limit_memory(memory_bytes)
+
+    def join(self) -> None:
+        for path in self.paths:
+            Path(path, self._files.join).write_text("0")
+
+    def pids(self) -> list[int]:
+        return pids_in(self.folders["memory"])
+
+    def forbid_forks(self) -> None:
+        """So that killing outruns a fork bomb."""
+        with suppress(OSError):
+            self._set("pids", "pids.max", 0)
+
+    def memory_bytes(self) -> int:
+        return int(self._read(self._files.usage))
+
+    def peak_bytes(self) -> int | None:
+        try:
+            return int(self._read(self._files.peak))
+        except FileNotFoundError:  # v2 before Linux 5.19
+            return None
+
+    def ran_out_of_memory(self) -> bool:
+        words = self._read(self._files.events).split()
+        return b"oom_kill" in words and words[words.index(b"oom_kill") + 1] != b"0"
+
+    def remove(self) -> None:
+        for descriptor in self._descriptors.values():
+            os.close(descriptor)
+        self._descriptors.clear()
+        for path in self.paths:
+            remove_folder(path)
+
+    def _limit_memory(self, limit: int) -> None:
+        self._set("memory", "memory.max" if self.version == 2 else "memory.limit_in_bytes", limit)
+        swap = (
+            ("memory.swap.max", 0) if self.version == 2 else ("memory.memsw.limit_in_bytes", limit)
+        )
+        if (self.folders["memory"] / swap[0]).exists():
+            self._set("memory", *swap)
+
+    def _set(self, controller: str, name: str, value: int) -> None:
+        if folder := self.folders.get(controller):
+            (folder / name).write_text(str(value))
+
+    def _read(self, name: str) -> bytes:
+        if name not in self._descriptors:
+            self._descriptors[name] = os.open(self.folders["memory"] / name, os.O_RDONLY)
+        return os.pread(self._descriptors[name], 1024, 0)
+
+
+class Hierarchy(Cgroup):
+    """The keeper's own cgroup, which holds no process but has a child for each slot."""
+
+    def child(self, name: str) -> Cgroup:
+        return Cgroup(self.version, {key: folder / name for key, folder in self.folders.items()})
+
+
+def claim(name: str) -> Hierarchy | None:
+    """Make a cgroup for slots, or return None if this account may not limit memory."""
+    version, own = own_cgroups()
+    folders = {}
+    try:
+        if version == 2:
+            folders = _claim_v2(own["memory"], name)
+        else:
+            for controller, folder in own.items():
+                with suppress(OSError):
+                    (folder / name).mkdir(exist_ok=True)
+                    folders[controller] = folder / name
+    except OSError:
+        return None
+    hierarchy = Hierarchy(version, folders)
+    if "memory" in folders:
+        return hierarchy
+    hierarchy.remove()
+    return None
+
+
+def usable_version() -> int | None:
+    """The version that `claim` would use, found without changing anything."""
+    version, own = own_cgroups()
+    if "memory" not in own or not os.access(base := _base(own["memory"]), os.W_OK):
+        return None
+    if version == 2 and "memory" not in (base / "cgroup.controllers").read_text().split():
+        return None
+    return version
+
+
+def _base(own: Path) -> Path:
+    return own.parent if own.name == LEAF else own
+
+
+def _claim_v2(own: Path, name: str) -> dict[str, Path]:
+    base = _base(own)
+    offered = (base / "cgroup.controllers").read_text().split()
+    if "memory" not in offered:
+        return {}
+    controllers = [controller for controller in CONTROLLERS if controller in offered]
+    enable = " ".join(f"+{controller}" for controller in controllers)
+    for tries_left in reversed(range(_MOVE_TRIES)):  # those that we move may be forking
+        try:
+            (base / "cgroup.subtree_control").write_text(enable)
+            break
+        except OSError as error:
+            if error.errno != errno.EBUSY or not tries_left:
+                raise
+        (base / LEAF).mkdir(exist_ok=True)
+        for pid in map(int, (base / "cgroup.procs").read_text().split()):
+            with suppress(ProcessLookupError):
+                (base / LEAF / "cgroup.procs").write_text(str(pid))
+    (base / name).mkdir(exist_ok=True)
+    (base / name / "cgroup.subtree_control").write_text(enable)
+    return dict.fromkeys(controllers, base / name)
+
+
+def own_cgroups() -> tuple[int, dict[str, Path]]:
+    """The version that holds the memory controller, and this process's folder for each one."""
+    mounts = {}  # by controller, with "" for v2
+    for line in Path("/proc/self/mountinfo").read_text().splitlines():
+        fields = line.split()
+        kind = fields[fields.index("-") + 1]
+        if kind in ("cgroup", "cgroup2"):
+            for controller in fields[-1].split(",") if kind == "cgroup" else [""]:
+                mounts[controller] = (fields[3], Path(fields[4]))
+    own = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        for controller in set(controllers.split(",")) & mounts.keys():
+            root, mount_point = mounts[controller]
+            if Path(path).is_relative_to(root):
+                own[controller] = mount_point / Path(path).relative_to(root)
+    if "memory" not in own and "" in own:
+        return 2, dict.fromkeys(CONTROLLERS, own[""])
+    return 1, {controller: own[controller] for controller in CONTROLLERS if controller in own}
+
+
+def pids_in(folder: Path | str) -> list[int]:
+    """The processes of a cgroup and of any that a job made inside it."""
+    pids: list[int] = []
+    for path, _, _ in os.walk(folder):
+        with suppress(OSError):
+            pids += map(int, Path(path, "cgroup.procs").read_bytes().split())
+    return [pid for pid in pids if pid]  # 0 stands for one in another PID namespace
+
+
+def remove_folder(folder: str) -> None:
+    for path, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):
+            os.rmdir(path)

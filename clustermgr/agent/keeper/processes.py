@@ -1,0 +1,99 @@
+"""Process trees, read straight from /proc: one pass answers for every job."""
+
+import ctypes
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+_libc = ctypes.CDLL(None)
+
+
+class Process(NamedTuple):
+    parent: int
+    started: int  # in ticks since boot; with the pid, it names a process for good
+    cpu_seconds: float  # its own
+    reaped_cpu_seconds: float  # of the children that it has waited for
+    resident_bytes: int
+    zombie: bool
+
+
+def read(pid: int) -> Process | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(4096).rpartition(b")")[2].split()
+        return Process(
+            parent=int(fields[1]),
+            started=int(fields[19]),
+            cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND,
+            reaped_cpu_seconds=(int(fields[13]) + int(fields[14])) / _TICKS_PER_SECOND,
+            resident_bytes=int(fields[21]) * _PAGE_BYTES,
+            zombie=fields[0] == b"Z",
+        )
+    except (OSError, IndexError):
+        return None
+
+
+class Table:
+    """Every process, as of the first question asked."""
+
+    @cached_property
+    def processes(self) -> dict[int, Process]:
+        pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        return {pid: process for pid in pids if (process := read(pid))}
+
+    @cached_property
+    def children(self) -> defaultdict[int, list[int]]:
+        children = defaultdict(list)
+        for pid, process in self.processes.items():
+            children[process.parent].append(pid)
+        return children
+
+    def trees(self, roots: Iterable[int]) -> list[int]:
+        """The roots and all that descends from them."""
+        found = list(roots)
+        seen = set(found)
+        for pid in found:
+            new = [child for child in self.children[pid] if child not in seen]
+            seen.update(new)
+            found += new
+        return found
+
+    def descendants(self, root: int) -> list[int]:
+        return self.trees([root])[1:]
+
+
+def proportional_bytes(pid: int) -> int:
+    """Resident memory, with each shared page split between its users."""
+    with suppress(OSError, IndexError):
+        rollup = Path(f"/proc/{pid}/smaps_rollup").read_bytes()
+        return int(rollup.partition(b"\nPss:")[2].split()[0]) * 1024
+    return 0
+
+
+def environment(pid: int) -> list[bytes]:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    return []
+
+
+def send_signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(OSError):  # gone already, or another account's by way of sudo
+            os.kill(pid, number)
+
+
+def adopt_orphans(name: str) -> None:
+    """Become the parent of any descendant whose own parent dies, and say in `ps` what we are."""
+    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

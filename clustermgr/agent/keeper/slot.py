@@ -1,0 +1,107 @@
+"""A starter with its cgroup and pipes, as the keeper sees it."""
+
+import fcntl
+import os
+import signal
+import socket
+import traceback
+from contextlib import ExitStack, suppress
+from typing import NoReturn
+
+from msgspec import msgpack
+
+from clustermgr.agent.keeper import processes, starter
+from clustermgr.agent.keeper.cgroups import Cgroup
+from clustermgr.agent.keeper.wire import READ_BYTES, Channel, FromStarter, SlotKind
+from clustermgr.core.states import Stream
+
+MIB = 2**20
+# The starter lives in the cgroup, and may use this much beside the job's memory.
+STARTER_BYTES = 4 * MIB
+# A cgroup's peak cannot be reset on most kernels, so one is reused only while its peak is this
+# close to its present use. That is the most by which a later job's peak can be overstated.
+PEAK_ERROR_BYTES = 2 * MIB
+BASE_PROCESSES, PROCESSES_PER_CPU = 4096, 256
+
+_MESSAGES: "msgpack.Decoder[FromStarter]" = msgpack.Decoder(FromStarter)
+
+
+class Slot:
+    def __init__(self, kind: SlotKind, cgroup: Cgroup | None) -> None:
+        self.kind, self.cgroup = kind, cgroup
+        self.pipes: dict[Stream, int] = {}
+        self.idle_since = 0.0
+        self.idle_bytes = 0  # what the cgroup holds between jobs
+        self.busy = self.reaped = False
+        with ExitStack() as undo, ExitStack() as starters_ends:
+            if cgroup:
+                undo.callback(cgroup.remove)
+                cgroup.create(
+                    cpus=kind.cpus,
+                    memory_bytes=kind.memory_mib and kind.memory_mib * MIB + STARTER_BYTES,
+                    processes=BASE_PROCESSES + PROCESSES_PER_CPU * kind.cpus,
+                )
+            ours, theirs = socket.socketpair()
+            undo.enter_context(ours)
+            starters_ends.enter_context(theirs)
+            inherited = []
+            for stream in Stream:
+                self.pipes[stream], write_end = os.pipe()
+                undo.callback(os.close, self.pipes[stream])
+                starters_ends.callback(os.close, write_end)
+                os.set_blocking(self.pipes[stream], False)
+                inherited.append(write_end)
+            self.pid = os.fork()
+            if not self.pid:
+                self._become_starter([*inherited, theirs.fileno()])
+            self.close = undo.pop_all().close
+        ours.setblocking(False)
+        self.channel = Channel(ours, _MESSAGES)
+
+    def _become_starter(self, descriptors: list[int]) -> NoReturn:
+        try:
+            for number, descriptor in enumerate(descriptors, start=1):
+                os.dup2(descriptor, number)
+            os.closerange(starter.CHANNEL + 1, 2**31 - 1)
+            starter.serve(self.kind, self.cgroup)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+
+    def read(self, stream: Stream, *, everything: bool = False) -> bytes | None:
+        """What the pipe holds now, or None once nothing can write to it."""
+        pipe = self.pipes[stream]
+        try:
+            data = os.read(pipe, READ_BYTES)
+        except BlockingIOError:
+            return b""
+        if everything and len(data) == READ_BYTES:  # the job may have made its pipe larger
+            with suppress(BlockingIOError):
+                data += os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+        return data or None
+
+    def job_pids(self, table: processes.Table) -> list[int]:
+        if self.cgroup:
+            return [pid for pid in self.cgroup.pids() if pid != self.pid]
+        return [] if self.reaped else table.descendants(self.pid)
+
+    def kill_job(self, table: processes.Table) -> bool:
+        """Return whether there was anything to kill."""
+        if self.cgroup:
+            self.cgroup.forbid_forks()
+        pids = self.job_pids(table)
+        processes.send_signal(pids, signal.SIGKILL)
+        return bool(pids)
+
+    def signal_starter(self, number: int) -> None:
+        if not self.reaped:
+            processes.send_signal([self.pid], number)
+
+    def reset(self, peak_bytes: int | None) -> bool:
+        """Get ready for another job. Return False if the last one's traces would show in it."""
+        if not self.cgroup:
+            return True
+        self.idle_bytes = self.cgroup.memory_bytes()
+        overstated = (peak_bytes or 0) - self.idle_bytes
+        return self.idle_bytes <= STARTER_BYTES and overstated <= PEAK_ERROR_BYTES

@@ -1,0 +1,188 @@
+"""What the agent, the keeper and its starters say to each other over Unix sockets.
+
+A keeper outlives an upgrade of the agent, so fields may be added here but never changed.
+"""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from msgspec import Struct, msgpack
+
+from clustermgr.agent.executor import Delivered
+from clustermgr.core.messages import Desired, Message, OutputPiece, Report
+from clustermgr.core.states import Ending, Stream
+
+READ_BYTES = 64 * 1024
+# Lets a successor find a job's processes when nothing else is left to tell.
+MARKER = "CLUSTERMGR_CONTAINER_ID"
+
+_LENGTH_BYTES = 4
+T = TypeVar("T")
+
+
+class Program(Message):
+    """What a starter runs. The keeper passes it on unread."""
+
+    command: list[str]
+    env: dict[str, str]
+    folder: str
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    downloads: dict[str, str] = {}  # the URL of each file to fetch into the folder
+    staged_at: int = 0  # the modification time that marks an input as unchanged
+
+
+class SlotKind(Struct, frozen=True, omit_defaults=True):
+    """Tasks of one kind can follow each other in a slot."""
+
+    cpus: int
+    memory_mib: int | None = None
+    account: str | None = None  # None: the keeper's own
+    downloads: bool = False
+
+
+class Task(Message):
+    container: int
+    name: str
+    group: int
+    kind: SlotKind
+    program: bytes
+    grace_seconds: float
+    time_limit_seconds: int | None = None
+    standby: bool = False
+    note: bytes = b""  # the agent's own, kept for it across restarts
+
+
+class ToKeeper(Message):
+    tasks: list[Task] = []
+    changes: list[Desired] = []
+    delivered: list[Delivered] = []
+    forget: list[int] = []
+
+
+class FromKeeper(Message):
+    """The first on each connection says all that the keeper holds."""
+
+    reports: list[Report] = []
+    output: list[OutputPiece] = []
+    notes: dict[int, bytes] = {}
+    pid: int = 0
+    enforcement: str = ""
+
+
+class Exited(Struct, tag=True):
+    """The job's first process has ended."""
+
+    status: int
+    at: float  # on the monotonic clock
+
+
+class Done(Struct, tag=True):
+    """No process of the job is left."""
+
+    exited: Exited
+    cpu_seconds: float
+    largest_process_bytes: int  # 0: too small to tell
+
+
+class NotStarted(Struct, tag=True):
+    ending: Ending
+    message: str
+
+
+class Written(Struct, tag=True):
+    """A copy of what the job wrote to a file that the user named."""
+
+    stream: Stream
+    offset: int
+    data: bytes
+
+
+FromStarter = Exited | Done | NotStarted | Written
+
+
+class Channel(Generic[T]):
+    """Framed messages over a socket. If it is non-blocking, call `flush` when it has room."""
+
+    def __init__(self, sock: socket.socket, decoder: "msgpack.Decoder[T]") -> None:
+        self.socket = sock
+        self.unsent = bytearray()
+        self._unread = bytearray()
+        self._decoder = decoder
+
+    def send(self, message: Struct) -> None:
+        self.send_encoded(msgpack.encode(message))
+
+    def send_encoded(self, payload: bytes) -> None:
+        self.unsent += frame(payload)
+        self.flush()
+
+    def flush(self) -> None:
+        """A peer that is gone is left for `receive` to find."""
+        try:
+            while self.unsent:
+                del self.unsent[: self.socket.send(self.unsent)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self.unsent.clear()
+
+    def has_news(self) -> bool:
+        with suppress(OSError):
+            return bool(self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+        return False
+
+    def receive(self) -> list[T]:
+        """Read once, and return the messages that are now whole. Raises EOFError at the end."""
+        self._read()
+        return [self._decoder.decode(payload) for payload in take_frames(self._unread)]
+
+    def receive_one(self) -> T:
+        """Wait for the next message, on a blocking socket."""
+        while (payload := take_frame(self._unread)) is None:
+            self._read()
+        return self._decoder.decode(payload)
+
+    def _read(self) -> None:
+        try:
+            data = self.socket.recv(READ_BYTES)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            data = b""
+        if not data:
+            raise EOFError
+        self._unread += data
+
+
+def frame(payload: bytes) -> bytes:
+    return len(payload).to_bytes(_LENGTH_BYTES) + payload
+
+
+def take_frame(buffer: bytearray) -> bytearray | None:
+    end = _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])
+    if len(buffer) < end:
+        return None
+    payload = buffer[_LENGTH_BYTES:end]
+    del buffer[:end]
+    return payload
+
+
+def take_frames(buffer: bytearray) -> Iterator[bytearray]:
+    while (payload := take_frame(buffer)) is not None:
+        yield payload
+
+
+@contextmanager
+def socket_address(folder: Path) -> Iterator[str]:
+    """A short name for the keeper's socket, as addresses end at 107 bytes and folders do not."""
+    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/keeper.socket"
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,107 @@
+"""The agent's calls to the server."""
+
+import hashlib
+import os
+import threading
+from contextlib import suppress
+from http import HTTPStatus
+from typing import IO, TypeVar
+
+import msgspec
+
+from clustermgr.core.errors import Forbidden, NotFound, Refused, Unreachable
+from clustermgr.core.http import Connection
+from clustermgr.core.messages import JoinReply, JoinRequest, SyncReply, SyncRequest
+
+# A sync may take this much longer than the server was asked to wait.
+SYNC_SECONDS = 30.0
+TRANSFER_SILENCE_SECONDS = 120.0
+
+T = TypeVar("T")
+_JSON = {"Content-Type": "application/json"}
+_REPLIES = msgspec.json.Decoder(SyncReply)
+_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+class Rejected(Refused):
+    """The server does not know this token."""
+
+
+class Link:
+    """Any thread may use it: each gets a connection of its own.
+
+    Unreachable means that trying again may work. Refused means that it will not.
+    """
+
+    def __init__(self, url: str, pin: str | None, token: str) -> None:
+        self.url, self._pin, self._token = url, pin, token
+        self._threads = threading.local()
+
+    @property
+    def connection(self) -> Connection:
+        if not hasattr(self._threads, "connection"):
+            self._threads.connection = Connection(self.url, token=self._token, pin=self._pin)
+        return self._threads.connection
+
+    def join(self, request: JoinRequest) -> JoinReply:
+        status, body = self.connection.request(
+            "POST", "/agent/join", msgspec.json.encode(request), _JSON
+        )
+        self._check(status, body)
+        return self._decode(msgspec.json.Decoder(JoinReply), body)
+
+    def sync(self, request: SyncRequest, timeout: float = SYNC_SECONDS) -> SyncReply | None:
+        status, body = self.connection.request(
+            "POST", "/agent/sync", msgspec.json.encode(request), _JSON, timeout
+        )
+        self._check(status, body)
+        return None if status == HTTPStatus.NO_CONTENT else self._decode(_REPLIES, body)
+
+    def download(self, digest: str, file: IO[bytes]) -> None:
+        received, path = hashlib.sha256(), f"/agent/files/{digest}"
+        with self.connection.stream("GET", path, timeout=TRANSFER_SILENCE_SECONDS) as response:
+            chunks = self.connection.chunks(response)
+            if response.status != HTTPStatus.OK:
+                self._check(response.status, b"".join(chunks))
+            for chunk in chunks:
+                received.update(chunk)
+                file.write(chunk)
+        if received.hexdigest() != digest:
+            raise Refused("The server's copy is damaged.")
+
+    def upload(self, file: IO[bytes]) -> str:
+        """Store a file under its digest, and return that."""
+        file.seek(0)
+        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        size = file.tell()
+        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
+        chunks = (
+            os.pread(file.fileno(), min(2**20, size - at), at) for at in range(0, size, 2**20)
+        )
+        path = f"/agent/files/{digest}"
+        self._check(
+            *self.connection.request("PUT", path, chunks, headers, TRANSFER_SILENCE_SECONDS)
+        )
+        return digest
+
+    def _check(self, status: int, body: bytes) -> None:
+        if status < HTTPStatus.MULTIPLE_CHOICES:
+            return
+        message = None
+        with suppress(msgspec.DecodeError, LookupError, TypeError):
+            message = str(msgspec.json.decode(body)["error"]["message"])
+        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            raise Refused(message or f"{self.url} refuses a request of this size.")
+        # An answer that is not in our form comes from a proxy, which may recover.
+        if message is None or status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _PASSING:
+            raise Unreachable(
+                f"The server at {self.url} answered {status}. {message or ''}".strip()
+            )
+        kinds = {401: Rejected, 403: Forbidden, 404: NotFound}
+        raise kinds.get(status, Refused)(message)
+
+    def _decode(self, decoder: "msgspec.json.Decoder[T]", body: bytes) -> T:
+        try:
+            return decoder.decode(body)
+        except msgspec.DecodeError as error:
+            raise Unreachable(f"{self.url} did not answer as clustermgr does ({error}).") from None

@@ -1,0 +1,1 @@
+"""The executor that runs containers as processes on this machine."""

@@ -1,0 +1,80 @@
+"""Inputs, kept by digest so that a sweep's common files reach each node once."""
+
+import os
+import re
+import shutil
+import tempfile
+import threading
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from clustermgr.agent.link import Link
+from clustermgr.core.errors import Refused
+
+MAX_BYTES = 20 * 2**30
+MAX_SHARE_OF_FREE = 0.25
+# Trimming reads the whole folder, so it waits until this much has been added.
+TRIM_AFTER_BYTES = 64 * 2**20
+_LEAST_BYTES = 16 * 1024  # what even a tiny file is counted as, which bounds their number
+
+
+class Cache:
+    """Jobs get copies: the cache itself is closed to them, and none can spoil another's input."""
+
+    def __init__(self, folder: Path, link: Link) -> None:
+        self._folder, self._link = folder, link
+        self._guard = threading.Lock()
+        self._fetches: weakref.WeakValueDictionary[str, threading.Semaphore] = (
+            weakref.WeakValueDictionary()
+        )
+        self._added_bytes = TRIM_AFTER_BYTES
+
+    def open(self, digest: str) -> IO[bytes]:
+        """Several threads that want one file share its download."""
+        if not re.fullmatch("[0-9a-f]{64}", digest):
+            raise Refused("It was never uploaded.")
+        with self._guard:
+            fetching = self._fetches.setdefault(digest, threading.Semaphore())
+        with fetching:
+            try:
+                file = (self._folder / digest).open("rb")
+            except FileNotFoundError:
+                return self._fetch(digest)
+            os.utime(file.fileno())
+            return file
+
+    def _fetch(self, digest: str) -> IO[bytes]:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".") as draft:
+            self._link.download(digest, draft)
+            draft.flush()
+            os.fsync(draft.fileno())  # or a power cut could leave a wrong file under a good name
+            file = open(draft.name, "rb")  # noqa: SIM115  (an open file outlives its trimming)
+            os.link(draft.name, self._folder / digest)
+            self._added_bytes += max(draft.tell(), _LEAST_BYTES)
+        if self._added_bytes >= TRIM_AFTER_BYTES:
+            self.trim()
+        return file
+
+    def trim(self, max_bytes: int = MAX_BYTES) -> None:
+        """Drop the files that were used longest ago."""
+        self._added_bytes, files = 0, []
+        for entry in os.scandir(self._folder):
+            with suppress(FileNotFoundError):
+                if not entry.name.startswith("."):
+                    found = entry.stat()
+                    files.append((found.st_mtime, max(found.st_size, _LEAST_BYTES), entry.path))
+        held = sum(size for _, size, _ in files)
+        allowed = min(max_bytes, MAX_SHARE_OF_FREE * (held + shutil.disk_usage(self._folder).free))
+        for _, size, path in sorted(files):
+            if held <= allowed:
+                return
+            Path(path).unlink(missing_ok=True)
+            held -= size
+
+    def drop_drafts(self) -> None:
+        """Those that an agent left when it was killed."""
+        for draft in self._folder.glob(".*"):
+            draft.unlink(missing_ok=True)

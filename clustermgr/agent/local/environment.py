@@ -1,0 +1,57 @@
+"""A job's variables: its own and the ones below, never the agent's."""
+
+from functools import lru_cache
+
+from clustermgr.agent.keeper.wire import MARKER
+from clustermgr.core.ids import job_id
+from clustermgr.core.messages import Launch
+
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+THREAD_COUNTS = (
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
+    *("NUMBA_NUM_THREADS", "JULIA_NUM_THREADS", "RAYON_NUM_THREADS", "GOMAXPROCS"),
+    "PYTHON_CPU_COUNT",
+)
+
+
+def environment(own: dict[str, str], launch: Launch, folder: str, scratch: bool) -> dict[str, str]:
+    env = _defaults(launch.booked.cpus) | own
+    env["CLUSTERMGR_JOB_ID"] = job_id(launch.cluster, launch.index)
+    env["CLUSTERMGR_PROCESS"] = str(launch.index)
+    env["CLUSTERMGR_ATTEMPT"] = str(launch.attempt)
+    env[MARKER] = launch.name
+    env["PWD"] = env["_CONDOR_JOB_IWD"] = folder
+    env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, launch.gpus))
+    if launch.gpus:
+        env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # NVML's order; CUDA's own puts the fastest first
+    if scratch:
+        env["_CONDOR_SCRATCH_DIR"] = folder
+    if launch.peers:
+        env |= _rendezvous(launch)
+        env.setdefault("PET_NPROC_PER_NODE", str(len(launch.gpus) or 1))
+    return env
+
+
+@lru_cache(maxsize=64)
+def _defaults(cpus: int) -> dict[str, str]:
+    """What the job's own variables override."""
+    return {"PATH": DEFAULT_PATH} | dict.fromkeys(THREAD_COUNTS, str(cpus))
+
+
+def _rendezvous(launch: Launch) -> dict[str, str]:
+    rank, size = str(launch.rank), str(len(launch.peers))
+    place = {
+        "NNODES": size,
+        "NODE_RANK": rank,
+        "MASTER_ADDR": launch.peers[0],
+        "MASTER_PORT": str(launch.port),
+    }
+    return {
+        **place,
+        **{f"PET_{name}": value for name, value in place.items()},  # torchrun's own options
+        "RANK": rank,  # for init_process_group with one process per node
+        "WORLD_SIZE": size,
+        "_CONDOR_PROCNO": rank,
+        "_CONDOR_NPROCS": size,
+        "CLUSTERMGR_PEERS": ",".join(launch.peers),
+    }

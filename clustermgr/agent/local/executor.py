@@ -1,0 +1,214 @@
+"""Runs containers on this machine, by way of the keeper.
+
+A job in a shared folder goes straight to the keeper, and its reports straight back. One in a
+scratch folder is held up on a worker thread each way, while its files travel.
+"""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, TypeVar
+
+import msgspec
+from msgspec import msgpack
+
+from clustermgr.agent.executor import Listener, Orders, Start
+from clustermgr.agent.keeper.connect import connect
+from clustermgr.agent.keeper.wire import Channel, FromKeeper, Task, ToKeeper
+from clustermgr.agent.link import Link
+from clustermgr.agent.local import results, scratch
+from clustermgr.agent.local.cache import Cache
+from clustermgr.agent.local.node import Node
+from clustermgr.agent.local.options import Options
+from clustermgr.agent.local.tasks import Prepared, Preparer
+from clustermgr.agent.local.workers import Workers
+from clustermgr.core.errors import ClusterError, Unreachable
+from clustermgr.core.messages import Desired, NodeFacts, NodeStatus, Report
+from clustermgr.core.states import Ending
+
+RETRY_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class _Abandoned(Exception):
+    """The agent is leaving. The next one takes up the transfer from its start."""
+
+
+class LocalExecutor:
+    def __init__(self, folder: Path, options: Options, link: Link, name: str) -> None:
+        self._folder, self._options, self._link = folder.resolve(), options, link
+        self._scratch_root = scratch.scratch_root(self._folder, options.scratch)
+        self._node = Node(name, options, self._folder, self._scratch_root)
+        self._preparer = Preparer(self._node, self._scratch_root)
+        self._cache = Cache(folder / "inputs", link)
+        self._incoming, self._outgoing = Workers(), Workers()
+        self._closed = threading.Event()
+        self._keeper_problem = ""
+        self._lock = threading.Lock()  # over the channel's sending side and what follows
+        self._channel: Channel[FromKeeper] | None = None
+        self._handed: set[int] = set()  # to the keeper, and not yet heard to have ended
+        self._staging: dict[int, Prepared] = {}
+        self._harvests: dict[int, results.Harvest] = {}
+        self._harvested: set[int] = set()
+
+    def open(self, listener: Listener) -> None:
+        self._listener = listener
+        self._cache.drop_drafts()
+        channel = self._connect()
+        in_use = {harvest.folder for harvest in self._harvests.values()}
+        for folder in scratch.leftovers(self._scratch_root, in_use):
+            scratch.remove(folder)
+        threading.Thread(target=self._follow_keeper, args=[channel], daemon=True).start()
+
+    def facts(self) -> NodeFacts:
+        return self._node.facts(self._link, self._hello.enforcement)
+
+    def status(self) -> NodeStatus:
+        return self._node.status(self._hello.pid, self._keeper_problem)
+
+    def apply(self, orders: Orders) -> None:
+        with self._lock:
+            tasks = [task for start in orders.starts if (task := self._begin(start))]
+            changes = [change for change in orders.changes if not self._change_staging(change)]
+            self._send(ToKeeper(tasks, changes, orders.delivered, orders.forget))
+            for container in self._harvests.keys() & orders.forget:
+                self._harvested.discard(container)
+                self._outgoing.run(scratch.remove, Path(self._harvests.pop(container).folder))
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._lock, suppress(OSError):
+            if self._channel:
+                self._channel.socket.shutdown(socket.SHUT_RDWR)
+        with suppress(OSError):
+            self._scratch_root.rmdir()
+
+    def _begin(self, start: Start) -> Task | None:
+        container = start.launch.container
+        try:
+            job = self._preparer.prepare(start)
+        except (ClusterError, msgspec.ValidationError) as error:
+            self._end(container, Ending.CANNOT_START, str(error))
+            return None
+        if not job.in_scratch:
+            return job.task()
+        self._staging[container] = job
+        self._incoming.run(self._stage, job)
+        return None
+
+    def _change_staging(self, change: Desired) -> bool:
+        if not (job := self._staging.get(change.container)):
+            return False
+        job.start.time_limit_seconds = change.time_limit_seconds
+        if change.stop:
+            del self._staging[change.container]
+            self._end(change.container, Ending.NEVER_STARTED)
+        return True
+
+    def _stage(self, job: Prepared) -> None:
+        container, failure = job.start.launch.container, (Ending.NEVER_STARTED, "")
+        harvest = None
+        try:
+            if container in self._staging:
+                harvest = self._patiently(partial(scratch.stage, job, self._cache))
+        except _Abandoned:
+            return
+        except scratch.BadTransfer as error:
+            failure = (Ending.TRANSFER_FAILED, str(error))
+        except ClusterError as error:
+            failure = (Ending.CANNOT_START, str(error))
+        except OSError as error:
+            failure = (Ending.NODE_FAULT, f"The node cannot fill a scratch folder: {error}.")
+        with self._lock:
+            wanted = self._staging.pop(container, None)
+            if wanted and harvest:
+                self._harvests[container] = harvest
+                self._send(ToKeeper([job.task(note=msgpack.encode(harvest))]))
+                return
+            if wanted:
+                self._end(container, *failure)
+        scratch.remove(Path(job.program.folder))
+
+    def _harvest(self, harvest: results.Harvest, report: Report) -> None:
+        with suppress(_Abandoned):
+            results.collect(harvest, report, self._upload)
+            self._listener([report], [])
+
+    def _upload(self, file: IO[bytes]) -> str:
+        return self._patiently(partial(self._link.upload, file))
+
+    def _patiently(self, transfer: Callable[[], T]) -> T:
+        while True:
+            with suppress(Unreachable):
+                return transfer()
+            if self._closed.wait(RETRY_SECONDS):
+                raise _Abandoned
+
+    def _end(self, container: int, ending: Ending, message: str = "") -> None:
+        message = message.encode(errors="replace").decode()
+        self._listener([Report(container, ending=ending, message=message)], [])
+
+    def _send(self, orders: ToKeeper) -> None:
+        """If the keeper has just died, its successor's first message shows what never arrived."""
+        self._handed.update(task.container for task in orders.tasks)
+        if self._channel:
+            self._channel.send(orders)
+
+    def _connect(self) -> Channel[FromKeeper]:
+        channel, hello = connect(self._folder, cgroups=self._options.cgroups)
+        with self._lock:
+            self._channel, self._hello, self._keeper_problem = channel, hello, ""
+            # The keeper journals before it spawns, so one that it does not know has not run.
+            for container in self._handed - {report.container for report in hello.reports}:
+                self._end(container, Ending.NEVER_STARTED)
+            self._handed.clear()
+        self._hear(hello)
+        return channel
+
+    def _follow_keeper(self, channel: Channel[FromKeeper]) -> None:
+        while True:
+            with channel.socket, suppress(EOFError):
+                try:
+                    while True:
+                        self._hear(channel.receive_one())
+                finally:
+                    with self._lock:
+                        self._channel = None
+            if not (successor := self._reconnect()):
+                return
+            channel = successor
+
+    def _reconnect(self) -> Channel[FromKeeper] | None:
+        while not self._closed.is_set():
+            logger.warning("%s", self._keeper_problem or "The keeper is gone. Starting another.")
+            try:
+                return self._connect()
+            except (ClusterError, OSError) as error:
+                self._keeper_problem = str(error)
+                time.sleep(RETRY_SECONDS)
+        return None
+
+    def _hear(self, news: FromKeeper) -> None:
+        reports, harvesting = [], []
+        with self._lock:
+            for container, note in news.notes.items():
+                self._harvests[container] = msgpack.decode(note, type=results.Harvest)
+            for report in news.reports:
+                if report.ending:
+                    self._handed.discard(report.container)
+                if not (report.ending and report.container in news.notes):
+                    reports.append(report)
+                elif report.container not in self._harvested:
+                    self._harvested.add(report.container)
+                    harvesting.append((self._harvests[report.container], report))
+                    reports.append(Report(report.container, started_at=report.started_at))
+        self._listener(reports, news.output)
+        for harvest, report in harvesting:
+            self._outgoing.run(self._harvest, harvest, report)

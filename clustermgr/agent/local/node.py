@@ -1,0 +1,75 @@
+"""This machine's facts and status, as the server is told them."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from clustermgr.agent.keeper import processes
+from clustermgr.agent.link import Link
+from clustermgr.agent.local import health, machine
+from clustermgr.agent.local.gpus import Gpus
+from clustermgr.agent.local.identity import Identity
+from clustermgr.agent.local.options import Options
+from clustermgr.agent.local.outside import outside_use
+from clustermgr.core.errors import Unreachable
+from clustermgr.core.messages import NodeFacts, NodeStatus
+from clustermgr.core.version import VERSION
+
+
+class Node:
+    def __init__(self, name: str, options: Options, state: Path, scratch: Path) -> None:
+        self._options, self._state, self._scratch = options, state, scratch
+        self._gpus = Gpus(options.gpus)
+        self._address = options.address
+        self.identity = Identity(options.shared_account)
+        self.capacity = machine.capacity(options, len(self._gpus.devices))
+        self.sharing = machine.sharing(options)
+        found = shutil.which("apptainer") or shutil.which("singularity")
+        self.apptainer = found and os.path.abspath(found)
+        built_in = machine.attributes(name, self.capacity, runs_images=bool(found))
+        built_in |= self._gpus.attributes()
+        built_in["Disk"] = built_in["TotalDisk"] = health.free_mib(scratch) * 1024
+        given = {name.lower() for name in options.attributes}
+        kept = {name: value for name, value in built_in.items() if name.lower() not in given}
+        self.attributes = kept | options.attributes
+
+    def facts(self, link: Link, enforcement: str) -> NodeFacts:
+        if self._address is None:
+            with suppress(Unreachable):
+                self._address = machine.address_for_peers(link.connection.local_address())
+                link.connection.close()
+        # An automounted folder comes and goes, but the node can always mount it again.
+        self.sharing = machine.sharing(self._options, self.sharing.mounts)
+        return NodeFacts(
+            agent_version=VERSION,
+            boot_id=processes.boot_id(),
+            capacity=self.capacity,
+            address=self._address or "",
+            gpus=self._gpus.devices,
+            attributes=self.attributes,
+            sharing=self.sharing,
+            account=self.identity.only_account,
+            shared_account=self.identity.shared,
+            runs_images=bool(self.apptainer),
+            enforcement=enforcement,
+            label=self._options.label,
+        )
+
+    def status(self, keeper: int, keeper_problem: str) -> NodeStatus:
+        gpu_uses, gpu_holders, gpu_problem = self._gpus.look()
+        script, memory = self._options.health_script, psutil.virtual_memory()
+        return NodeStatus(
+            problem=health.disk_problem(self._state)
+            or health.disk_problem(self._scratch)
+            or keeper_problem
+            or gpu_problem
+            or (health.script_problem(script) if script else ""),
+            cpus_used=round(psutil.cpu_percent() / 100 * (os.cpu_count() or 1), 2),
+            memory_used_mib=(memory.total - memory.available) // 2**20,
+            disk_free_mib=health.free_mib(self._scratch),
+            gpus=gpu_uses,
+            outside=outside_use(keeper, self.capacity.memory_mib, gpu_holders),
+        )

@@ -1,0 +1,173 @@
+"""Which of a scratch folder's files go home, by HTCondor's rules, and reading them safely."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import IO
+
+from clustermgr.agent.keeper.wire import Program
+from clustermgr.core.errors import Refused
+from clustermgr.core.messages import Message, Report, ResultFile
+from clustermgr.core.specs import JobSpec, ReturnOutputs
+from clustermgr.core.states import Ending
+
+STREAM_FILES = ("_condor_stdout", "_condor_stderr")
+MAX_RESULTS = 20_000
+MAX_DEPTH = 100
+
+Upload = Callable[[IO[bytes]], str]
+
+
+class Harvest(Message):
+    """What to bring home. The keeper keeps it, so that any later agent can finish the work."""
+
+    folder: str
+    uid: int
+    staged_at: int
+    inputs: set[str] = set()  # top-level names that stay behind unless they were changed
+    streams: dict[str, str] = {}  # each stream's file, and the path that the user named for it
+    outputs: list[str] | None = None
+    remaps: dict[str, str] = {}
+    preserve_relative_paths: bool = False
+    when: ReturnOutputs = ReturnOutputs.ON_EXIT
+    success_exit_code: int = 0
+
+
+class _Unfit(Exception):
+    """Not a file or folder of the job's own."""
+
+
+def harvest_for(spec: JobSpec, program: Program, *, uid: int, restored: list[str]) -> Harvest:
+    named = ((program.stdout, spec.stdout), (program.stderr, spec.stderr))
+    return Harvest(
+        folder=program.folder,
+        uid=uid,
+        staged_at=program.staged_at,
+        inputs={entry.name for entry in spec.inputs if "/" not in entry.name} - set(restored),
+        streams={file: path for file, path in named if file and path and file in STREAM_FILES},
+        outputs=spec.outputs,
+        remaps=spec.output_remaps,
+        preserve_relative_paths=spec.preserve_relative_paths,
+        when=spec.return_outputs,
+        success_exit_code=spec.success_exit_code,
+    )
+
+
+def collect(harvest: Harvest, report: Report, upload: Upload) -> None:
+    """Upload what should go home, and list it in the report."""
+    evicted = report.ending is Ending.STOPPED
+    succeeded = report.ending is Ending.EXITED and report.exit_code == harvest.success_exit_code
+    if report.started_at is None or report.ending is Ending.LOST:
+        return
+    if evicted and harvest.when is not ReturnOutputs.ON_EXIT_OR_EVICT:
+        return
+    collector = _Collector(harvest, upload, as_checkpoint=evicted)
+    if not evicted:
+        collector.take_streams()
+    if succeeded or harvest.when is not ReturnOutputs.ON_SUCCESS:
+        collector.take_outputs()
+    report.results = list(collector.results.values())
+    # A job that failed is expected to lack outputs, and its own failure says more.
+    if collector.problem and succeeded:
+        report.ending, report.message = Ending.TRANSFER_FAILED, collector.problem
+
+
+class _Collector:
+    def __init__(self, harvest: Harvest, upload: Upload, *, as_checkpoint: bool) -> None:
+        self._harvest, self._upload = harvest, upload
+        # A checkpoint goes back into a scratch folder, so its files keep their names and places.
+        self._remaps = {} if as_checkpoint else harvest.remaps
+        self._keep_paths = as_checkpoint or harvest.preserve_relative_paths
+        self.results: dict[str, ResultFile] = {}
+        self.problem = ""
+
+    def take_streams(self) -> None:
+        for name, target in self._harvest.streams.items():
+            self._take(name, target)
+
+    def take_outputs(self) -> None:
+        if self._harvest.outputs is None:
+            for name in self._new_files():
+                self._take(name, self._remaps.get(name, name))
+        for entry in self._harvest.outputs or ():
+            path = PurePosixPath(entry)
+            if path.is_absolute() or ".." in path.parts:
+                self._complain(entry, "it is outside the job's folder")
+            elif self._keep_paths:
+                self._take(str(path), self._remaps.get(entry, str(path)))
+            else:
+                target = "." if entry.endswith("/") else path.name or "."
+                self._take(str(path), self._remaps.get(entry) or self._remaps.get(target, target))
+
+    def _new_files(self) -> Iterator[str]:
+        harvest = self._harvest
+        try:
+            with self._open(".") as (handle, _):
+                names = sorted(os.listdir(handle))
+        except (OSError, _Unfit):
+            self._complain(".", "the job removed or closed its own folder")
+            return
+        for name in names:
+            try:
+                with self._open(name) as (_, found):
+                    changed = name not in harvest.inputs or found.st_mtime != harvest.staged_at
+            except (OSError, _Unfit):
+                continue  # nobody asked for a pipe, or for a link that leads elsewhere
+            if changed and stat.S_ISREG(found.st_mode) and name not in STREAM_FILES:
+                yield name
+
+    def _take(self, name: str, target: str, depth: int = 0) -> None:
+        children: list[str] = []
+        try:
+            if len(self.results) >= MAX_RESULTS or depth > MAX_DEPTH:
+                raise _Unfit(
+                    f"a job may return {MAX_RESULTS:,} files, {MAX_DEPTH} folders deep. "
+                    "Pack them into an archive"
+                )
+            target.encode()
+            with self._open(name) as (handle, found):
+                if stat.S_ISREG(found.st_mode):
+                    with open(handle, "rb") as file:
+                        executable = bool(found.st_mode & stat.S_IXUSR)
+                        self.results[target] = ResultFile(target, self._upload(file), executable)
+                elif depth and os.path.islink(f"{self._harvest.folder}/{name}"):
+                    raise _Unfit("it is a link to a folder")
+                elif not (children := sorted(os.listdir(handle))) and target != ".":
+                    self.results[target] = ResultFile(target)
+        except FileNotFoundError:
+            self._complain(name, "the job did not make it")
+        except UnicodeEncodeError:
+            self._complain(name, "its name is not UTF-8")
+        except OSError as error:
+            self._complain(name, str(error.strerror).lower())
+        except (_Unfit, Refused, ValueError) as error:
+            self._complain(name, str(error).rstrip("."))
+        for child in children:
+            if (source := str(PurePosixPath(name, child))) not in STREAM_FILES:
+                path = str(PurePosixPath(target, child))
+                self._take(source, self._remaps.get(path, path), depth + 1)
+
+    @contextmanager
+    def _open(self, name: str) -> Iterator[tuple[str, os.stat_result]]:
+        """A path that keeps meaning the very file that was checked, whatever is renamed later.
+
+        We may be root, so links are followed only to what the job's account owns in its folder.
+        """
+        folder = self._harvest.folder
+        descriptor = os.open(f"{folder}/{name}", os.O_PATH)
+        try:
+            handle, found = f"/proc/self/fd/{descriptor}", os.fstat(descriptor)
+            inside = PurePosixPath(os.readlink(handle)).is_relative_to(folder)
+            if not inside or found.st_uid != self._harvest.uid:
+                raise _Unfit("it is a link that leads out of the job's folder")
+            if not stat.S_ISREG(found.st_mode) and not stat.S_ISDIR(found.st_mode):
+                raise _Unfit("it is neither a file nor a folder")
+            yield handle, found
+        finally:
+            os.close(descriptor)
+
+    def _complain(self, name: str, cause: str) -> None:
+        shown = name.encode(errors="replace").decode()
+        self.problem = self.problem or f'The output "{shown}" cannot be returned: {cause}.'

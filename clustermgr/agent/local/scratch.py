@@ -1,0 +1,136 @@
+"""Scratch folders: one per container, filled by the agent and then handed to the job's account."""
+
+import errno
+import os
+import pwd
+import shutil
+import stat
+import subprocess
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from clustermgr.agent.local.cache import Cache
+from clustermgr.agent.local.results import Harvest, harvest_for
+from clustermgr.agent.local.tasks import Prepared
+from clustermgr.core.errors import Refused
+from clustermgr.core.specs import Input
+
+_NAME_ERRORS = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
+
+
+class BadTransfer(Refused):
+    """The job's own files are at fault."""
+
+
+def scratch_root(state: Path, chosen: Path | None) -> Path:
+    """Other accounts cannot enter the state folder, so root's scratch folders lie elsewhere."""
+    if chosen is None and os.geteuid() != 0:
+        return state / "scratch"
+    base = chosen or Path(os.environ.get("TMPDIR") or "/var/tmp")
+    return base.resolve() / f"clustermgr-scratch-{zlib.crc32(os.fsencode(state)):08x}"
+
+
+def stage(job: Prepared, cache: Cache) -> Harvest:
+    """Until the last line the folder is ours alone, so no link can be planted in our way."""
+    folder = Path(job.program.folder)
+    owner = _owner(job.account)
+    _make_root(folder.parent)
+    remove(folder)
+    folder.mkdir(mode=0o700)
+    job.program.staged_at = int(time.time()) - 2
+    saved = _saved(job)
+    for entry in (*job.spec.inputs, *saved):
+        try:
+            _place(entry, folder, job, cache)
+        except Refused as error:
+            raise BadTransfer(f'The input "{entry.name}" cannot be put in place. {error}') from None
+    if job.account:
+        for parent, folders, files in os.walk(folder, topdown=False):
+            for name in (*folders, *files):
+                os.chown(os.path.join(parent, name), *owner)
+        os.chown(folder, *owner)
+    return harvest_for(job.spec, job.program, uid=owner[0], restored=[e.name for e in saved])
+
+
+def _owner(account: str | None) -> tuple[int, int]:
+    if account is None:
+        return os.geteuid(), os.getegid()
+    try:
+        user = pwd.getpwnam(account)
+    except KeyError:
+        raise Refused(
+            f'This node has no Unix account "{account}". Ask an administrator to add it.'
+        ) from None
+    return user.pw_uid, user.pw_gid
+
+
+def _make_root(root: Path) -> None:
+    root.mkdir(mode=0o700, exist_ok=True)
+    found = root.lstat()  # in a public folder, anyone could have made it first
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
+        raise PermissionError(f"{root} belongs to another account; remove it, or give --scratch")
+    root.chmod(0o711)
+
+
+def _saved(job: Prepared) -> list[Input]:
+    """What an earlier attempt left, under the names that it had in its own scratch folder."""
+    names = {target: name for name, target in job.spec.output_remaps.items()}
+    return [
+        Input(name, result.digest, executable=result.executable)
+        for result in job.start.launch.saved
+        if result.path not in (job.spec.stdout, job.spec.stderr)
+        and _stays_inside(name := names.get(result.path, result.path))
+    ]
+
+
+def _stays_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return (
+        bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
+    )
+
+
+def _place(entry: Input, folder: Path, job: Prepared, cache: Cache) -> None:
+    if not _stays_inside(entry.name):
+        raise Refused("Its name leads out of the job's folder.")
+    path = folder / entry.name
+    try:
+        (path.parent if entry.digest or entry.url else path).mkdir(parents=True, exist_ok=True)
+        if not entry.digest and not entry.url:
+            return
+        with path.open("wb") as copy:  # the starter downloads a URL into its empty file
+            if entry.digest:
+                with cache.open(entry.digest) as original:
+                    shutil.copyfileobj(original, copy, 2**20)
+    except OSError as error:
+        if error.errno in _NAME_ERRORS:
+            raise Refused(f"{error.strerror}.") from None
+        raise
+    path.chmod(0o755 if entry.executable or entry.name == job.spec.executable_input else 0o644)
+    os.utime(path, (job.program.staged_at, job.program.staged_at))
+
+
+def remove(folder: Path) -> None:
+    """With whatever the job left in it. Unlike rmtree, rm copes with any depth."""
+    try:
+        folder.rmdir()
+    except FileNotFoundError:
+        pass
+    except OSError:
+        if not _quietly("rm", "-rf", "--", folder) and os.geteuid() != 0:
+            _quietly("chmod", "-R", "u+rwX", "--", folder)
+            _quietly("rm", "-rf", "--", folder)
+
+
+def leftovers(root: Path, in_use: set[str]) -> list[Path]:
+    """The folders of containers that were forgotten while no agent was there to remove them."""
+    with suppress(OSError):
+        if not root.is_symlink() and root.stat().st_uid == os.geteuid():
+            return [folder for folder in root.iterdir() if str(folder) not in in_use]
+    return []
+
+
+def _quietly(*command: str | Path) -> bool:
+    return subprocess.run(command, stderr=subprocess.DEVNULL).returncode == 0

@@ -1,0 +1,272 @@
+"""The agent's side of `sync`: what to send and when, and what a reply means.
+
+It does no I/O and reads no clock, so that simulations drive the same code as real nodes. The
+caller sends what `requests` gives, and hands each one back to `answered` or `failed`. At most
+two are out at a time: one that waits for the server's news, and one that carries ours.
+"""
+
+import math
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from clustermgr.agent.backlog import Backlog
+from clustermgr.agent.executor import Delivered, Orders, Start
+from clustermgr.core.messages import (
+    MAX_OUTPUT_BYTES_PER_SYNC,
+    PROTOCOL,
+    Desired,
+    NodeFacts,
+    NodeStatus,
+    OutputPiece,
+    Report,
+    SyncReply,
+    SyncRequest,
+)
+from clustermgr.core.states import Ending, Stream
+
+# News that frees no slot waits this long for more: a commit per report is what slows a flood.
+BATCH_SECONDS = 0.06
+OUTPUT_SECONDS = 0.2
+FIRST_RETRY_SECONDS = 0.1
+LONGEST_RETRY_SECONDS = 3.0
+# Even a server that never makes a wait last is not called more often than this for nothing.
+IDLE_WAIT_SECONDS = 0.1
+
+
+class _Held(Struct):
+    """A container that this node knows of."""
+
+    report: Report | None = None
+    desired: Desired | None = None  # as the executor last heard it
+    stale: bool = False  # the server no longer wants it, and it is being stopped
+
+
+class Protocol:
+    def __init__(self, instance: str) -> None:
+        self.instance = instance
+        self.epoch, self.version = "", 0
+        self.heartbeat_seconds = 10.0
+        self.held: dict[int, _Held] = {}
+        self._past_epochs: set[str] = set()
+        self._forgotten: set[int] = set()  # at this version, whose replies may yet be repeated
+        self._standbys: set[int] = set()  # not yet started
+        self._unreported: dict[int, Report] = {}
+        self._backlogs: dict[int, dict[Stream, Backlog]] = {}
+        self._facts: NodeFacts | None = None
+        self._status: NodeStatus | None = None
+        self._facts_unsent = self._status_unsent = False
+        self._greeted = False
+        self._report_out = self._wait_out = False
+        self._report_at = math.inf
+        self._reported_at = self._wait_at = self._retry_at = -math.inf
+        self._retry_seconds = FIRST_RETRY_SECONDS
+
+    def describe(self, facts: NodeFacts, status: NodeStatus, now: float) -> None:
+        """Take the node's latest facts and status. Nothing is sent before the first call."""
+        before = self._status or NodeStatus()
+        if facts != self._facts:
+            self._facts, self._facts_unsent = facts, True
+            self._report_by(now)
+        if (status.problem, status.outside) != (before.problem, before.outside):
+            self._report_by(now)
+        self._status, self._status_unsent = status, True
+
+    def heard(self, reports: Iterable[Report], output: Iterable[OutputPiece], now: float) -> None:
+        """Take the executor's news."""
+        for piece in output:
+            streams = self._backlogs.setdefault(piece.container, {})
+            streams.setdefault(piece.stream, Backlog()).add(piece.offset, piece.data)
+            self._report_by(max(now + BATCH_SECONDS, self._reported_at + OUTPUT_SECONDS))
+        any_ended = False
+        for report in reports:
+            self.held.setdefault(report.container, _Held()).report = report
+            self._unreported[report.container] = report
+            self._report_by(now + BATCH_SECONDS)
+            any_ended = any_ended or report.ending is not None
+            if report.started_at or report.ending:
+                self._standbys.discard(report.container)
+        if any_ended:
+            # With standbys the slot is busy again already. Without, it idles until we report.
+            self._report_by(self._reported_at + BATCH_SECONDS if self._standbys else now)
+
+    @property
+    def due_at(self) -> float:
+        """When `requests` will next have something, if nothing happens until then."""
+        return min(self._next_report_at, self._next_wait_at)
+
+    def requests(self, now: float, wall_clock: float) -> list[SyncRequest]:
+        """The requests to send now. `now` is any steady clock; reports use `wall_clock`."""
+        due = []
+        if now >= self._next_report_at:
+            due.append(self._report(wall_clock))
+            self._report_out, self._report_at, self._reported_at = True, math.inf, now
+        if now >= self._next_wait_at:
+            due.append(self._request(wall_clock, wait=True))
+            self._wait_out, self._wait_at = True, now + IDLE_WAIT_SECONDS
+        return due
+
+    def farewell(self, wall_clock: float) -> SyncRequest:
+        request = self._report(wall_clock)
+        request.leaving = True
+        return request
+
+    def answered(self, request: SyncRequest, reply: SyncReply | None, now: float) -> Orders:
+        """The server has recorded the request. A wait that timed out has no reply."""
+        self._retry_seconds, self._retry_at = FIRST_RETRY_SECONDS, -math.inf
+        orders = Orders()
+        if request.wait:
+            self._wait_out = False
+            if reply and (reply.epoch, reply.version) != (request.epoch, request.version):
+                self._wait_at = now
+        else:
+            self._report_out, self._greeted = False, True
+            self._recorded(request, orders, now)
+        if reply and self._is_current(reply):
+            self._apply(reply, orders, now)
+        return orders
+
+    def failed(self, request: SyncRequest, now: float) -> None:
+        """The request may or may not have arrived. All that it said will be said again."""
+        if request.wait:
+            self._wait_out = False
+        else:
+            self._report_out = False
+            self._report_by(now)
+        self._facts_unsent |= request.facts is not None
+        self._status_unsent |= request.status is not None
+        self._retry_at = now + self._retry_seconds
+        self._retry_seconds = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
+
+    @property
+    def _next_report_at(self) -> float:
+        if self._report_out or self._facts is None:
+            return math.inf
+        return max(self._report_at, self._retry_at)
+
+    @property
+    def _next_wait_at(self) -> float:
+        if self._wait_out or not self._greeted:
+            return math.inf
+        return max(self._wait_at, self._retry_at)
+
+    def _report_by(self, moment: float) -> None:
+        self._report_at = min(self._report_at, moment)
+
+    def _request(self, wall_clock: float, *, wait: bool = False) -> SyncRequest:
+        status = self._status if self._status_unsent else None
+        self._status_unsent = False
+        return SyncRequest(
+            protocol=PROTOCOL,
+            instance=self.instance,
+            sent_at=wall_clock,
+            epoch=self.epoch,
+            version=self.version,
+            holding=list(self.held),
+            status=status,
+            wait=wait,
+        )
+
+    def _report(self, wall_clock: float) -> SyncRequest:
+        request = self._request(wall_clock)
+        if self._facts_unsent:
+            request.facts, self._facts_unsent = self._facts, False
+        request.output, unfinished = self._output()
+        for container, report in self._unreported.items():
+            if report.ending and container in unfinished:
+                report = Report(container, started_at=report.started_at)
+            request.reports.append(report)
+        return request
+
+    def _output(self) -> tuple[list[OutputPiece], set[int]]:
+        """As much as fits, and the containers that have more. A flood goes last."""
+        waiting = [
+            (container, stream, backlog)
+            for container, streams in self._backlogs.items()
+            for stream, backlog in streams.items()
+        ]
+        pieces, unfinished, room = [], set(), MAX_OUTPUT_BYTES_PER_SYNC
+        for container, stream, backlog in sorted(waiting, key=lambda entry: len(entry[2])):
+            if len(backlog) > room:
+                unfinished.add(container)
+            for offset, data in backlog.pieces(limit=room):
+                pieces.append(OutputPiece(container, stream, offset, data))
+                room -= len(data)
+        return pieces, unfinished
+
+    def _recorded(self, request: SyncRequest, orders: Orders, now: float) -> None:
+        for report in request.reports:
+            if self._unreported.get(report.container) is report:
+                del self._unreported[report.container]
+        for piece in request.output:
+            self._delivered(piece.container, piece.stream, piece.offset + len(piece.data), orders)
+        if sum(len(piece.data) for piece in request.output) == MAX_OUTPUT_BYTES_PER_SYNC:
+            self._report_by(now)
+
+    def _delivered(self, container: int, stream: Stream, offset: int, orders: Orders) -> None:
+        if backlog := self._backlogs.get(container, {}).get(stream):
+            backlog.drop_before(offset)
+            orders.delivered.append(Delivered(container, stream, offset))
+
+    def _is_current(self, reply: SyncReply) -> bool:
+        if reply.epoch == self.epoch:
+            return reply.version >= self.version
+        return reply.epoch not in self._past_epochs
+
+    def _apply(self, reply: SyncReply, orders: Orders, now: float) -> None:
+        if reply.epoch != self.epoch:
+            self._past_epochs.add(self.epoch)
+        if (reply.epoch, reply.version) != (self.epoch, self.version):
+            self._forgotten.clear()
+        self.epoch, self.version = reply.epoch, reply.version
+        self.heartbeat_seconds = reply.heartbeat_seconds
+        if reply.send_facts:
+            self._facts_unsent = True
+            self._report_by(max(now, self._reported_at + BATCH_SECONDS))
+        desired = {entry.container: entry for entry in reply.desired}
+        for launch in reply.launches:
+            container = launch.container
+            if container in self.held or container in self._forgotten or container not in desired:
+                continue
+            wanted = desired[container]
+            if wanted.stop:
+                self.heard([Report(container, ending=Ending.NEVER_STARTED)], (), now)
+                continue
+            self.held[container] = _Held(
+                desired=Desired(container, time_limit_seconds=wanted.time_limit_seconds)
+            )
+            orders.starts.append(
+                Start(launch, reply.clusters[launch.cluster], wanted.time_limit_seconds)
+            )
+            if launch.standby:
+                self._standbys.add(container)
+        for container, held in list(self.held.items()):
+            self._reconcile(container, held, desired.get(container), orders, now)
+
+    def _reconcile(
+        self, container: int, held: _Held, wanted: Desired | None, orders: Orders, now: float
+    ) -> None:
+        ended = held.report is not None and held.report.ending is not None
+        if wanted is None and ended:
+            del self.held[container]
+            self._unreported.pop(container, None)
+            self._backlogs.pop(container, None)
+            self._forgotten.add(container)
+            orders.forget.append(container)
+            if held.stale:
+                self._report_by(now)  # the server gives no work until it hears that this is gone
+        elif wanted is None and not held.stale:
+            held.stale = True
+            orders.changes.append(Desired(container, stop=True))
+        elif wanted and not ended and _asks_for_more(wanted, held.desired):
+            held.desired = wanted
+            orders.changes.append(wanted)
+
+
+def _asks_for_more(wanted: Desired, known: Desired | None) -> bool:
+    return (
+        known is None
+        or wanted.stop != known.stop
+        or wanted.time_limit_seconds != known.time_limit_seconds
+        or wanted.signals != known.signals
+    )

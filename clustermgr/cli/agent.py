@@ -1,0 +1,144 @@
+"""`clustermgr agent`."""
+
+import logging.config
+import os
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from clustermgr.agent import control
+from clustermgr.agent.local.executor import LocalExecutor
+from clustermgr.agent.local.identity import check_shared_account
+from clustermgr.agent.local.options import Attribute, Options
+from clustermgr.agent.service import serve
+from clustermgr.cli.options import ASSIGNMENT, SIZE
+from clustermgr.core import join
+from clustermgr.core.errors import BadInput
+from clustermgr.launcher.home import Home
+from clustermgr.launcher.logs import LOGGING
+
+CODE_VARIABLE = "CLUSTERMGR_JOIN_CODE"
+
+
+@click.command()
+@click.option(
+    "--join",
+    "code",
+    metavar="CODE",
+    envvar=CODE_VARIABLE,
+    show_envvar=True,
+    help="From `clustermgr nodes add`. Needed only the first time.",
+)
+@click.option("--name", help="The node's name.  [default: the host name]")
+@click.option("--cpus", type=click.IntRange(1, 100_000), metavar="N", help="Offer this many CPUs.")
+@click.option("--memory", "memory_mib", type=SIZE, help="Offer this much memory, such as 60G.")
+@click.option(
+    "--gpus",
+    type=click.IntRange(0, 1000),
+    metavar="N",
+    help="Offer the first N GPUs, even if NVML does not see them.",
+)
+@click.option("--label", metavar="LABEL", help="The label that the node gets when it first joins.")
+@click.option(
+    "--attribute",
+    "assignments",
+    type=ASSIGNMENT,
+    multiple=True,
+    help="A machine attribute for submit files' requirements.",
+)
+@click.option("--address", metavar="HOST", help="Where the peers of a multi-node job reach it.")
+@click.option(
+    "--shared-path",
+    "shared_paths",
+    type=click.Path(file_okay=False),
+    multiple=True,
+    help="A folder that is the same here as where people submit from.",
+)
+@click.option(
+    "--no-shared-folders", is_flag=True, help="Count no folder as shared but each --shared-path."
+)
+@click.option("--shared-account", metavar="NAME", help="Run everyone's jobs as this Unix account.")
+@click.option(
+    "--scratch",
+    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+    help="Where to make scratch folders.",
+)
+@click.option(
+    "--health-script",
+    type=click.Path(
+        exists=True, dir_okay=False, executable=True, resolve_path=True, path_type=Path
+    ),
+    help="The node takes no jobs while this program fails.",
+)
+@click.option(
+    "--no-cgroups",
+    is_flag=True,
+    envvar="CLUSTERMGR_NO_CGROUPS",
+    show_envvar=True,
+    help="Hold limits by watching process trees, even where cgroups would work.",
+)
+def agent(
+    code: str | None,
+    name: str | None,
+    assignments: tuple[tuple[str, str], ...],
+    shared_paths: tuple[str, ...],
+    no_shared_folders: bool,
+    no_cgroups: bool,
+    **settings: Any,
+) -> None:
+    """Run jobs on this machine.
+
+    It offers all of the machine's CPUs, memory and GPUs unless told otherwise. Stopping it
+    leaves its jobs running, and the next agent takes them over; `clustermgr down` ends them.
+
+    \b
+    Examples:
+      clustermgr agent --join cm1_eJzLKC...
+      sudo clustermgr agent --memory 240G --label gpu --attribute HasMatlab=true
+    """
+    os.environ.pop(CODE_VARIABLE, None)  # or the health script would inherit it
+    options = Options(
+        attributes=dict(map(_attribute, assignments)),
+        shared_paths=tuple(map(os.path.abspath, shared_paths)),
+        shares_folders=not no_shared_folders,
+        cgroups=not no_cgroups,
+        **settings,
+    )
+    _check(options)
+    decoded = join.decode(code) if code else None
+    logging.config.dictConfig(LOGGING)
+    folder = Home.find().folder(control.FOLDER)
+    serve(folder, decoded, name, partial(LocalExecutor, folder, options))
+
+
+def _check(options: Options) -> None:
+    if options.memory_mib == 0:
+        raise BadInput("--memory must be more than 0.")
+    if options.label is not None and not re.fullmatch(
+        r"[A-Za-z0-9][\w-]{0,254}", options.label, re.A
+    ):
+        raise BadInput(
+            f'"{options.label}" is not a label. Use letters, digits, - and _, '
+            "and start with a letter or digit."
+        )
+    if options.shared_account is not None:
+        from clustermgr.launcher.postgres import ACCOUNTS  # late: it loads the database driver
+
+        check_shared_account(options.shared_account, ACCOUNTS)
+
+
+def _attribute(assignment: tuple[str, str]) -> tuple[str, Attribute]:
+    """Booleans and numbers are read as such, unless they are in double quotes."""
+    name, text = (part.strip() for part in assignment)
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise BadInput(f'"{name}" is not an attribute name. Use letters, digits and _.')
+    if text.lower() in ("true", "false"):
+        return name, text.lower() == "true"
+    if re.fullmatch(r"-?[0-9]{1,18}", text):
+        return name, int(text)
+    if re.fullmatch(r"-?[0-9]{1,18}\.[0-9]+", text):
+        return name, float(text)
+    return name, text[1:-1] if re.fullmatch('".*"', text) else text
