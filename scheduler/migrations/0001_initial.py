@@ -46,7 +46,7 @@ class Migration(migrations.Migration):
                 ('max_lifetime_seconds', models.PositiveIntegerField(blank=True, help_text="The longest lifetime. Empty: the parent's. 0: no limit.", null=True, validators=[django.core.validators.MaxValueValidator(315360000)])),
                 ('labels', models.CharField(blank=True, help_text="The node labels that its jobs may ask for, with commas between. * is all and - is none. Empty: the parent's.", max_length=10000)),
                 ('default_label', models.CharField(blank=True, max_length=255)),
-                ('ordering', models.CharField(choices=[('fifo', 'fifo'), ('fair', 'fair'), ('drf', 'drf'), ('utilization', 'utilization'), ('priority-utilization', 'priority-utilization')], default='fair', help_text='How it chooses among its children or, in a leaf, among its jobs.', max_length=20)),
+                ('ordering', models.CharField(choices=[('fifo', 'fifo'), ('fair', 'fair'), ('drf', 'drf'), ('priority-utilization', 'priority-utilization')], default='fair', help_text='How it chooses among its children or, in a leaf, among its jobs.', max_length=20)),
                 ('size_based_weight', models.BooleanField(default=False, help_text='Fair ordering favours larger job clusters.')),
                 ('maximum', models.CharField(blank=True, help_text="Such as 50% or [gpus=16]. A percentage is of the parent's maximum under the capacity scheduler, and of the whole cluster under the fair one.", max_length=255)),
                 ('max_running', models.PositiveIntegerField(blank=True, help_text='Job clusters that may run at once, here and below.', null=True, verbose_name='max running')),
@@ -54,6 +54,7 @@ class Migration(migrations.Migration):
                 ('preemptable', models.BooleanField(default=True, help_text='Off also covers the queues below.')),
                 ('user_weights', models.JSONField(blank=True, default=dict, help_text='Such as {"ada": 2}.')),
                 ('capacity', models.CharField(default='1w', help_text="Its part of the parent's guarantee: 30%, a weight such as 2w, or [memory=64Gi,vcores=16,gpus=2].", max_length=255)),
+                ('allow_zero_capacity_sum', models.BooleanField(default=False, help_text='Its children may all have 0%, or have more while it has none.')),
                 ('label_capacities', models.JSONField(blank=True, default=dict, help_text='Its capacity on labelled nodes: {"gpu": "50%"}.')),
                 ('label_maximums', models.JSONField(blank=True, default=dict, help_text='Its maximum on labelled nodes: {"gpu": "80%"}.')),
                 ('priority', models.IntegerField(default=0, help_text='Among siblings, under priority-utilization.', validators=[django.core.validators.MinValueValidator(-1000000), django.core.validators.MaxValueValidator(1000000)])),
@@ -82,6 +83,9 @@ class Migration(migrations.Migration):
                 ('label', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='uses', to='nodes.nodelabel')),
                 ('queue', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='scheduler.queue')),
             ],
+            options={
+                'verbose_name': 'queue',
+            },
         ),
         migrations.CreateModel(
             name='QueueSample',
