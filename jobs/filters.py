@@ -40,16 +40,15 @@ _STATES_BY_FINAL_STATUS = {
 }
 
 
-class QueueFilter(CharFilter):
+def queues_named(name: str) -> QuerySet[Queue]:
     """A queue by its short name or its path, with every queue below it."""
+    queues = Queue.objects.alias(dotted=Concat(Value("."), "path", Value(".")))
+    return queues.filter(dotted__contains=f".{name}.")
 
+
+class QueueFilter(CharFilter):
     def filter(self, rows: QuerySet[Any], name: str) -> QuerySet[Any]:
-        if not name:
-            return rows
-        queues = Queue.objects.alias(dotted=Concat(Value("."), "path", Value(".")))
-        return rows.filter(
-            **{f"{self.field_name}__in": queues.filter(dotted__contains=f".{name}.")}
-        )
+        return rows.filter(**{f"{self.field_name}__in": queues_named(name)}) if name else rows
 
 
 class NodeNameFilter(CharFilter):

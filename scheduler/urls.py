@@ -1,3 +1,7 @@
-from django.urls import URLPattern
+from clustermgr.web.routes import routes
+from scheduler.views import pages
 
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    *routes(pages.scheduler, "scheduler", "cluster/scheduler"),
+    *routes(pages.queue, "queue", "cluster/queue", "cluster/queue/<str:name>"),
+]

@@ -1,3 +1,11 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from clustermgr.web import views
+from clustermgr.web.routes import routes
+
+urlpatterns = [
+    path("", views.home, name="home"),
+    *routes(views.about, "about", "cluster/cluster"),
+    *routes(views.submit, "submit", "cluster/submit"),
+    path("cluster/search", views.search, name="search"),
+]

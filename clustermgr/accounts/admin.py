@@ -1,0 +1,196 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.contrib.admin.forms import AdminAuthenticationForm
+from django.contrib.auth.models import Group, User
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from clustermgr.accounts import tokens, users
+from clustermgr.accounts.forms import LoginForm
+from clustermgr.accounts.models import LoginFailure, Token, UnixIdentity
+from clustermgr.web.access import server_address
+from clustermgr.web.admin import (
+    Admin,
+    HistoryAdmin,
+    chosen,
+    confirmed_action,
+    link,
+    link_to,
+    show_secret,
+)
+
+
+class AdminLoginForm(LoginForm, AdminAuthenticationForm):
+    """Throttled like the other."""
+
+
+admin.site.login_form = AdminLoginForm
+# Django's own forms offer permissions, which mean nothing here, and bypass `users`' rules.
+admin.site.unregister([User, Group])
+
+
+class UserForm(forms.ModelForm):
+    account = forms.CharField(
+        label="Unix account",
+        max_length=255,
+        required=False,
+        help_text="The account that this user's jobs run as.",
+    )
+    administrator = forms.BooleanField(
+        required=False, help_text="May see and change everything, here and on the pages."
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["account"] = users.account_of(self.instance)
+        self.initial["administrator"] = self.instance.is_superuser
+
+
+@admin.register(User)
+class UserAdmin(Admin):
+    form = UserForm
+    fields = ["username", "account", "administrator", "groups", "first_name", "last_name", "email"]
+    autocomplete_fields = ["groups"]
+    list_display = ["username", "account", "is_administrator", "is_active", "last_login", "work"]
+    list_filter = ["is_active", "is_superuser", "groups"]
+    list_select_related = ["unix"]
+    search_fields = ["username", "first_name", "last_name", "email", "unix__account"]
+    ordering = ["username"]
+    actions = [
+        "invite",
+        confirmed_action(
+            "Disable",
+            "Their logins and tokens stop working at once. Their jobs and history stay.",
+            lambda user, _: users.disable(user),
+        ),
+        confirmed_action(
+            "Enable", "They then need a new invitation.", lambda user, _: users.enable(user)
+        ),
+    ]
+
+    @admin.display(description="Unix account", ordering="unix__account")
+    def account(self, user: User) -> str | None:
+        return users.account_of(user)
+
+    @admin.display(description="Administrator", boolean=True, ordering="is_superuser")
+    def is_administrator(self, user: User) -> bool:
+        return user.is_superuser
+
+    def work(self, user: User) -> str:
+        return link("Job clusters", "admin:jobs_jobcluster_changelist", query=f"?owner={user.pk}")
+
+    def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
+        # Queues and placement rules name users, so a new name would drop their rights.
+        return ["username"] if obj else []
+
+    def save_model(self, request: HttpRequest, user: User, form: Any, change: bool) -> None:
+        if not change:
+            added = users.add(user.username)
+            user.pk, user.password = added.pk, added.password
+        user.save()
+        users.set_account(user, form.cleaned_data["account"] or None)
+        users.set_administrator(user, form.cleaned_data["administrator"])
+
+    def response_add(self, request: HttpRequest, user: User, *_: Any, **__: Any) -> HttpResponse:
+        return self.invite(request, User.objects.filter(pk=user.pk))
+
+    @admin.action(description="Invite the selected users, or let them reset their passwords")
+    def invite(self, request: HttpRequest, invited: QuerySet[User]) -> HttpResponse:
+        links = {
+            user.username: server_address(request)
+            + users.link_path(users.one_time_secret(user).secret)
+            for user in chosen(invited.filter(is_active=True))
+        }
+        return show_secret(request, "Send each user their link. It works once.", links)
+
+
+class Members(admin.TabularInline):
+    model = User.groups.through
+    autocomplete_fields = ["user"]
+    verbose_name = "member"
+    extra = 1
+
+
+@admin.register(Group)
+class GroupAdmin(Admin):
+    fields = search_fields = ordering = ["name"]
+    list_display = ["name", "members"]
+    inlines = [Members]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
+        return super().get_queryset(request).annotate(member_count=Count("user"))
+
+    def members(self, group: Any) -> str:
+        query = f"?groups__id__exact={group.pk}"
+        return link(group.member_count, "admin:auth_user_changelist", query=query)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_change_permission(request)
+
+
+@admin.register(Token)
+class TokenAdmin(Admin):
+    list_display = [
+        *("__str__", "kind", "owner", "read_only"),
+        *("created_at", "last_used_at", "expires_at", "revoked_at"),
+    ]
+    list_filter = ["kind", "read_only", ("revoked_at", admin.EmptyFieldListFilter)]
+    list_select_related = ["user"]
+    search_fields = ["name", "user__username"]
+    ordering = ["-pk"]
+    fields = ["user", "name", "read_only", "expires_at"]
+    autocomplete_fields = ["user"]
+    actions = [
+        confirmed_action(
+            "Revoke",
+            "Whatever uses them stops working at once. This cannot be undone.",
+            lambda token, _: tokens.revoke(token),
+        )
+    ]
+
+    def owner(self, token: Token) -> str | None:
+        return link_to(token.user) if token.user else None
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Token | None = None) -> list[str]:
+        return ["user"] if obj else []
+
+    def get_form(self, request: HttpRequest, obj: Any = None, *args: Any, **kwargs: Any) -> Any:
+        form = super().get_form(request, obj, *args, **kwargs)
+        if obj is None:
+            form.base_fields["user"].required = True
+        return form
+
+    def save_model(self, request: HttpRequest, token: Any, form: Any, change: bool) -> None:
+        if not change:
+            issued, token.secret = tokens.issue(Token.Kind.USER, token.user)
+            token.pk, token.digest = issued.pk, issued.digest
+        # Not every field, or a revocation made meanwhile would be undone.
+        token.save(update_fields=["name", "read_only", "expires_at"])
+
+    def response_add(self, request: HttpRequest, token: Any, *_: Any, **__: Any) -> HttpResponse:
+        return show_secret(request, "The new token", {token.user.username: token.secret})
+
+
+@admin.register(UnixIdentity)
+class UnixIdentityAdmin(HistoryAdmin):
+    """Edited on the user's page."""
+
+    list_display = ["account", "owner"]
+    list_select_related = ["user"]
+    search_fields = ["account", "user__username"]
+
+    def owner(self, identity: UnixIdentity) -> str:
+        return link_to(identity.user)
+
+
+@admin.register(LoginFailure)
+class LoginFailureAdmin(HistoryAdmin):
+    """Deleting them lets a throttled user try again at once."""
+
+    list_display = ["username", "address", "at"]
+    search_fields = ["username", "address"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_view_permission(request)

@@ -1,0 +1,150 @@
+"""What the apps' admins share: lists that stay quick at any size, and confirmed actions."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.core.paginator import Paginator
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import reverse
+from django.utils.html import format_html
+
+from clustermgr.accounts.permissions import is_administrator
+from clustermgr.core.errors import ClusterError, Refused
+from clustermgr.core.units import plural
+
+LISTED_ROWS = 1000
+
+admin.site.site_header = admin.site.site_title = "clustermgr admin"
+admin.site.index_title = "Administration"
+admin.site.site_url = "/cluster"
+
+
+class ShallowPaginator(Paginator):
+    """Counts, and so pages through, only the start of a list."""
+
+    @cached_property
+    def count(self) -> int:
+        return self.object_list.values("pk")[:LISTED_ROWS].count()  # type: ignore[attr-defined]
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.count == LISTED_ROWS
+
+
+class Admin(admin.ModelAdmin):
+    """For administrators alone, whatever Django permissions another user was given."""
+
+    paginator = ShallowPaginator
+    list_per_page = 50
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+    change_list_template = "admin/shallow_list.html"
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return is_administrator(request.user)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return is_administrator(request.user)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return is_administrator(request.user)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return is_administrator(request.user)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return _showing_refusals(super().changeform_view, request, *args, **kwargs)
+
+    def response_action(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
+        return _showing_refusals(super().response_action, request, queryset)
+
+
+def _showing_refusals(
+    view: Callable[..., Any], request: HttpRequest, *args: Any, **kwargs: Any
+) -> Any:
+    try:
+        return view(request, *args, **kwargs)
+    except ClusterError as error:
+        messages.error(request, str(error))
+        return HttpResponseRedirect(request.get_full_path())
+
+
+class HistoryAdmin(Admin):
+    """Read-only, newest first. No other order has an index."""
+
+    ordering = ["-pk"]
+    sortable_by = ()
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+def link(text: object, route: str, *arguments: object, query: str = "") -> str:
+    return format_html('<a href="{}{}">{}</a>', reverse(route, args=arguments), query, text)
+
+
+def link_to(row: Model) -> str:
+    return link(row, f"admin:{row._meta.app_label}_{row._meta.model_name}_change", row.pk)
+
+
+def chosen(rows: QuerySet[Any]) -> list[Any]:
+    """Selecting all means every row that matches, which may be far more than the list counted."""
+    found = list(rows[: LISTED_ROWS + 1])
+    if len(found) > LISTED_ROWS:
+        raise Refused(f"More than {LISTED_ROWS:,} rows match. Narrow the list first.")
+    return found
+
+
+def confirmed_action(
+    verb: str, consequence: str, act: Callable[..., object], form: type[forms.Form] = forms.Form
+) -> Callable[..., HttpResponse | None]:
+    """An action that asks first, then calls `act(row, user, **answers)` for each row."""
+
+    @admin.action(description=f"{verb} the selected %(verbose_name_plural)s")
+    def action(owner: Admin, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse | None:
+        found, answers = chosen(rows), form(request.POST if "confirmed" in request.POST else None)
+        if not answers.is_valid():
+            context = {
+                **owner.admin_site.each_context(request),
+                "title": f"{verb} these {owner.opts.verbose_name_plural}?",
+                "verb": verb,
+                "consequence": consequence,
+                "rows": found,
+                "ticked": request.POST.getlist(ACTION_CHECKBOX_NAME),
+                "form": answers,
+            }
+            return TemplateResponse(request, "admin/confirm.html", context)
+        done = 0
+        for row in found:
+            try:
+                act(row, request.user, **answers.cleaned_data)
+            except ClusterError as error:
+                messages.error(request, str(error))
+            else:
+                owner.log_change(request, row, verb)
+                done += 1
+        if done:
+            noun = str(owner.opts.verbose_name)
+            messages.success(request, f"{verb}: done for {plural(done, noun)}.")
+        return None
+
+    action.__name__ = verb.lower()
+    return action
+
+
+def show_secret(request: HttpRequest, title: str, secrets: dict[str, str]) -> HttpResponse:
+    """On a page of its own: a message would pass through a cookie."""
+    context = {**admin.site.each_context(request), "title": title, "secrets": secrets}
+    return TemplateResponse(request, "admin/secrets.html", context)

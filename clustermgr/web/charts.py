@@ -1,0 +1,116 @@
+"""The geometry of charts, which templates draw as SVG that stretches to any width."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+MAX_SERIES = 6  # the style sheet has this many colours
+_HEIGHT = 100
+_COLUMN_GAP = 0.12
+
+
+class Series(NamedTuple):
+    name: str
+    shape: str  # an SVG path
+    edge: str  # its upper outline; columns have none
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Each value is one unit wide, and the plot is 100 high."""
+
+    series: list[Series]
+    x_labels: list[str]
+    y_labels: list[str]
+    rules: list[float]  # the height of each y label
+    slices: list[str]  # the values at each step, in words
+
+
+def stacked(
+    values: Mapping[str, Sequence[float]],
+    edges: Sequence[str],
+    *,
+    unit: str = "",
+    columns: bool = False,
+    whole: bool = True,
+) -> Chart | None:
+    """`edges` label the borders between steps, ends included. None if every value is zero."""
+    values = _largest({name: row for name, row in values.items() if any(row)})
+    if not values:
+        return None
+    steps = len(edges) - 1
+    peak = max(map(sum, zip(*values.values(), strict=True)))
+    interval = max(round_up(peak / 4), 1 if whole else 0)
+    ticks = [interval * count for count in range(math.ceil(peak / interval) + 1)]
+
+    def heights(row: Sequence[float]) -> list[float]:
+        return [round(_HEIGHT * (1 - value / ticks[-1]), 2) for value in row]
+
+    series, below = [], [0.0] * steps
+    for name, row in values.items():
+        above = [low + value for low, value in zip(below, row, strict=True)]
+        draw = _columns if columns else _area
+        series.append(Series(name, *draw(heights(below), heights(above))))
+        below = above
+    parts = next(count for count in (6, 4, 5, 7, 3, 2, 1) if steps % count == 0)
+    return Chart(
+        series=series,
+        x_labels=list(edges[:: steps // parts]),
+        y_labels=[f"{figure(tick)} {unit}".strip() for tick in ticks],
+        rules=heights(ticks),
+        slices=[
+            "\n".join([f"{start} to {end}", *_in_words(values, step, unit)])
+            for step, (start, end) in enumerate(pairwise(edges))
+        ],
+    )
+
+
+def round_up(value: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    power = 10 ** math.floor(math.log10(value))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= value)
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or a whole number."""
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if value >= 0.001 or not value else "<0.001"
+
+
+def _largest(values: Mapping[str, Sequence[float]]) -> dict[str, Sequence[float]]:
+    """By name, so that colours stay put, with the smallest added up if there are too many."""
+    names = sorted(values, key=lambda name: -sum(values[name]))
+    kept = names if len(names) <= MAX_SERIES else names[: MAX_SERIES - 1]
+    largest = {name: values[name] for name in sorted(kept)}
+    if rest := [values[name] for name in names[len(kept) :]]:
+        largest[f"{len(rest)} others"] = list(map(sum, zip(*rest, strict=True)))
+    return largest
+
+
+def _in_words(values: Mapping[str, Sequence[float]], step: int, unit: str) -> list[str]:
+    return [f"{name}: {figure(row[step])} {unit}" for name, row in values.items() if row[step]]
+
+
+def _area(below: list[float], above: list[float]) -> tuple[str, str]:
+    top = "".join(f"V{y}h1" for y in above)
+    bottom = "".join(f"V{y}h-1" for y in reversed(below))
+    # The outline is left out where the series is zero, or it would hide the one below.
+    edge = "".join(
+        f"M{x},{above[x - 1] if x else y}V{y}h1"
+        for x, (low, y) in enumerate(zip(below, above, strict=True))
+        if y != low
+    )
+    return f"M0,{above[0]}{top}{bottom}z", edge
+
+
+def _columns(below: list[float], above: list[float]) -> tuple[str, str]:
+    width = 1 - 2 * _COLUMN_GAP
+    boxes = (
+        f"M{x + _COLUMN_GAP:g},{low}V{high}h{width:g}V{low}z"
+        for x, (low, high) in enumerate(zip(below, above, strict=True))
+        if high != low
+    )
+    return "".join(boxes), ""

@@ -1,0 +1,55 @@
+"""The figures and warnings at the top of the main pages."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db.models import Count, Q, Sum
+from django.utils import timezone
+
+from clustermgr.core.resources import Resources
+from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
+from jobs.models import JobCluster
+from nodes.models import Node
+from scheduler.models import Lease, SchedulerSettings
+
+_JOB_COUNTS = ("submitted", "held", "accepted", "running", "finished", "failed")
+_RESOURCES = ("cpus", "memory_mib", "gpus")
+
+
+@dataclass(frozen=True)
+class Overview:
+    jobs: dict[str, int]  # of the job clusters that are live, or ended in the last day
+    nodes: dict[str, int]  # by state
+    capacity: Resources
+    booked: Resources
+    lease: Lease
+    settings: SchedulerSettings
+
+    @property
+    def waiting(self) -> int:
+        return self.jobs["accepted"] + self.jobs["submitted"] - self.jobs["held"]
+
+    @property
+    def node_count(self) -> int:
+        return sum(self.nodes.values())
+
+    @property
+    def active_node_count(self) -> int:
+        return sum(self.nodes[state] for state in ACTIVE_NODE_STATES)
+
+
+def overview() -> Overview:
+    recent = Q(ended_at=None) | Q(ended_at__gt=timezone.now() - timedelta(days=1))
+    jobs = JobCluster.objects.filter(recent).aggregate(
+        **{name: Sum(f"{name}_count", default=0) for name in _JOB_COUNTS}
+    )
+    nodes = dict.fromkeys((state.value for state in NodeState), 0)
+    capacity = booked = Resources()
+    sums = [Sum(f"{prefix}{name}") for prefix in ("", "booked_") for name in _RESOURCES]
+    by_state = Node.objects.filter(retired=False).values_list("state").annotate(Count("pk"), *sums)
+    for state, count, *amounts in by_state:
+        nodes[state] = count
+        if state in ACTIVE_NODE_STATES:
+            capacity += Resources(*map(int, amounts[:3]))
+            booked += Resources(*map(int, amounts[3:]))
+    return Overview(jobs, nodes, capacity, booked, Lease.load(), SchedulerSettings.load())

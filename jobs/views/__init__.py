@@ -1,0 +1,1 @@
+"""The pages about jobs, job clusters and usage."""

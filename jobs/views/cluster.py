@@ -1,0 +1,104 @@
+"""One job cluster: its progress, a picture of its jobs, its failures and what it used."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from django.db.models import F
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+
+from clustermgr.accounts.permissions import may_see_private
+from clustermgr.core.errors import NotFound
+from clustermgr.core.ids import JobRange
+from clustermgr.core.states import State, Status, status_of
+from clustermgr.core.units import format_duration, format_size
+from clustermgr.web import charts
+from clustermgr.web.access import page
+from jobs import summary
+from jobs.models import JobCluster
+from jobs.views.actions import offered
+from jobs.views.lists import job_table
+from scheduler import why
+
+MAX_CELLS = 500
+# A status with at most this many jobs marks every cell that holds one. Commoner ones show anyway.
+RARE_JOBS = 20_000
+HISTOGRAM_JOBS = 5000
+HISTOGRAM_BINS = 24
+_NOTABLE = {  # a later one hides an earlier one in the same cell
+    Status.RUNNING: State.RUNNING,
+    Status.HELD: State.SUBMITTED,
+    Status.FAILED: State.FAILED,
+}
+
+
+class Picture(NamedTuple):
+    cells: list[tuple[str, str, str]]  # CSS class, URL and words
+    jobs_per_cell: int
+
+
+@page(public=True)
+def job_cluster(request: HttpRequest, cluster_id: int) -> HttpResponse:
+    cluster = JobCluster.objects.select_related("owner", "queue").filter(pk=cluster_id).first()
+    if cluster is None:
+        raise NotFound(f"There is no job cluster {cluster_id}. Old ones are pruned.")
+    measured = summary.jobs_in(cluster, State.FINISHED, State.FAILED).exclude(run_seconds=None)
+    results = list(measured.values_list("run_seconds", "peak_memory_mib")[:HISTOGRAM_JOBS])
+    context = {
+        "title": str(cluster),
+        "section": "clusters",
+        "live": cluster.ended_at is None,
+        "cluster": cluster,
+        "private": may_see_private(request.user, cluster.owner_id),
+        "counts": {status.value: count for status, count in cluster.status_counts.items()},
+        "actions": offered(request.user, cluster, cluster.status_counts),
+        "picture": _picture(cluster),
+        "reasons": why.explain_cluster(cluster),
+        "failures": summary.failures(cluster),
+        "measures": summary.measures(cluster),
+        "charted_jobs": len(results),
+        "run_times": _histogram([seconds for seconds, _ in results], format_duration),
+        "memory": _histogram([mib or 0 for _, mib in results], format_size),
+        "dependencies": cluster.dependencies.order_by("on"),
+        **job_table(request, cluster.jobs.all(), key="index"),
+    }
+    return render(request, "jobs/job_cluster.html", context)
+
+
+def _picture(cluster: JobCluster) -> Picture:
+    """A cell shows its first job, unless another of its jobs is more worth seeing."""
+    size = math.ceil(charts.round_up(max(1, cluster.size / MAX_CELLS)))
+    firsts = cluster.jobs.filter(index__in=range(0, cluster.size, size)).order_by("index")
+    statuses = {
+        index // size: status_of(state, held=hold_code is not None)
+        for index, state, hold_code in firsts.values_list("index", "state", "hold_code")
+    }
+    for status, state in _NOTABLE.items():
+        if size > 1 and 0 < cluster.status_counts[status] <= RARE_JOBS:
+            jobs = summary.jobs_in(cluster, state).filter(hold_code__isnull=status != Status.HELD)
+            cells = jobs.values_list(F("index") / size, flat=True).distinct()
+            statuses.update(dict.fromkeys(cells, status))
+
+    job_page = reverse("application", args=["-"]).removesuffix("-")
+    drawn = []
+    for cell, status in statuses.items():
+        span = JobRange(cluster.pk, cell * size, min(cell * size + size, cluster.size) - 1)
+        url = f"{job_page}{span}" if size == 1 else f"?first={span.first}&last={span.last}#apps"
+        words = (
+            f"{span}: {status.lower()}" if size == 1 else f"{span}: some or all {status.lower()}"
+        )
+        drawn.append((f"is-{status.lower()}", url, words))
+    return Picture(drawn, size)
+
+
+def _histogram(values: Sequence[float], label: Callable[[float], str]) -> charts.Chart | None:
+    if len(values) < 2 or not any(values):
+        return None
+    width = max(values) / HISTOGRAM_BINS
+    counts = [0] * HISTOGRAM_BINS
+    for value in values:
+        counts[min(int(value / width), HISTOGRAM_BINS - 1)] += 1
+    edges = [label(width * step) for step in range(HISTOGRAM_BINS + 1)]
+    return charts.stacked({"Jobs": counts}, edges, columns=True)

@@ -1,0 +1,85 @@
+"""The tables of jobs and of job clusters, which several pages show."""
+
+from typing import Any
+
+from django.db.models import F, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from clustermgr.accounts.permissions import may_see_private
+from clustermgr.core.errors import NotFound
+from clustermgr.core.states import TRANSIENT_STATES, State
+from clustermgr.web.access import page
+from clustermgr.web.overview import overview
+from clustermgr.web.tables import filtered, table
+from jobs.filters import ApplicationFilter, JobClusterFilter
+from jobs.models import Application, JobCluster
+from scheduler.views.history import history
+
+_JOB_SORTS = {
+    "name": F("cluster__name"),
+    "owner": F("cluster__owner__username"),
+    "queue": F("group__queue__path"),
+    "state": F("state"),
+    "started": F("started_at"),
+    "run": F("run_seconds"),
+    "memory": F("peak_memory_mib"),
+}
+_CLUSTER_SORTS = {
+    "name": F("name"),
+    "owner": F("owner__username"),
+    "queue": F("queue__path"),
+    "size": F("size"),
+    "running": F("running_count"),
+    "failed": F("failed_count"),
+    "ended": F("ended_at"),
+}
+
+
+def job_table(
+    request: HttpRequest, jobs: QuerySet[Application], key: str = "-id"
+) -> dict[str, Any]:
+    """What jobs/job_table.html needs, for those of the jobs that the query string asks for."""
+    jobs = filtered(ApplicationFilter, request.GET, jobs)
+    jobs = jobs.select_related("cluster__owner", "group__queue").defer("cluster__spec_json")
+    listed = table(jobs, request.GET, key=key, sorts=_JOB_SORTS)
+    owners = {job.cluster.owner_id for job in listed.rows}
+    return {
+        "table": listed,
+        "open_owners": {owner for owner in owners if may_see_private(request.user, owner)},
+    }
+
+
+@page(public=True)
+def applications(request: HttpRequest, state: str = "") -> HttpResponse:
+    state, states = state.upper(), (*TRANSIENT_STATES, *State)
+    if state and state not in states:
+        raise NotFound(f'"{state}" is not a job state. They are {", ".join(states)}.')
+    jobs = Application.objects.filter(state=state) if state else Application.objects.all()
+    context = {
+        "title": "Applications",
+        "section": "apps",
+        "live": True,
+        "overview": overview(),
+        "history": history(request.GET),
+        "state": state,
+        "states": [name for name in states if name == state or name not in TRANSIENT_STATES],
+        **job_table(request, jobs),
+    }
+    return render(request, "jobs/applications.html", context)
+
+
+@page(public=True)
+def job_clusters(request: HttpRequest) -> HttpResponse:
+    clusters = JobCluster.objects.select_related("owner", "queue").defer("spec_json")
+    clusters = filtered(JobClusterFilter, request.GET, clusters)
+    listed = table(clusters, request.GET, key="-id", sorts=_CLUSTER_SORTS)
+    owners = {cluster.owner_id for cluster in listed.rows}
+    context = {
+        "title": "Job clusters",
+        "section": "clusters",
+        "live": True,
+        "table": listed,
+        "open_owners": {owner for owner in owners if may_see_private(request.user, owner)},
+    }
+    return render(request, "jobs/job_clusters.html", context)

@@ -1,0 +1,110 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest
+from django.urls import reverse
+
+from clustermgr.core.resources import Resources
+from clustermgr.web.access import visitor
+from clustermgr.web.admin import Admin, HistoryAdmin, confirmed_action, link
+from nodes.forms import DrainForm
+from nodes.models import Installation, Node, NodeLabel
+from scheduler import membership
+
+_SIZE = ("cpus", "memory_mib", "gpus")
+
+
+@admin.register(Node)
+class NodeAdmin(Admin):
+    list_display = [
+        "name",
+        "state",
+        "label",
+        "capacity",
+        "booked",
+        "heard_at",
+        "health_report",
+        "work",
+    ]
+    list_filter = ["state", "label", "retired"]
+    list_select_related = ["label"]
+    search_fields = ordering = ["name"]
+    readonly_fields = [
+        *("name", "state", "state_since", "health_report", "heard_at", "retired", "booked", "work"),
+        *("drained_at", "drained_by", "drain_reason", "drain_deadline"),
+        *("token", "facts_json", "status_json"),
+    ]
+    fieldsets = [
+        (None, {"fields": ["name", "label"]}),
+        (
+            "Size",
+            {
+                "fields": ["resized", *_SIZE],
+                "description": "Change a number to override the agent. Untick to go back to it.",
+            },
+        ),
+        ("State", {"fields": readonly_fields[1:8]}),
+        ("Drain", {"fields": readonly_fields[8:12]}),
+        ("What the agent reports", {"fields": readonly_fields[12:], "classes": ["collapse"]}),
+    ]
+    actions = [
+        confirmed_action(
+            "Drain", "They get no new work until they are resumed.", membership.drain, DrainForm
+        ),
+        confirmed_action("Resume", "They take work again.", membership.resume),
+        confirmed_action(
+            "Remove",
+            "Their tokens are revoked, and their agents must join again. Their history stays.",
+            membership.remove,
+        ),
+    ]
+
+    def work(self, node: Node) -> str:
+        return link("Containers", "admin:jobs_container_changelist", query=f"?node={node.pk}")
+
+    def view_on_site(self, node: Node) -> str:  # type: ignore[override]
+        return reverse("node", args=[node.name])
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def save_model(
+        self, request: HttpRequest, node: Node, form: forms.BaseForm, change: bool
+    ) -> None:
+        """The row is never saved whole: its counts have moved on since the form was drawn."""
+        changed, answers = set(form.changed_data), form.cleaned_data
+        if "label" in changed:
+            membership.set_label(node, visitor(request), answers["label"])
+        if "resized" in changed and not answers["resized"]:
+            membership.resize(node, visitor(request), None)
+        elif changed & {"resized", *_SIZE}:
+            membership.resize(node, visitor(request), Resources(*(answers[name] for name in _SIZE)))
+
+
+@admin.register(NodeLabel)
+class NodeLabelAdmin(Admin):
+    list_display = ["name", "exclusive", "nodes_link"]
+    list_filter = ["exclusive"]
+    search_fields = ordering = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[NodeLabel]:
+        return super().get_queryset(request).annotate(node_count=Count("nodes"))
+
+    @admin.display(description="Nodes")
+    def nodes_link(self, label: Any) -> str:
+        query = f"?label__id__exact={label.pk}"
+        return link(label.node_count, "admin:nodes_node_changelist", query=query)
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        # Jobs and queues name a label by its text.
+        return ["name"] if obj else []
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_change_permission(request)
+
+
+@admin.register(Installation)
+class InstallationAdmin(HistoryAdmin):
+    list_display = ["stamp", "epoch", "listening_since", "listened_at"]

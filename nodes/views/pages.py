@@ -1,0 +1,121 @@
+from collections import Counter
+from typing import Any
+
+from django.db.models import Count, F, Sum
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from clustermgr.core.errors import NotFound
+from clustermgr.core.resources import Resources
+from clustermgr.core.states import NodeState
+from clustermgr.web.access import page
+from clustermgr.web.overview import overview
+from clustermgr.web.tables import filtered, table
+from jobs.models import Container, GpuLease
+from nodes.filters import NO_LABEL, NodeFilter
+from nodes.models import Node, NodeLabel
+from nodes.views.load_map import load_map, share_booked
+
+MAX_TILES = 24
+RECENT_CONTAINERS = 10
+MAX_MACHINES = 500
+_SORTS = {
+    "state": F("state"),
+    "label": F("label__name"),
+    "jobs": F("container_count"),
+    "cpus": share_booked("cpus"),
+    "memory": share_booked("memory_mib"),
+    "gpus": share_booked("gpus"),
+    "heard": F("heard_at"),
+}
+_RESOURCES = ("cpus", "memory_mib", "gpus")
+
+
+@page(public=True)
+def nodes(request: HttpRequest, state: str = "") -> HttpResponse:
+    state = state.upper()
+    if state and state not in NodeState.__members__:
+        raise NotFound(f'"{state}" is not a node state. They are {", ".join(NodeState)}.')
+    parameters = request.GET.copy()
+    parameters.setdefault("retired", "false")
+    if state:
+        parameters["states"] = state
+    if "node.label" in parameters:  # YARN's spelling
+        parameters["label"] = parameters["node.label"] or NO_LABEL
+    matching = filtered(NodeFilter, parameters, Node.objects.all())
+    listed = table(matching.select_related("label"), parameters, key="name", sorts=_SORTS)
+    whole_map = load_map(matching)
+    context = {
+        "title": "Nodes of the cluster",
+        "section": "nodes",
+        "live": True,
+        "overview": overview(),
+        "state": state,
+        "table": listed,
+        "map": whole_map,
+        "as_tiles": len(whole_map.cells) <= MAX_TILES and not listed.previous,
+        "show_gpus": any(node.gpus for node in listed.rows),
+    }
+    return render(request, "nodes/nodes.html", context)
+
+
+@page(public=True)
+def node(request: HttpRequest, name: str) -> HttpResponse:
+    node = Node.objects.select_related("label", "drained_by").named(name)
+    containers = (
+        Container.objects.filter(node=node)
+        .select_related("attempt__application__cluster__owner")
+        .defer("attempt__application__cluster__spec_json")
+    )
+    ended = containers.filter(ended_at__isnull=False).order_by("-ended_at")
+    machines = node.status.machines
+    context = {
+        "title": f"Node {node}",
+        "section": "nodes",
+        "live": True,
+        "node": node,
+        "gpus": _gpus(node),
+        "attributes": sorted(node.facts.attributes.items()) if node.facts else [],
+        "table": table(
+            containers.filter(ended_at=None, standby=False), request.GET, key="-id", sorts={}
+        ),
+        "recent": ended.filter(started_at__isnull=False)[:RECENT_CONTAINERS],
+        "machines": machines[:MAX_MACHINES],
+        "machine_states": Counter(machine.state for machine in machines).most_common(),
+    }
+    return render(request, "nodes/node.html", context)
+
+
+def _gpus(node: Node) -> list[dict[str, Any]]:
+    leases = GpuLease.objects.filter(node=node).select_related("container__attempt__application")
+    jobs = {lease.index: lease.container.attempt.application for lease in leases}
+    uses = {use.index: use for use in node.status.gpus}
+    outside = {index: use for use in node.status.outside for index in use.gpus}
+    return [
+        {
+            "device": gpu,
+            "use": uses.get(gpu.index),
+            "job": jobs.get(gpu.index),
+            "outside": outside.get(gpu.index),
+        }
+        for gpu in (node.facts.gpus if node.facts else ())
+    ]
+
+
+@page(public=True)
+def labels(request: HttpRequest) -> HttpResponse:
+    sums = [Sum(f"{prefix}{name}") for prefix in ("", "booked_") for name in _RESOURCES]
+    by_label = Node.objects.active().values_list("label").annotate(Count("pk"), *sums)
+    totals = {label_id: list(map(int, numbers)) for label_id, *numbers in by_label}
+    partitions = []
+    for label in (None, *NodeLabel.objects.all()):
+        count, *amounts = totals.get(label.pk if label else None, [0])
+        partitions.append((label, count, Resources(*amounts[:3]), Resources(*amounts[3:])))
+    context = {
+        "title": "Node Labels",
+        "section": "labels",
+        "live": True,
+        "partitions": partitions,
+        "show_gpus": any(capacity.gpus for _, _, capacity, _ in partitions),
+    }
+    return render(request, "nodes/labels.html", context)

@@ -1,0 +1,3 @@
+from scheduler.admin import queues, records
+
+__all__ = ["queues", "records"]

@@ -1,0 +1,132 @@
+from typing import Any, NamedTuple
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from clustermgr.accounts.permissions import may_see_private
+from clustermgr.core.errors import NotFound
+from clustermgr.core.resources import Resources
+from clustermgr.core.states import LIVE_STATES
+from clustermgr.web.access import page
+from clustermgr.web.overview import overview
+from clustermgr.web.templatetags.words import spaced
+from jobs.models import Application, JobGroup
+from jobs.views.lists import job_table
+from scheduler.models import SchedulerSettings
+from scheduler.policies.config import Kind
+from scheduler.queue_report import QueueReport, Report, fraction_of, report
+from scheduler.views.history import history
+
+REASONS_SHOWN = 20
+_INDENTS = 4  # the style sheet has this many
+
+
+class Row(NamedTuple):
+    """A queue in the tree. Its bar's lengths are percentages of the cluster, or of a partition."""
+
+    queue: QueueReport
+    indent: int
+    used: Resources
+    promised: Resources  # the guarantee, or the fair share
+    maximum: Resources
+    used_percent: float
+    promised_percent: float
+    maximum_percent: float
+
+    @property
+    def borrowed_percent(self) -> float:
+        return round(max(0, self.used_percent - self.promised_percent), 2)
+
+
+@page(public=True)
+def scheduler(request: HttpRequest) -> HttpResponse:
+    tree = report()
+    kind = Kind.CAPACITY if tree.kind is Kind.NONE else tree.kind
+    partitions = [name for name, size in tree.totals.items() if size]
+    if kind is Kind.CAPACITY and len(partitions) > 1:
+        parts = [
+            (f"Nodes labelled {name}" if name else "Nodes with no label", _rows(tree, name), True)
+            for name in partitions
+        ]
+    else:
+        parts = [("Queues", _rows(tree), False)]
+    context = {
+        "title": SchedulerSettings.Kind(kind).label,
+        "section": "scheduler",
+        "live": True,
+        "overview": overview(),
+        "kind": kind,
+        "parts": parts,
+        **job_table(request, Application.objects.filter(state__in=LIVE_STATES)),
+    }
+    return render(request, "scheduler/scheduler.html", context)
+
+
+@page(public=True)
+def queue(request: HttpRequest, name: str = "") -> HttpResponse:
+    tree = report()
+    context: dict[str, Any] = {"section": "scheduler", "kind": tree.kind}
+    if not name:
+        context |= {"title": "Queue unknown", "rows": _rows(tree)}
+        return render(request, "scheduler/no_queue.html", context)
+    found = tree.tree.find(name)
+    if found.path not in tree.queues:
+        raise NotFound(f"Queue {found} is retired. The usage page still has its history.")
+    shown = tree.queues[found.path]
+    rows = [row for row in _rows(tree) if f"{row.queue.path}.".startswith(f"{found.path}.")]
+    groups = JobGroup.objects.filter(
+        queue__in=[row.queue.queue for row in rows], cluster__ended_at=None
+    )
+    context |= {
+        "title": f"Queue {name}",
+        "live": True,
+        "queue": shown,
+        "rows": rows,
+        "users": sorted(shown.users.values(), key=lambda user: (-user.used.cpus, user.name)),
+        "reasons": _reasons(request, groups),
+        "history": history(request.GET, found.path),
+        "default_memory_mib": tree.tree.default_memory_mib(found),
+        "lifetime_seconds": tree.tree.lifetime_seconds(found),
+        "largest_container": tree.tree.inherited(found, "largest_container"),
+        "labels": tree.tree.accessible_labels(found),
+        "preempts": tree.configuration.settings.preemption.enabled and shown.config.preemptable,
+        "rights": {right: _granted(tree, shown, right) for right in ("submit", "administer")},
+        **job_table(request, Application.objects.filter(state__in=LIVE_STATES, group__in=groups)),
+    }
+    return render(request, "scheduler/queue.html", context)
+
+
+def _rows(tree: Report, partition: str | None = None) -> list[Row]:
+    whole = tree.total if partition is None else tree.totals[partition]
+    rows = []
+    for queue in tree.queues.values():
+        if partition is None:
+            promised = queue.guarantee if queue.fair_share is None else queue.fair_share
+            amounts = (queue.used, promised, queue.maximum)
+        else:
+            share = queue.shares[partition]
+            amounts = (queue.use_in(partition).used, share.guarantee, share.maximum)
+        percents = (round(100 * min(1, fraction_of(amount, whole)), 2) for amount in amounts)
+        rows.append(Row(queue, min(queue.depth, _INDENTS), *amounts, *percents))
+    return rows
+
+
+def _reasons(request: HttpRequest, groups: QuerySet[JobGroup]) -> list[tuple[JobGroup, str]]:
+    """A reason may quote a job's folder or requirements, so others see only its kind."""
+    waiting = groups.filter(waiting__gt=0).exclude(reason="").order_by("-waiting", "pk")
+    shown = waiting.select_related("cluster").defer("cluster__spec_json")[:REASONS_SHOWN]
+    return [
+        (group, group.reason)
+        if may_see_private(request.user, group.cluster.owner_id)
+        else (group, spaced(group.reason_code).capitalize())
+        for group in shown
+    ]
+
+
+def _granted(tree: Report, queue: QueueReport, right: str) -> list[str]:
+    names: set[str] = set()
+    for ancestor in tree.tree.lineage(queue.queue):
+        names.update(getattr(ancestor, f"{right}_users"))
+        names.update(f"group {name}" for name in getattr(ancestor, f"{right}_groups"))
+    return ["Everyone"] if "*" in names else sorted(names)
