@@ -24,6 +24,10 @@ def add(total: list[float], amounts: Vector, times: float = 1) -> None:
     total[2] += amounts[2] * times
 
 
+def plus(first: Vector, second: Vector, times: float = 1) -> Vector:
+    return first[0] + second[0] * times, first[1] + second[1] * times, first[2] + second[2] * times
+
+
 def fits(amounts: Vector, room: Vector) -> bool:
     return amounts[0] <= room[0] and amounts[1] <= room[1] and amounts[2] <= room[2]
 

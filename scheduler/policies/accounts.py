@@ -1,0 +1,115 @@
+"""Who holds what in one partition: a tree of queues, then users, then job clusters."""
+
+from collections.abc import Callable
+from typing import Any
+
+from scheduler.policies.config import QueueConfig
+from scheduler.policies.node_sets import NodeSet
+from scheduler.policies.shapes import Shape
+from scheduler.policies.shares import Share
+from scheduler.policies.snapshot import GroupView, Vector
+from scheduler.policies.vectors import NOTHING, plus
+
+Key = tuple[Any, ...]  # lowest is served first
+
+
+class Account:
+    """A queue, a user in a leaf queue, or those of a job cluster's jobs that have one priority."""
+
+    __slots__ = ("demand", "key", "line", "name", "parent", "past", "reserved", "used")
+
+    def __init__(self, name: Any, parent: "Account | None", key: Callable[[Any], Key]) -> None:
+        self.name = name
+        self.parent = parent
+        self.key = key  # its place among its siblings, given itself
+        self.used: list[float] = [0, 0, 0]
+        self.reserved: Vector | None = None  # counts as used in ordering, but not against limits
+        self.demand: list[float] = [0, 0, 0]  # used and asked for
+        self.past = 0.0  # the fraction of the cluster that it has held lately
+        self.line: list[tuple[Key, Any]] = []  # a heap of the children that wait for a turn
+
+    def held(self) -> Vector:
+        return self.used if self.reserved is None else plus(self.used, self.reserved)
+
+
+class UserAccount(Account):
+    __slots__ = ("oldest", "weight")
+    oldest: int  # job cluster
+    weight: float
+
+
+class QueueAccount(Account):
+    __slots__ = ("children", "cluster_key", "clusters", "config", "share", "users")
+    cluster_key: Callable[[Any], Key]  # for a leaf's job clusters
+
+    def __init__(
+        self,
+        config: QueueConfig,
+        share: Share,
+        parent: "QueueAccount | None",
+        key: Callable[[Any], Key],
+    ) -> None:
+        super().__init__(config.path, parent, key)
+        self.config, self.share = config, share
+        self.children: list[QueueAccount] = []
+        self.users: dict[str, UserAccount] = {}
+        self.clusters: dict[tuple[int, int], Account] = {}
+
+
+class Holding:
+    """A group's place in the tree: the accounts that its jobs are charged to."""
+
+    __slots__ = ("accounts", "cluster", "group", "queues", "user")
+
+    def __init__(
+        self, group: GroupView, cluster: Account, user: UserAccount, queues: list[QueueAccount]
+    ) -> None:
+        self.group, self.cluster, self.user = group, cluster, user
+        self.queues = queues  # from its leaf up to the root
+        self.accounts: list[Account] = [cluster, user, *queues]
+
+    def charge(self, amounts: Vector, times: int = 1) -> None:
+        cpus, memory, gpus = amounts[0] * times, amounts[1] * times, amounts[2] * times
+        for account in self.accounts:
+            used = account.used
+            used[0] += cpus
+            used[1] += memory
+            used[2] += gpus
+
+    def ask(self, amounts: Vector, times: int = 1) -> None:
+        cpus, memory, gpus = amounts[0] * times, amounts[1] * times, amounts[2] * times
+        for account in self.accounts:
+            demand = account.demand
+            demand[0] += cpus
+            demand[1] += memory
+            demand[2] += gpus
+
+    def reserve(self, amounts: Vector, times: int = 1) -> None:
+        for account in self.accounts:
+            account.reserved = plus(account.reserved or NOTHING, amounts, times)
+
+
+class Claim:
+    """A group's wish for room in one partition."""
+
+    __slots__ = (
+        "amounts",
+        "group",
+        "holding",
+        "leaf",
+        "may_reserve",
+        "nodes",
+        "partition",
+        "shape",
+    )
+
+    def __init__(self, holding: Holding, shape: Shape, partition: str, nodes: NodeSet) -> None:
+        self.holding, self.shape, self.partition = holding, shape, partition
+        self.group = holding.group
+        self.leaf = holding.queues[0]
+        self.nodes = nodes  # those that could hold it if they were empty
+        # A borrower reserves only if it has nowhere else to go.
+        self.may_reserve = partition == shape.home or shape.home not in shape.usable
+        count = shape.needs.nodes
+        # A whole job, on all its nodes.
+        self.amounts = shape.amounts if count == 1 else [each * count for each in shape.amounts]

@@ -1,0 +1,76 @@
+"""When a node will have room, going by the time limits of what runs there."""
+
+import math
+from collections.abc import Callable
+from itertools import chain, islice
+
+from scheduler.policies.accounts import Claim
+from scheduler.policies.node_index import NodeIndex, Site
+from scheduler.policies.node_sets import NodeSet, members
+from scheduler.policies.snapshot import Vector
+from scheduler.policies.vectors import GPUS, RESOURCES, add, fits, vector
+
+# How many nodes of each sort are compared. On a large cluster, one of these is nearly the best.
+SAMPLE = 16
+
+
+def room_at(site: Site, claim: Claim, now: float) -> float:
+    """The time by which the node has room for the claim. Infinite if no time limit says."""
+    shape = claim.shape
+    free, devices = list(site.free), None
+    if shape.gpu_memory_mib and not site.view.facts.pool:
+        devices = set(site.devices(shape.gpu_memory_mib))
+        free[GPUS] = min(free[GPUS], len(site.free_devices(shape.gpu_memory_mib)))
+    if fits(shape.amounts, free):
+        return now
+    ending = [each for each in site.containers if each.stopping or each.ends_by is not None]
+    ends = [now if each.stopping else each.ends_by or now for each in ending]
+    for end, container in sorted(zip(ends, ending, strict=True), key=lambda pair: pair[0]):
+        cpus, memory, gpus = vector(container.booked)
+        if devices is not None:
+            gpus = len(devices.intersection(container.gpus))
+        add(free, (cpus, memory, gpus))
+        if fits(shape.amounts, free):
+            return max(end, now)
+    return math.inf
+
+
+def free_at(site: Site, time: float) -> Vector:
+    free = list(site.free)
+    for container in site.containers:
+        if container.stopping or (container.ends_by or math.inf) <= time:
+            add(free, vector(container.booked))
+    return list(map(min, free, site.attainable))
+
+
+def soonest(
+    index: NodeIndex,
+    claim: Claim,
+    among: NodeSet,
+    now: float,
+    favoured: NodeSet = 0,
+    suits: Callable[[Site], bool] = bool,
+) -> list[tuple[float, int]]:
+    """The nodes on which a job could start first, with their times. None if there are too few.
+
+    Where no time is known, the best node is the one that lacks least.
+    """
+    wanted = claim.shape.needs.nodes
+    amounts = claim.shape.amounts
+    sorts = (
+        favoured & among,
+        index.free.fitting(amounts, among),
+        index.free.fitting([-(-amount // 2) for amount in amounts], among),
+        index.free.fitting((1, 0, 0), among),
+        index.timed & among,
+        among,
+    )
+    sample = set(chain.from_iterable(islice(members(nodes), wanted + SAMPLE) for nodes in sorts))
+
+    def cost(node: int) -> tuple[float, float, bool, int]:
+        site = index.sites[node]
+        lacking = max(1 - site.free[r] / amounts[r] for r in RESOURCES if amounts[r])
+        return room_at(site, claim, now), max(0, lacking), not favoured >> node & 1, node
+
+    best = sorted(cost(node) for node in sample if suits(index.sites[node]))[:wanted]
+    return [(time, node) for time, _, _, node in best] if len(best) == wanted else []

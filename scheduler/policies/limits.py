@@ -1,0 +1,211 @@
+"""What forbids a job to start even where there is room."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from clustermgr.core.units import plural
+from scheduler.policies import user_limits
+from scheduler.policies.accounts import Claim, QueueAccount
+from scheduler.policies.config import Kind
+from scheduler.policies.ledger import Ledger, QueueTree
+from scheduler.policies.plans import Code, Reason
+from scheduler.policies.shares import UNLIMITED, lineage
+from scheduler.policies.snapshot import GroupView, Snapshot, Vector
+from scheduler.policies.vectors import MEMORY, NOTHING, RESOURCES, add, fits, plus
+from scheduler.policies.wording import amount_text, needs_text
+
+
+class Maximum:
+    """A queue's limit, and what counts against it."""
+
+    def __init__(self, path: str, limit: Vector, partition: str) -> None:
+        self.path, self.limit = path, limit
+        self.where = f" on nodes labelled {partition}" if partition else ""
+        self.used: list[float] = [0, 0, 0]
+        # A job that smaller ones would otherwise keep out for ever, and when it is to start.
+        self.kept_for: Claim | None = None
+        self.kept_until: float | None = None
+
+
+class Quota(NamedTuple):
+    """A limit on job clusters with running jobs."""
+
+    limit: int
+    clusters: set[int]
+    reason: Reason
+
+
+class Barrier(NamedTuple):
+    reason: Reason
+    maximum: Maximum | None = None
+    may_lift: bool = False  # by the end of other jobs; else only an administrator can help
+
+
+class Limits:
+    def __init__(self, snapshot: Snapshot, tree: QueueTree, ledgers: Mapping[str, Ledger]) -> None:
+        self._now, self._tree = snapshot.now, tree
+        self._settings = snapshot.configuration.settings
+        self._maximums: dict[tuple[str, str], Maximum] = {}
+        self._maximums_of: dict[QueueAccount, list[Maximum]] = {}
+        self._quotas: dict[tuple[Code, str], Quota] = {}
+        self._quotas_of: dict[tuple[str, str], list[Quota]] = {}
+        self._user_limits: dict[QueueAccount, Vector] = {}
+        self._wanting: dict[QueueAccount, Counter[str]] = defaultdict(Counter)
+        self._running: Counter[int] = Counter()
+        settings = self._settings
+        self._has_quotas = settings.kind is not Kind.FIFO and (
+            tree.limits_running
+            or settings.user_max_running is not None
+            or bool(settings.max_running_by_user)
+        )
+        for group in snapshot.groups:
+            if group.running:
+                self._count_running(group, group.running)
+        for ledger in ledgers.values():
+            for leaf in ledger.leaves:
+                self._open_maximums(leaf, ledger.partition)
+
+    def note_wanting(self, claims: Iterable[Claim]) -> None:
+        """User limits divide a queue between the users who could use more of it."""
+        if self._settings.kind is Kind.CAPACITY:
+            for claim in claims:
+                if claim.leaf.name in self._tree.limits_users and not self._too_many(claim.group):
+                    self._wanting[claim.leaf][claim.group.user] += 1
+
+    def note_satisfied(self, claim: Claim) -> None:
+        if wanting := self._wanting.get(claim.leaf):
+            wanting[claim.group.user] -= 1
+            self._user_limits.pop(claim.leaf, None)
+
+    def maximums(self, claim: Claim) -> Sequence[Maximum]:
+        """From its leaf upwards."""
+        return self._maximums_of[claim.leaf]
+
+    def barrier(self, claim: Claim) -> Barrier | None:
+        group = claim.group
+        if (group.max_running is not None or self._has_quotas) and (why := self._too_many(group)):
+            return Barrier(why)
+        for maximum in self._maximums_of[claim.leaf]:
+            if barrier := self._over(maximum, claim):
+                return barrier
+        if claim.leaf in self._wanting and (why := self._over_user_limit(claim)):
+            return Barrier(why)
+        return None
+
+    def count(self, claim: Claim, jobs: int = 1) -> None:
+        """Count a job that starts or, with -1, one that ends."""
+        claim.holding.charge(claim.amounts, jobs)
+        for maximum in self._maximums_of[claim.leaf]:
+            add(maximum.used, claim.amounts, jobs)
+        self._count_running(claim.group, jobs)
+
+    def _count_running(self, group: GroupView, jobs: int) -> None:
+        if group.max_running is not None:
+            self._running[group.cluster] += jobs
+        if self._has_quotas:
+            for quota in self._quotas_for(group):
+                quota.clusters.add(group.cluster)
+
+    def _too_many(self, group: GroupView) -> Reason | None:
+        if group.max_running is not None and self._running[group.cluster] >= group.max_running:
+            most = plural(group.max_running, "running job")
+            return Reason(Code.CLUSTER_MAX_RUNNING, f"its job cluster is at its limit of {most}")
+        for limit, clusters, reason in self._quotas_for(group) if self._has_quotas else ():
+            if len(clusters) >= limit and group.cluster not in clusters:
+                return reason
+        return None
+
+    def _quotas_for(self, group: GroupView) -> list[Quota]:
+        key = group.queue, group.user
+        if key not in self._quotas_of:
+            queues, settings = self._tree.queues, self._settings
+            stated = [
+                (Code.QUEUE_MAX_RUNNING, f"queue {path}", queues[path].max_running)
+                for path in reversed(lineage(group.queue))
+                if path in queues
+            ]
+            by_user = settings.max_running_by_user.get(group.user, settings.user_max_running)
+            stated.append((Code.USER_MAX_RUNNING, f"user {group.user}", by_user))
+            self._quotas_of[key] = [
+                self._quota(code, who, limit) for code, who, limit in stated if limit is not None
+            ]
+        return self._quotas_of[key]
+
+    def _quota(self, code: Code, who: str, limit: int) -> Quota:
+        if (code, who) not in self._quotas:
+            text = f"{who} is at its limit of {plural(limit, 'running job cluster')}"
+            self._quotas[code, who] = Quota(limit, set(), Reason(code, text))
+        return self._quotas[code, who]
+
+    def _open_maximums(self, leaf: QueueAccount, partition: str) -> None:
+        if leaf in self._maximums_of:
+            return
+        if self._settings.kind is Kind.FAIR:  # its maximums hold over all nodes
+            partition = ""
+        found = self._maximums_of[leaf] = []
+        queue: QueueAccount | None = leaf
+        while queue:
+            parent = queue.parent if isinstance(queue.parent, QueueAccount) else None
+            if tuple(queue.share.limit) != tuple(parent.share.limit if parent else UNLIMITED):
+                key = queue.name, partition
+                if key not in self._maximums:
+                    self._maximums[key] = Maximum(queue.name, queue.share.limit, partition)
+                found.append(self._maximums[key])
+                add(found[-1].used, leaf.used)
+            queue = parent
+
+    def _over(self, maximum: Maximum, claim: Claim) -> Barrier | None:
+        used, limit, amounts = maximum.used, maximum.limit, claim.amounts
+        keeper = maximum.kept_for
+        if not keeper and fits(plus(used, amounts), limit):
+            return None
+        if keeper and (keeper.group is claim.group or self._ends_by(claim, maximum.kept_until)):
+            keeper = None
+        kept = keeper.amounts if keeper else NOTHING
+        short = [r for r in RESOURCES if amounts[r] and used[r] + amounts[r] + kept[r] > limit[r]]
+        if not short:
+            return None
+        queue = f"queue {maximum.path}"
+        r = max(short, key=lambda r: (amounts[r] > limit[r], used[r] + amounts[r] > limit[r]))
+        most = amount_text(r, limit[r]) + maximum.where
+        if amounts[r] > limit[r]:
+            needs = needs_text(claim.shape.needs, claim.shape.request)
+            text = f"{needs}, but the maximum of {queue} is {most}"
+        elif used[r] >= limit[r]:
+            text = f"{queue} is at its maximum of {most}"
+        elif keeper and used[r] + amounts[r] <= limit[r]:
+            text = (
+                f"what is left under the maximum of {queue}, {most}, "
+                f"is kept for job cluster {keeper.group.cluster}"
+            )
+        else:
+            text = f"{amount_text(r, amounts[r])} more would pass the maximum of {queue}, {most}"
+        return Barrier(Reason(Code.QUEUE_MAXIMUM, text), maximum, amounts[r] <= limit[r])
+
+    def _ends_by(self, claim: Claim, time: float | None) -> bool:
+        seconds = claim.shape.needs.time_limit_seconds or math.inf
+        return time is not None and self._now + seconds <= time
+
+    def _over_user_limit(self, claim: Claim) -> Reason | None:
+        leaf, user = claim.leaf, claim.holding.user
+        measured = RESOURCES if self._settings.dominant_resource else (MEMORY,)
+
+        def excess(base: Vector) -> tuple[int, float] | None:
+            limit = user_limits.weighted(base, leaf.config, self._settings, user.name)
+            over = (r for r in measured if claim.amounts[r] and user.used[r] > limit[r])
+            return next(((r, limit[r]) for r in over), None)
+
+        # Placing jobs only raises the limit, so the last one worked out is enough to say yes.
+        if leaf in self._user_limits and not excess(self._user_limits[leaf]):
+            return None
+        used = {name: account.used for name, account in leaf.users.items()}
+        base = user_limits.base_limit(
+            leaf.config, leaf.share, self._settings, used, +self._wanting[leaf]
+        )
+        self._user_limits[leaf] = base
+        if not (over := excess(base)):
+            return None
+        text = f"user {user.name} is over the limit of {amount_text(*over)} in queue {leaf.name}"
+        return Reason(Code.USER_LIMIT, text)

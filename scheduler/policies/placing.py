@@ -1,0 +1,273 @@
+"""Handing out the free room of one partition, a job at a time, to whoever is next."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from scheduler.policies import forecast, turns
+from scheduler.policies.accounts import Claim, QueueAccount
+from scheduler.policies.ledger import Ledger
+from scheduler.policies.limits import Barrier, Limits
+from scheduler.policies.memory import Reservation
+from scheduler.policies.node_index import NodeIndex
+from scheduler.policies.node_sets import NodeSet, members, set_of
+from scheduler.policies.plans import Code, Placement
+from scheduler.policies.reservations import MAX_RESERVATIONS, Hold, Reservations
+from scheduler.policies.snapshot import ContainerView
+from scheduler.policies.vectors import GPUS, RESOURCES
+
+# How many groups at the head of the line are told when they may expect to start.
+FORECASTS = 8
+
+
+class Board:
+    """What a pass has decided so far, in all partitions."""
+
+    def __init__(self, index: NodeIndex, limits: Limits, now: float, most: int) -> None:
+        self.index, self.limits, self.now, self.most = index, limits, now, most
+        self.reservations = Reservations(index, now)
+        self.placements: list[Placement] = []
+        self.waiting: dict[int, int] = {}  # by group
+        self.expected_starts: dict[int, float] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.placements) >= self.most
+
+    def with_room(self, claim: Claim) -> NodeSet:
+        """The nodes that have room for the claim, whether or not it is reserved."""
+        shape = claim.shape
+        nodes = self.index.free.fitting(shape.amounts, claim.nodes)
+        if shape.gpu_memory_mib:
+            nodes &= self.index.with_devices(shape.amounts[GPUS], shape.gpu_memory_mib, nodes)
+        return nodes
+
+    def find(self, claim: Claim, own: NodeSet = 0) -> Sequence[int]:
+        """Nodes for one job, or none. Jobs are packed, which leaves whole nodes for large ones."""
+        shape = claim.shape
+        nodes = self.with_room(claim)
+        if not nodes:
+            return ()
+        own &= nodes
+        nodes = self.reservations.open_to(shape.amounts, shape.needs.time_limit_seconds, nodes)
+        wanted = shape.needs.nodes
+        if wanted > 1 and (nodes | own).bit_count() < wanted:
+            return ()
+        found = list(members(own)) if own else []
+        for tier in shape.tiers:
+            if len(found) == wanted:
+                break
+            if best := tier & nodes:
+                found += islice(members(best & ~own if own else best), wanted - len(found))
+        return found
+
+    def place(self, claim: Claim, nodes: Sequence[int]) -> None:
+        group, shape = claim.group, claim.shape
+        seconds = shape.needs.time_limit_seconds
+        devices = []
+        for node in nodes:
+            gpus: tuple[int, ...] = ()
+            if shape.request.gpus and not (site := self.index.sites[node]).view.facts.pool:
+                gpus = tuple(sorted(site.free_devices(shape.gpu_memory_mib)[: shape.request.gpus]))
+            devices.append(gpus)
+            container = ContainerView(
+                attempt=0,
+                group=group.id,
+                booked=shape.request,
+                started_at=self.now,
+                gpus=gpus,
+                ends_by=seconds and self.now + seconds,
+                preemptable=False,
+            )
+            self.index.book(node, shape.amounts, container)
+            if node in self.reservations.by_node:
+                self.reservations.fence(node)
+        self.limits.count(claim)
+        self.placements.append(Placement(group.id, tuple(nodes), tuple(devices)))
+        self.waiting[group.id] -= 1
+        if not self.waiting[group.id]:
+            self.limits.note_satisfied(claim)
+
+
+class Round:
+    """One set of claims on one partition: its own jobs first, and later those that may borrow."""
+
+    def __init__(self, board: Board, ledger: Ledger, claims: Sequence[Claim]) -> None:
+        self._board, self._ledger, self._claims = board, ledger, claims
+        self._reservations = board.reservations
+        self._without_room: list[Claim] = []  # in the order in which they had their turn
+        self._not_overtaken: list[Claim] = []  # those of them that have not tried to reserve
+        self._their_nodes: NodeSet = 0
+        self._over_user_limit: dict[QueueAccount, list[Claim]] = defaultdict(list)
+        self._served: set[QueueAccount] = set()
+
+    def run(self, remembered: Sequence[Reservation]) -> None:
+        board, root = self._board, self._ledger.root
+        board.limits.note_wanting(self._claims)
+        if remembered:
+            self._honour(remembered)
+        claims = [claim for claim in self._claims if board.waiting[claim.group.id]]
+        if not claims:
+            return
+        turns.line_up(claims, root)
+        nodes = self._ledger.nodes
+        # Once nothing has room for the least that any claim asks, the rest need no turn.
+        least = [min(claim.shape.amounts[r] for claim in claims) for r in RESOURCES]
+        forecasts = FORECASTS if board.index.timed & nodes else 0
+        while not board.is_full and (claim := turns.first(root)):
+            if self._take_turn(claim):
+                continue
+            if len(self._without_room) >= forecasts and not board.index.free.fitting(least, nodes):
+                break
+        if forecasts:
+            self._forecast()
+
+    def _take_turn(self, claim: Claim) -> bool:
+        """Return whether a job was placed."""
+        board = self._board
+        barrier = board.limits.barrier(claim)
+        nodes = () if barrier else self._find_without_overtaking(claim)
+        if nodes:
+            board.place(claim, nodes)
+            self._served.add(claim.leaf)
+            if board.waiting[claim.group.id]:
+                turns.served(claim)
+                return True
+        elif barrier:
+            self._stop_at(barrier, claim)
+        else:
+            self._without_room.append(claim)
+            if claim.may_reserve:
+                self._not_overtaken.append(claim)
+                self._their_nodes |= claim.nodes
+        turns.leave(claim, was_served=bool(nodes))
+        if not claim.leaf.line and claim.leaf in self._served:
+            # A user's limit rises as the others in the queue are served.
+            self._served.remove(claim.leaf)
+            for parked in self._over_user_limit.pop(claim.leaf, ()):
+                turns.join(parked)
+        return bool(nodes)
+
+    def _find_without_overtaking(self, claim: Claim) -> Sequence[int]:
+        """Find room, once those ahead that could use it have had the chance to reserve.
+
+        Reserving no sooner leaves a cluster of like jobs with no reservations at all.
+        """
+        board = self._board
+        while (nodes := board.find(claim)) and self._their_nodes:
+            chosen = set_of(nodes)
+            if not chosen & self._their_nodes:
+                break
+            ahead, self._not_overtaken, self._their_nodes = self._not_overtaken, [], 0
+            for other in ahead:
+                if len(self._reservations.by_node) >= MAX_RESERVATIONS and self._crowded():
+                    break
+                if not other.nodes & chosen:
+                    self._not_overtaken.append(other)
+                    self._their_nodes |= other.nodes
+                elif self._wants_another(other) and (hold := self._reservations.reserve(other)):
+                    self._keep_maximums(hold)
+            if board.limits.barrier(claim):
+                return ()
+        return nodes
+
+    def _crowded(self) -> bool:
+        return sum(not hold.preempts for hold in self._reservations) >= MAX_RESERVATIONS
+
+    def _wants_another(self, claim: Claim) -> bool:
+        group = claim.group
+        holds = len(self._reservations.by_group.get(group.id, ()))
+        if not holds:
+            return True
+        return holds < self._board.waiting[group.id] and group.max_running is None
+
+    def _stop_at(self, barrier: Barrier, claim: Claim) -> None:
+        maximum = barrier.maximum
+        if barrier.reason.code is Code.USER_LIMIT:
+            self._over_user_limit[claim.leaf].append(claim)
+        elif maximum and (keeper := maximum.kept_for):
+            if not self._reservations.by_group.get(keeper.group.id):
+                self._hold_place(keeper)
+        elif maximum and barrier.may_lift and self._is_starving(claim):
+            maximum.kept_for = claim
+
+    def _hold_place(self, claim: Claim) -> None:
+        now = self._board.now
+        self._reservations.add(claim, Reservation(claim.group.id, claim.partition, (), now))
+
+    def _keep_maximums(self, hold: Hold) -> None:
+        """A reserved node is no use if others fill the queue in the meantime."""
+        if self._is_starving(hold.claim):
+            for maximum in self._board.limits.maximums(hold.claim):
+                if maximum.kept_for is None:
+                    maximum.kept_for = hold.claim
+                    maximum.kept_until = hold.start if hold.start < math.inf else None
+
+    def _is_starving(self, claim: Claim) -> bool:
+        """A group with a running job gets the room it needs when that job ends."""
+        group = claim.group
+        return (
+            claim.may_reserve
+            and not group.running
+            and self._board.waiting[group.id] == group.waiting
+        )
+
+    def _honour(self, remembered: Sequence[Reservation]) -> None:
+        """Put earlier reservations back in force, and start the jobs whose room has come."""
+        board, reservations = self._board, self._reservations
+        for hold in list(self._restore(remembered)):
+            claim = hold.claim
+            barrier = board.limits.barrier(claim)
+            own = set_of(hold.reservation.nodes)
+            if not board.waiting[claim.group.id]:
+                reservations.drop(hold)
+            elif barrier:
+                reservations.drop(hold)
+                self._stop_at_first(barrier, claim)
+            elif not board.is_full and (nodes := board.find(claim, own)):
+                reservations.drop(hold)
+                board.place(claim, nodes)
+            elif own:
+                self._keep_maximums(hold)
+            else:
+                reservations.drop(hold)
+                if on_nodes := reservations.reserve(claim):
+                    self._keep_maximums(on_nodes)
+
+    def _stop_at_first(self, barrier: Barrier, claim: Claim) -> None:
+        maximum = barrier.maximum
+        if maximum and barrier.may_lift and not maximum.kept_for and self._is_starving(claim):
+            maximum.kept_for = claim
+            self._hold_place(claim)
+
+    def _restore(self, remembered: Sequence[Reservation]) -> Iterator[Hold]:
+        by_group = {claim.group.id: claim for claim in self._claims}
+        urgent: dict[object, int] = {}
+        for claim in self._claims:
+            line = claim.holding.cluster.parent
+            urgent[line] = max(claim.group.priority, urgent.get(line, claim.group.priority))
+        for reservation in sorted(remembered, key=lambda each: each.preempts_at is None):
+            claim = by_group.get(reservation.group)
+            if claim is None or not claim.may_reserve:
+                continue
+            holds = self._reservations.by_group.get(reservation.group, ())
+            # A job of higher priority goes first. If that cannot start, this one reserves again.
+            outranked = claim.group.priority < urgent[claim.holding.cluster.parent]
+            if len(holds) >= claim.group.waiting or (outranked and not reservation.preempts_at):
+                continue
+            if hold := self._reservations.restore(claim, reservation):
+                yield hold
+
+    def _forecast(self) -> None:
+        """A start is known only for a job that no one ahead competes with."""
+        board = self._board
+        spoken_for = self._reservations.nodes
+        for claim in self._without_room[:FORECASTS]:
+            nodes = board.index.attainable.fitting(claim.shape.amounts, claim.nodes & ~spoken_for)
+            if best := nodes and forecast.soonest(board.index, claim, nodes, board.now):
+                board.expected_starts[claim.group.id] = best[-1][0]
+                many = board.waiting[claim.group.id] > 1
+                spoken_for |= claim.nodes if many else set_of(node for _, node in best)
+            else:
+                spoken_for |= claim.nodes

@@ -1,0 +1,111 @@
+"""One pass of the scheduler."""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+
+from scheduler.policies import reasons, standbys
+from scheduler.policies.accounts import Claim
+from scheduler.policies.config import Kind
+from scheduler.policies.ledger import Ledger, PastUse, QueueTree
+from scheduler.policies.limits import Limits
+from scheduler.policies.memory import Cache, Memory
+from scheduler.policies.node_index import PARTITION, UNAVAILABILITY
+from scheduler.policies.placing import Board, Round
+from scheduler.policies.plans import Plan
+from scheduler.policies.shapes import Shape
+from scheduler.policies.snapshot import GroupView, Snapshot
+
+# A plan is applied in one transaction, so this bounds how long a newcomer waits for the next.
+MAX_PLACEMENTS = 4000
+
+
+def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACEMENTS) -> Plan:
+    """Decide what starts where, what is preempted, and why the rest waits.
+
+    The same snapshot and memory give the same plan. `memory` is that of the last plan, if any.
+    """
+    memory = memory or Memory()
+    cache, configuration = memory.cache, snapshot.configuration
+    cache.index.update(snapshot.nodes, snapshot.changed_nodes)
+    groups = [group for group in snapshot.groups if group.waiting > 0]
+    if not groups or configuration.settings.kind is Kind.NONE:
+        stopped = {group.id: reasons.NO_SCHEDULER for group in groups}
+        return Plan(placements=[], reasons=stopped, memory=Memory(cache=cache))
+
+    shapes = cache.shapes.of(groups, configuration.shared_labels, snapshot.now)
+    ledgers = _Ledgers(snapshot, cache)
+    claims = [_claims(group, shape, ledgers) for group, shape in zip(groups, shapes, strict=True)]
+    own, borrowing = _by_partition(claims)
+    board = Board(cache.index, Limits(snapshot, ledgers.tree, ledgers), snapshot.now, most)
+    board.waiting = {group.id: group.waiting for group in groups}
+
+    for by_partition in (own, borrowing):
+        for partition in sorted(by_partition):
+            remembered = [each for each in memory.reservations if each.partition == partition]
+            Round(board, ledgers[partition], by_partition[partition]).run(remembered)
+
+    why = {
+        group.id: reasons.explain(board, group, shape, its_claims)
+        for group, shape, its_claims in zip(groups, shapes, claims, strict=True)
+        if board.waiting[group.id]
+    }
+    allowed: dict[int, Container[int]] = {}
+    if not board.is_full:
+        for partition_claims in own.values():
+            allowed |= standbys.allowed(board, partition_claims)
+    return Plan(
+        placements=board.placements,
+        reasons=why,
+        memory=Memory([hold.reservation for hold in board.reservations], cache=cache),
+        more=board.is_full and bool(why),
+        standbys=allowed,
+    )
+
+
+class _Ledgers(dict[str, Ledger]):
+    """A ledger for each partition that is used or asked for."""
+
+    def __init__(self, snapshot: Snapshot, cache: Cache) -> None:
+        self.index, tree = cache.index, cache.tree
+        is_current = (
+            tree is not None
+            and tree.configuration is snapshot.configuration
+            and tree.totals == self.index.totals
+        )
+        if tree is None or not is_current:
+            tree = cache.tree = QueueTree(snapshot.configuration, self.index.totals)
+        self.tree = tree
+        self._past = PastUse(snapshot, tree.totals)
+        for group in snapshot.groups:
+            for partition in group.used:
+                self[partition].holding(group)
+
+    def __missing__(self, partition: str) -> Ledger:
+        nodes = self.index.where(PARTITION, partition) & self.index.where(UNAVAILABILITY, "")
+        ledger = self[partition] = Ledger(self.tree, partition, nodes, self._past)
+        return ledger
+
+
+def _claims(group: GroupView, shape: Shape, ledgers: _Ledgers) -> list[Claim]:
+    claims = []
+    for partition, usable in shape.usable.items():
+        nodes = shape.with_disk(ledgers.index, usable)
+        if nodes and (shape.needs.nodes == 1 or nodes.bit_count() >= shape.needs.nodes):
+            claim = Claim(ledgers[partition].holding(group), shape, partition, nodes)
+            claim.holding.ask(claim.amounts, group.waiting)
+            claims.append(claim)
+    return claims
+
+
+def _by_partition(
+    claims: Sequence[Sequence[Claim]],
+) -> tuple[Mapping[str, list[Claim]], Mapping[str, list[Claim]]]:
+    """The claims of each partition's own jobs, and of those that would borrow it."""
+    own: dict[str, list[Claim]] = defaultdict(list)
+    borrowing: dict[str, list[Claim]] = defaultdict(list)
+    for of_group in claims:
+        for claim in of_group:
+            (own if claim.partition == claim.shape.home else borrowing)[claim.partition].append(
+                claim
+            )
+    return own, borrowing

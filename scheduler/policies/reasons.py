@@ -1,0 +1,146 @@
+"""Why a group still waits. The figures are ones that stay the same while a busy cluster churns."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+
+from msgspec.structs import replace
+
+from clustermgr.core.messages import OutsideUse
+from clustermgr.core.units import format_size, plural
+from scheduler.policies.accounts import Claim
+from scheduler.policies.node_index import PARTITION, NodeIndex
+from scheduler.policies.node_sets import NodeSet, members
+from scheduler.policies.placing import Board
+from scheduler.policies.plans import Code, Reason
+from scheduler.policies.reservations import Hold
+from scheduler.policies.shapes import Shape
+from scheduler.policies.snapshot import GroupView
+from scheduler.policies.wording import needs_text, tally
+
+NO_SCHEDULER = Reason(Code.NO_SCHEDULER, "an administrator has turned scheduling off")
+_IN_TURN = Reason(Code.IN_TURN, "there is room, and jobs are being started in turn")
+_NAMES_SHOWN = 3
+
+
+def explain(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim]) -> Reason:
+    """`claims` are the group's, one for each partition with enough nodes that could hold it."""
+    if not claims:
+        return _without_nodes(board.index, shape)
+    usable = with_room = 0
+    barriers = []
+    for claim in claims:
+        room = board.with_room(claim)
+        barrier = board.limits.barrier(claim)
+        if room and not barrier and board.find(claim):
+            return _IN_TURN
+        if barrier:
+            barriers.append(barrier.reason)
+        usable |= claim.nodes
+        with_room |= room
+    if barriers:
+        return barriers[0]
+    holds = board.reservations.by_group.get(group.id)
+    if holds and holds[0].reservation.nodes:
+        return _reserving(board, shape, min(holds, key=lambda hold: hold.start))
+    reason = _without_room(board, shape, usable, with_room)
+    start = board.expected_starts.get(group.id)
+    return replace(reason, expected_start=_known(start, board.now)) if start else reason
+
+
+def _without_nodes(index: NodeIndex, shape: Shape) -> Reason:
+    needs = needs_text(shape.needs, shape.request)
+    if not index.all:
+        return Reason(Code.NO_NODES, f"{needs}; no node has joined yet")
+    if shape.home and not index.where(PARTITION, shape.home):
+        return Reason(Code.NO_NODES, f"{needs}; no node has the label {shape.home}")
+    usable = sum(shape.usable.values())
+    with_disk = shape.with_disk(index, usable)
+    counts = [
+        *shape.complaints,
+        (_short_of_disk(shape), (usable ^ with_disk).bit_count()),
+        ("could hold it", with_disk.bit_count()),
+    ]
+    enough = shape.matching.bit_count() >= shape.needs.nodes
+    return Reason(Code.NODES_UNAVAILABLE if enough else Code.NO_MATCH, f"{needs}; {tally(counts)}")
+
+
+def _without_room(board: Board, shape: Shape, nodes: NodeSet, with_room: NodeSet) -> Reason:
+    index = board.index
+    is_open, outside = 0, 0
+    if with_room:
+        seconds = shape.needs.time_limit_seconds
+        is_open = board.reservations.open_to(shape.amounts, seconds, with_room)
+    if index.in_outside_use:
+        outside = index.unbooked.fitting(shape.amounts, nodes & index.in_outside_use & ~with_room)
+    kept = with_room ^ is_open
+    facts = (
+        nodes,
+        is_open.bit_count() if is_open else 0,
+        _kept_for(board, kept) if kept else ("", 0),
+        _held_outside(index, outside) if outside else ("", 0),
+    )
+    if shape.last_reason and shape.last_reason[0] == facts:
+        return shape.last_reason[1]
+    usable = sum(shape.usable.values())
+    counts = [
+        *shape.complaints,
+        (_short_of_disk(shape), (usable ^ shape.with_disk(index, usable)).bit_count()),
+        ("are full", (nodes & ~with_room & ~outside).bit_count()),
+        facts[3],
+        facts[2],
+        ("have room", facts[1]),
+    ]
+    code = Code.OUTSIDE_USE if outside else Code.RESERVED if kept else Code.NO_ROOM
+    reason = Reason(code, f"{needs_text(shape.needs, shape.request)}; {tally(counts)}")
+    shape.last_reason = facts, reason
+    return reason
+
+
+def _reserving(board: Board, shape: Shape, hold: Hold) -> Reason:
+    nodes = hold.reservation.nodes
+    names = _some([board.index.sites[node].view.name for node in nodes[:_NAMES_SHOWN]], len(nodes))
+    needs = needs_text(shape.needs, shape.request)
+    if hold.preempts:
+        text = f"{needs}; jobs on {names} are being preempted to make room"
+        return Reason(Code.PREEMPTING, text, hold.start)
+    text = f"{needs}; room on {names} is being kept for it as jobs there end"
+    return Reason(Code.RESERVING, text, _known(hold.start, board.now))
+
+
+def _kept_for(board: Board, nodes: NodeSet) -> tuple[str, int]:
+    count = nodes.bit_count()
+    if count > 1:
+        return "are reserved for other jobs", count
+    holder = board.reservations.by_node[nodes.bit_length() - 1][0].claim.group
+    return f"are reserved for job cluster {holder.cluster}", count
+
+
+def _held_outside(index: NodeIndex, nodes: NodeSet) -> tuple[str, int]:
+    view = index.sites[next(members(nodes))].view
+    uses = sorted(view.outside, key=lambda use: (-len(use.gpus), -use.memory_mib))
+    holders = _some([_holder(use) for use in islice(uses, _NAMES_SHOWN)], len(uses))
+    return f"are in use outside clustermgr (on {view.name}: {holders})", nodes.bit_count()
+
+
+def _holder(use: OutsideUse) -> str:
+    held = []
+    if use.gpus:
+        held.append(f"GPU{'s' * (len(use.gpus) > 1)} {' and '.join(map(str, use.gpus))}")
+    if use.memory_mib:
+        held.append(format_size(use.memory_mib))
+    who = f"{use.account}'s {use.program}" if use.program else use.account
+    return f"{who} holds {' and '.join(held)}"
+
+
+def _short_of_disk(shape: Shape) -> str:
+    return f"have less than {format_size(shape.needs.disk_mib or 0)} of free disk"
+
+
+def _some(names: Sequence[str], count: int) -> str:
+    more = f" and {plural(count - len(names), 'other')}" if count > len(names) else ""
+    return ", ".join(names) + more
+
+
+def _known(start: float, now: float) -> float | None:
+    return start if now < start < math.inf else None

@@ -1,0 +1,134 @@
+"""Room kept for jobs that smaller ones would overtake for ever, and what may still go there.
+
+A reservation fences off only what its job needs. Another job may start on the node if it fits
+in the rest, or if its time limit ends before the reserved job could start (backfill).
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from scheduler.policies import forecast
+from scheduler.policies.accounts import Claim
+from scheduler.policies.memory import Reservation
+from scheduler.policies.node_index import NodeIndex, Site
+from scheduler.policies.node_sets import Levels, NodeSet, Rooms, set_of
+from scheduler.policies.snapshot import Vector
+from scheduler.policies.vectors import GPUS, NOTHING, add, fits, plus, vector
+
+MAX_RESERVATIONS = 50
+# Of the nodes that a job could use, at most one in this many is reserved, or one if they are few.
+NODES_PER_RESERVATION = 10
+# A reservation moves to a better node, if there is one, this often.
+REVIEW_SECONDS = 10
+
+
+class Hold:
+    """A reservation in force."""
+
+    def __init__(self, claim: Claim, reservation: Reservation, start: float) -> None:
+        self.claim, self.reservation = claim, reservation
+        self.start = start  # infinite if not known
+
+    @property
+    def preempts(self) -> bool:
+        return self.reservation.preempts_at is not None
+
+
+class Reservations:
+    def __init__(self, index: NodeIndex, now: float) -> None:
+        self._index, self._now = index, now
+        self.by_group: dict[int, list[Hold]] = defaultdict(list)
+        self.by_node: dict[int, list[Hold]] = {}
+        self.nodes: NodeSet = 0
+        self._spare = Rooms()
+        self._seconds_left = Levels()
+
+    def __iter__(self) -> Iterator[Hold]:
+        return (hold for holds in self.by_group.values() for hold in holds)
+
+    def open_to(self, request: Vector, seconds: int | None, nodes: NodeSet) -> NodeSet:
+        """Those of the nodes on which such a job would delay no reserved one."""
+        reserved = nodes & self.nodes
+        if not reserved:
+            return nodes
+        allowed = self._spare.fitting(request, reserved)
+        if seconds:
+            allowed |= self._seconds_left.at_least(seconds) & reserved
+        return nodes ^ reserved | allowed
+
+    def reserve(self, claim: Claim, favoured: NodeSet = 0) -> Hold | None:
+        """Keep the nodes that will have room soonest, unless too many are kept already."""
+        taken = (claim.nodes & self.nodes).bit_count()
+        if taken >= max(1, claim.nodes.bit_count() // NODES_PER_RESERVATION) and not favoured:
+            return None
+        among = self._index.attainable.fitting(claim.shape.amounts, claim.nodes & ~self.nodes)
+        best = forecast.soonest(
+            self._index, claim, among, self._now, favoured, lambda site: _could_gain(claim, site)
+        )
+        if not best:
+            return None
+        nodes = tuple(sorted(node for _, node in best))
+        return self.add(claim, Reservation(claim.group.id, claim.partition, nodes, self._now))
+
+    def restore(self, claim: Claim, reservation: Reservation) -> Hold | None:
+        nodes = set_of(reservation.nodes)
+        still_fit = (
+            self._index.attainable.fitting(claim.shape.amounts, nodes & claim.nodes) == nodes
+        )
+        if reservation.preempts_at is not None:
+            return self.add(claim, reservation) if still_fit else None
+        if nodes & self.nodes:
+            return None
+        if nodes and not (still_fit and self._now < reservation.chosen_at + REVIEW_SECONDS):
+            return self.reserve(claim, favoured=nodes)
+        return self.add(claim, reservation)
+
+    def add(self, claim: Claim, reservation: Reservation) -> Hold:
+        sites = [self._index.sites[node] for node in reservation.nodes]
+        start = reservation.preempts_at
+        if start is None:
+            times = (forecast.room_at(site, claim, self._now) for site in sites)
+            start = max(times, default=math.inf)
+        hold = Hold(claim, reservation, start)
+        self.by_group[claim.group.id].append(hold)
+        claim.holding.reserve(claim.amounts)
+        for node in reservation.nodes:
+            self.by_node.setdefault(node, []).append(hold)
+            self.nodes |= 1 << node
+            self.fence(node)
+        return hold
+
+    def drop(self, hold: Hold) -> None:
+        self.by_group[hold.claim.group.id].remove(hold)
+        hold.claim.holding.reserve(hold.claim.amounts, -1)
+        for node in hold.reservation.nodes:
+            self.by_node[node].remove(hold)
+            if self.by_node[node]:
+                self.fence(node)
+            else:
+                del self.by_node[node]
+                self.nodes ^= 1 << node
+
+    def fence(self, node: int) -> None:
+        """Work out again what others may have of a reserved node."""
+        site, holds = self._index.sites[node], self.by_node[node]
+        start = holds[0].start
+        # Only preemption shares a node between reservations, and its wait is too short to fill.
+        known = start < math.inf and not holds[0].preempts
+        spare = list(forecast.free_at(site, start) if known else site.free)
+        for hold in holds:
+            add(spare, hold.claim.shape.amounts, -1)
+            if hold.claim.shape.gpu_memory_mib:  # another job might take the one that would do
+                spare[GPUS] = 0
+        self._spare.set(node, spare if site.free[0] else NOTHING)
+        self._seconds_left.set(node, int(start - self._now) if known and site.free[0] else 0)
+
+
+def _could_gain(claim: Claim, site: Site) -> bool:
+    """Whether others' jobs are in the way. When one of its own ends, a group needs no help."""
+    shape, room = claim.shape, site.attainable
+    if shape.gpu_memory_mib and not site.view.facts.pool:
+        room = [*room[:GPUS], len(site.devices(shape.gpu_memory_mib))]
+    own = sum(container.group == claim.group.id for container in site.containers)
+    return fits(shape.amounts, plus(room, vector(shape.request), -own))

@@ -1,0 +1,127 @@
+"""Where jobs with the same needs could run, worked out once and kept while the nodes stay."""
+
+from collections.abc import Iterator, Sequence
+
+from scheduler.policies import matching
+from scheduler.policies.config import DEFAULT_PARTITION
+from scheduler.policies.matching import TOO_SMALL, Check, Probe
+from scheduler.policies.node_index import PARTITION, UNAVAILABILITY, NodeIndex
+from scheduler.policies.node_sets import NodeSet
+from scheduler.policies.plans import Reason
+from scheduler.policies.snapshot import GroupView, NodeView
+from scheduler.policies.vectors import vector
+
+# Requirements that read the time are looked at again this often.
+CLOCK_STEP_SECONDS = 60
+
+
+def _last_resort(node: NodeView) -> tuple[bool, bool]:
+    """A pool is slow to start a job, and a node with GPUs is best left to jobs that need them."""
+    return node.facts.pool, bool(node.capacity.gpus)
+
+
+_LAST_RESORT = Probe(_last_resort)
+
+
+class Shape:
+    """What the groups with equal needs, request and Unix account have in common."""
+
+    def __init__(self, group: GroupView, now: float) -> None:
+        self.needs, self.request = group.needs, group.request
+        self.amounts = vector(group.request)
+        self.home = group.needs.label or DEFAULT_PARTITION
+        self.gpu_memory_mib = (group.needs.gpu_memory_mib or 0) if group.request.gpus else 0
+        self.expires = (
+            (now // CLOCK_STEP_SECONDS + 1) * CLOCK_STEP_SECONDS
+            if matching.reads_time(group.needs)
+            else None
+        )
+        now -= now % CLOCK_STEP_SECONDS
+        self.checks = matching.checks(group.needs, group.request, group.account, now)
+        self.rank = matching.rank_probe(group.needs, group.request, now)
+        self.version = -1
+        self.matching: NodeSet = 0  # could hold it, if empty and available
+        self.usable: dict[str, NodeSet] = {}  # those that are available, by partition, home first
+        self.complaints: list[tuple[str, int]] = []  # about all the other nodes
+        self.tiers: list[NodeSet] = []  # the usable nodes, best first
+        self.last_reason: tuple[object, Reason] | None = None
+
+    def refresh(self, index: NodeIndex, shared_labels: frozenset[str]) -> None:
+        self.version, self.last_reason, self.complaints = index.version, None, []
+        partitions = [self.home] if self.home else [self.home, *sorted(shared_labels)]
+        in_partition = {name: index.where(PARTITION, name) for name in partitions}
+        left = index.all
+        for complaint, passing in self._filters(index, sum(in_partition.values())):
+            self.complaints.append((complaint, (left & ~passing).bit_count()))
+            left &= passing
+        self.matching = left
+        for word, nodes in sorted(index.answers(UNAVAILABILITY).items()):
+            if word:
+                self.complaints.append((f"are {word}", (left & nodes).bit_count()))
+                left &= ~nodes
+        self.usable = {name: left & nodes for name, nodes in in_partition.items() if left & nodes}
+        self.tiers = self._tiers(index, left)
+
+    def with_disk(self, index: NodeIndex, nodes: NodeSet) -> NodeSet:
+        """Free disk changes too often to be kept here."""
+        return nodes & index.disk.at_least(self.needs.disk_mib) if self.needs.disk_mib else nodes
+
+    def probes(self) -> list[Probe]:
+        return [check.passes for check in self.checks] + ([self.rank] if self.rank else [])
+
+    def _filters(self, index: NodeIndex, partitions: NodeSet) -> Iterator[tuple[str, NodeSet]]:
+        def passing(checks: Sequence[Check]) -> list[tuple[str, NodeSet]]:
+            return [(check.complaint, index.where(check.passes)) for check in checks]
+
+        by_name = 1 if self.needs.host else 0
+        yield from passing(self.checks[:by_name])
+        if self.home:
+            yield f"do not have the label {self.home}", partitions
+        else:
+            yield "are kept for jobs that ask for a label", partitions
+        yield TOO_SMALL, index.largest.fitting(self.amounts, index.all)
+        yield from passing(self.checks[by_name:])
+
+    def _tiers(self, index: NodeIndex, usable: NodeSet) -> list[NodeSet]:
+        resorts = index.answers(_LAST_RESORT)
+        ranks = index.answers(self.rank) if self.rank else {0: usable}
+        tiers = (
+            ranks[rank] & resorts[resort] & usable
+            for rank in sorted(ranks, reverse=True)
+            for resort in sorted(resorts)
+        )
+        return list(filter(None, tiers))
+
+
+class Shapes:
+    """The shapes of the waiting groups, kept from pass to pass."""
+
+    def __init__(self, index: NodeIndex) -> None:
+        self._index = index
+        self._known: dict[object, Shape] = {}
+        self._shared_labels: frozenset[str] = frozenset()
+
+    def of(
+        self, groups: Sequence[GroupView], shared_labels: frozenset[str], now: float
+    ) -> list[Shape]:
+        if shared_labels != self._shared_labels:
+            self._known, self._shared_labels = {}, shared_labels
+        shapes = []
+        for group in groups:
+            key = group.needs, group.request, group.account
+            shape = self._known.get(key)
+            if shape is None or (shape.expires is not None and shape.expires <= now):
+                shape = self._known[key] = Shape(group, now)
+            if shape.version != self._index.version:
+                shape.refresh(self._index, shared_labels)
+            shapes.append(shape)
+        self._forget_unused(shapes)
+        return shapes
+
+    def _forget_unused(self, in_use: list[Shape]) -> None:
+        """Keep a good many spares: the next submission is often like an earlier one."""
+        if max(len(self._known), self._index.probes_kept) > 8 * len(in_use) + 200:
+            wanted = set(in_use)
+            self._known = {key: shape for key, shape in self._known.items() if shape in wanted}
+            probes = {probe for shape in wanted for probe in shape.probes()}
+            self._index.forget_all_but(probes | {PARTITION, UNAVAILABILITY, _LAST_RESORT})

@@ -1,0 +1,83 @@
+"""Where a group may keep a slot by having its next job wait on the node.
+
+That skips the scheduler, so it is allowed only where the scheduler would have chosen the same:
+where, with one job fewer, the group would be ahead of every other that could use the node.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import or_
+
+from scheduler.policies.accounts import Account, Claim, Key
+from scheduler.policies.node_sets import Nodes, NodeSet
+from scheduler.policies.placing import Board
+from scheduler.policies.plans import Code
+
+_PER_CLUSTER = (Code.CLUSTER_MAX_RUNNING, Code.QUEUE_MAX_RUNNING, Code.USER_MAX_RUNNING)
+
+
+def allowed(board: Board, claims: Sequence[Claim]) -> dict[int, Nodes]:
+    """`claims` are those of one partition's own jobs."""
+    waiting = [claim for claim in claims if board.waiting[claim.group.id]]
+    askers = [claim for claim in waiting if _could_have_standbys(board, claim)]
+    if not askers:
+        return {}
+    rivals = _Rivals(board, waiting)
+    found = {}
+    for claim in askers:
+        board.limits.count(claim, -1)
+        if not board.limits.barrier(claim):
+            nodes = claim.nodes & ~board.reservations.nodes & ~rivals.nodes_ahead_of(claim)
+            if nodes := nodes & ~board.index.overbooked:
+                found[claim.group.id] = Nodes(nodes)
+        board.limits.count(claim)
+    return found
+
+
+def _could_have_standbys(board: Board, claim: Claim) -> bool:
+    group = claim.group
+    has_running = group.running or board.waiting[group.id] < group.waiting
+    is_plain = not group.request.gpus and group.needs.nodes == 1
+    return bool(group.wants_standbys and has_running and is_plain)
+
+
+class _Rivals:
+    """For each account, its waiting members in order, and the nodes that the first few want."""
+
+    def __init__(self, board: Board, claims: Sequence[Claim]) -> None:
+        wanted: dict[Account, dict[Account | Claim, NodeSet]] = defaultdict(dict)
+        for claim in claims:
+            barrier = board.limits.barrier(claim)
+            # A claim that is held back by a limit competes only with those under the same limit.
+            top: object = None
+            if barrier and barrier.reason.code in _PER_CLUSTER:
+                top = claim.holding.cluster.name
+            elif barrier and barrier.maximum:
+                top = barrier.maximum.path
+            member: Account | Claim = claim
+            account: Account | None = claim.holding.cluster
+            while account:
+                wanted[account][member] = wanted[account].get(member, 0) | claim.nodes
+                member, account = account, None if account.name == top else account.parent
+        self._lines: dict[Account, tuple[list[Key], list[NodeSet]]] = {}
+        for account, nodes in wanted.items():
+            line = sorted(((_key(member), nodes[member]) for member in nodes), key=lambda e: e[0])
+            sums = accumulate((wants for _, wants in line), or_, initial=0)
+            self._lines[account] = [key for key, _ in line], list(sums)
+
+    def nodes_ahead_of(self, claim: Claim) -> NodeSet:
+        nodes = 0
+        member: Account | Claim = claim
+        account: Account | None = claim.holding.cluster
+        while account:
+            if account in self._lines:
+                keys, sums = self._lines[account]
+                nodes |= sums[bisect_left(keys, _key(member))]
+            member, account = account, account.parent
+        return nodes
+
+
+def _key(member: Account | Claim) -> Key:
+    return (member.group.id,) if isinstance(member, Claim) else member.key(member)
