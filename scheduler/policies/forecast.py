@@ -8,7 +8,7 @@ from scheduler.policies.accounts import Claim
 from scheduler.policies.node_index import NodeIndex, Site
 from scheduler.policies.node_sets import NodeSet, members
 from scheduler.policies.snapshot import Vector
-from scheduler.policies.vectors import GPUS, RESOURCES, add, fits, vector
+from scheduler.policies.vectors import GPUS, RESOURCES, add, covers, vector
 
 # How many nodes of each sort are compared. On a large cluster, one of these is nearly the best.
 SAMPLE = 16
@@ -21,7 +21,7 @@ def room_at(site: Site, claim: Claim, now: float) -> float:
     if shape.gpu_memory_mib and not site.view.facts.pool:
         devices = set(site.devices(shape.gpu_memory_mib))
         free[GPUS] = min(free[GPUS], len(site.free_devices(shape.gpu_memory_mib)))
-    if fits(shape.amounts, free):
+    if covers(free, shape.amounts):
         return now
     ending = [each for each in site.containers if each.stopping or each.ends_by is not None]
     ends = [now if each.stopping else each.ends_by or now for each in ending]
@@ -30,7 +30,7 @@ def room_at(site: Site, claim: Claim, now: float) -> float:
         if devices is not None:
             gpus = len(devices.intersection(container.gpus))
         add(free, (cpus, memory, gpus))
-        if fits(shape.amounts, free):
+        if covers(free, shape.amounts):
             return max(end, now)
     return math.inf
 

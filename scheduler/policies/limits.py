@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from clustermgr.core.units import plural
 from scheduler.policies import user_limits
-from scheduler.policies.accounts import Claim, QueueAccount
+from scheduler.policies.accounts import Claim, Holding, QueueAccount
 from scheduler.policies.config import Kind
 from scheduler.policies.ledger import Ledger, QueueTree
 from scheduler.policies.plans import Code, Reason
@@ -40,7 +40,8 @@ class Quota(NamedTuple):
 class Barrier(NamedTuple):
     reason: Reason
     maximum: Maximum | None = None
-    may_lift: bool = False  # by the end of other jobs; else only an administrator can help
+    may_lift: bool = False  # a maximum under which the end of other jobs would make room
+    kept_for: Claim | None = None  # it would fit under the maximum but for this
 
 
 class Limits:
@@ -94,12 +95,12 @@ class Limits:
             return Barrier(why)
         return None
 
-    def count(self, claim: Claim, jobs: int = 1) -> None:
+    def count(self, holding: Holding, amounts: Vector, jobs: int = 1) -> None:
         """Count a job that starts or, with -1, one that ends."""
-        claim.holding.charge(claim.amounts, jobs)
-        for maximum in self._maximums_of[claim.leaf]:
-            add(maximum.used, claim.amounts, jobs)
-        self._count_running(claim.group, jobs)
+        holding.charge(amounts, jobs)
+        for maximum in self._maximums_of[holding.queues[0]]:
+            add(maximum.used, amounts, jobs)
+        self._count_running(holding.group, jobs)
 
     def _count_running(self, group: GroupView, jobs: int) -> None:
         if group.max_running is not None:
@@ -180,6 +181,7 @@ class Limits:
                 f"what is left under the maximum of {queue}, {most}, "
                 f"is kept for job cluster {keeper.group.cluster}"
             )
+            return Barrier(Reason(Code.QUEUE_MAXIMUM, text), maximum, kept_for=keeper)
         else:
             text = f"{amount_text(r, amounts[r])} more would pass the maximum of {queue}, {most}"
         return Barrier(Reason(Code.QUEUE_MAXIMUM, text), maximum, amounts[r] <= limit[r])

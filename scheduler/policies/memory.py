@@ -36,6 +36,7 @@ class PreemptionMemory:
     notices: Sequence[Preemption] = ()
     noticed_at: Mapping[int, float] = field(default_factory=dict)  # by attempt
     starved_since: Mapping[tuple[str, ...], float] = field(default_factory=dict)
+    observed: Mapping[int, int] = field(default_factory=dict)  # would-be victims, by waiting group
 
 
 @dataclass(frozen=True)

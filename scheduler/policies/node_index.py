@@ -24,13 +24,14 @@ _STATE_WORDS = {
 class Site:
     """A node, with what this pass has placed on it."""
 
-    __slots__ = ("attainable", "containers", "free", "overbooked", "view")
+    __slots__ = ("attainable", "containers", "free", "view")
 
     def __init__(self, view: NodeView) -> None:
         self.view = view
         self.containers = view.containers
         # What would be free once every container had ended.
         self.attainable: list[float] = list(vector(view.capacity))
+        # Below 0 if the node has shrunk, or if someone outside took what jobs had booked.
         self.free: list[float] = list(vector(view.capacity - view.booked))
         if view.outside:
             memory = sum(use.memory_mib for use in view.outside)
@@ -38,11 +39,7 @@ class Site:
             ours = {device for container in view.containers for device in container.gpus}
             add(self.attainable, (0, memory, len(held)), -1)
             add(self.free, (0, memory, len(held - ours)), -1)
-        # It has been made smaller, or someone outside has taken what jobs had booked.
-        self.overbooked = min(self.free) < 0
-        if self.overbooked:
-            self.free = [max(0, amount) for amount in self.free]
-        if self.free[GPUS] and not view.facts.pool:
+        if self.free[GPUS] > 0 and not view.facts.pool:
             self.free[GPUS] = min(self.free[GPUS], len(self.free_devices(0)))
 
     def devices(self, memory_mib: int) -> list[int]:
@@ -169,7 +166,7 @@ class NodeIndex:
         self.disk.set(node, _ANY_DISK_MIB if disk is None else disk)
         timed = bool(new and any(each.ends_by is not None for each in new.containers))
         self.timed = _with(self.timed, node, timed)
-        self.overbooked = _with(self.overbooked, node, bool(site and site.overbooked))
+        self.overbooked = _with(self.overbooked, node, bool(site and min(site.free) < 0))
         self.in_outside_use = _with(self.in_outside_use, node, bool(new and new.outside))
         if new and new.outside:
             self.unbooked.set(node, vector(new.capacity - new.booked))

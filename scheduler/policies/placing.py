@@ -83,7 +83,7 @@ class Board:
             self.index.book(node, shape.amounts, container)
             if node in self.reservations.by_node:
                 self.reservations.fence(node)
-        self.limits.count(claim)
+        self.limits.count(claim.holding, claim.amounts)
         self.placements.append(Placement(group.id, tuple(nodes), tuple(devices)))
         self.waiting[group.id] -= 1
         if not self.waiting[group.id]:
@@ -186,10 +186,10 @@ class Round:
         maximum = barrier.maximum
         if barrier.reason.code is Code.USER_LIMIT:
             self._over_user_limit[claim.leaf].append(claim)
-        elif maximum and (keeper := maximum.kept_for):
+        elif keeper := barrier.kept_for:
             if not self._reservations.by_group.get(keeper.group.id):
                 self._hold_place(keeper)
-        elif maximum and barrier.may_lift and self._is_starving(claim):
+        elif maximum and barrier.may_lift and not maximum.kept_for and self._is_starving(claim):
             maximum.kept_for = claim
 
     def _hold_place(self, claim: Claim) -> None:
@@ -222,6 +222,8 @@ class Round:
             own = set_of(hold.reservation.nodes)
             if not board.waiting[claim.group.id]:
                 reservations.drop(hold)
+            elif barrier and hold.preempts:
+                continue  # its victims may be what fills the queue
             elif barrier:
                 reservations.drop(hold)
                 self._stop_at_first(barrier, claim)

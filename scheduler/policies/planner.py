@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
-from scheduler.policies import reasons, standbys
+from scheduler.policies import preemption, reasons, standbys
 from scheduler.policies.accounts import Claim
 from scheduler.policies.config import Kind
 from scheduler.policies.ledger import Ledger, PastUse, QueueTree
 from scheduler.policies.limits import Limits
-from scheduler.policies.memory import Cache, Memory
+from scheduler.policies.memory import Cache, Memory, PreemptionMemory
 from scheduler.policies.node_index import PARTITION, UNAVAILABILITY
 from scheduler.policies.placing import Board, Round
 from scheduler.policies.plans import Plan
@@ -41,8 +41,8 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
 
     for by_partition in (own, borrowing):
         for partition in sorted(by_partition):
-            remembered = [each for each in memory.reservations if each.partition == partition]
-            Round(board, ledgers[partition], by_partition[partition]).run(remembered)
+            earlier = [each for each in memory.reservations if each.partition == partition]
+            Round(board, ledgers[partition], by_partition[partition]).run(earlier)
 
     why = {
         group.id: reasons.explain(board, group, shape, its_claims)
@@ -51,14 +51,34 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
     }
     allowed: dict[int, Container[int]] = {}
     if not board.is_full:
-        for partition_claims in own.values():
-            allowed |= standbys.allowed(board, partition_claims)
+        for of_partition in own.values():
+            allowed |= standbys.allowed(board, of_partition)
+
+    settings = configuration.settings
+    remembered, due = memory.preemption, []
+    if not (why and settings.preemption.enabled) or settings.kind is Kind.FIFO:
+        remembered = PreemptionMemory()
+        for hold in [hold for hold in board.reservations if hold.preempts]:
+            board.reservations.drop(hold)
+    elif snapshot.now >= remembered.next_round and not board.is_full:
+        remembered, due = preemption.run_round(board, ledgers, own, remembered, settings.preemption)
+    for group_id, holds in board.reservations.by_group.items():
+        if holds and holds[0].preempts:
+            why[group_id] = reasons.preempting(board, holds[0])
+            allowed = {}
+    for group_id, victims in remembered.observed.items():
+        if victims and group_id in why:
+            why[group_id] = reasons.only_observing(why[group_id], victims)
+
     return Plan(
         placements=board.placements,
         reasons=why,
-        memory=Memory([hold.reservation for hold in board.reservations], cache=cache),
+        memory=Memory([hold.reservation for hold in board.reservations], remembered, cache),
         more=board.is_full and bool(why),
+        notices=remembered.notices,
+        preemptions=due,
         standbys=allowed,
+        wake_at=remembered.next_round or None,
     )
 
 

@@ -48,6 +48,19 @@ def explain(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim
     return replace(reason, expected_start=_known(start, board.now)) if start else reason
 
 
+def preempting(board: Board, hold: Hold) -> Reason:
+    shape, names = hold.claim.shape, _node_names(board.index, hold.reservation.nodes)
+    text = (
+        f"{needs_text(shape.needs, shape.request)}; jobs on {names} are being stopped to make room"
+    )
+    return Reason(Code.PREEMPTING, text, _known(hold.start, board.now))
+
+
+def only_observing(reason: Reason, victims: int) -> Reason:
+    text = f"{reason.text}; preemption would stop {plural(victims, 'job')}, but is only observing"
+    return replace(reason, text=text)
+
+
 def _without_nodes(index: NodeIndex, shape: Shape) -> Reason:
     needs = needs_text(shape.needs, shape.request)
     if not index.all:
@@ -98,12 +111,8 @@ def _without_room(board: Board, shape: Shape, nodes: NodeSet, with_room: NodeSet
 
 
 def _reserving(board: Board, shape: Shape, hold: Hold) -> Reason:
-    nodes = hold.reservation.nodes
-    names = _some([board.index.sites[node].view.name for node in nodes[:_NAMES_SHOWN]], len(nodes))
+    names = _node_names(board.index, hold.reservation.nodes)
     needs = needs_text(shape.needs, shape.request)
-    if hold.preempts:
-        text = f"{needs}; jobs on {names} are being preempted to make room"
-        return Reason(Code.PREEMPTING, text, hold.start)
     text = f"{needs}; room on {names} is being kept for it as jobs there end"
     return Reason(Code.RESERVING, text, _known(hold.start, board.now))
 
@@ -135,6 +144,10 @@ def _holder(use: OutsideUse) -> str:
 
 def _short_of_disk(shape: Shape) -> str:
     return f"have less than {format_size(shape.needs.disk_mib or 0)} of free disk"
+
+
+def _node_names(index: NodeIndex, nodes: Sequence[int]) -> str:
+    return _some([index.sites[node].view.name for node in nodes[:_NAMES_SHOWN]], len(nodes))
 
 
 def _some(names: Sequence[str], count: int) -> str:

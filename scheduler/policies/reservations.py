@@ -14,7 +14,7 @@ from scheduler.policies.memory import Reservation
 from scheduler.policies.node_index import NodeIndex, Site
 from scheduler.policies.node_sets import Levels, NodeSet, Rooms, set_of
 from scheduler.policies.snapshot import Vector
-from scheduler.policies.vectors import GPUS, NOTHING, add, fits, plus, vector
+from scheduler.policies.vectors import CPUS, GPUS, NOTHING, add, covers, plus
 
 MAX_RESERVATIONS = 50
 # Of the nodes that a job could use, at most one in this many is reserved, or one if they are few.
@@ -121,8 +121,9 @@ class Reservations:
             add(spare, hold.claim.shape.amounts, -1)
             if hold.claim.shape.gpu_memory_mib:  # another job might take the one that would do
                 spare[GPUS] = 0
-        self._spare.set(node, spare if site.free[0] else NOTHING)
-        self._seconds_left.set(node, int(start - self._now) if known and site.free[0] else 0)
+        has_room = site.free[CPUS] > 0
+        self._spare.set(node, spare if has_room else NOTHING)
+        self._seconds_left.set(node, int(start - self._now) if known and has_room else 0)
 
 
 def _could_gain(claim: Claim, site: Site) -> bool:
@@ -131,4 +132,4 @@ def _could_gain(claim: Claim, site: Site) -> bool:
     if shape.gpu_memory_mib and not site.view.facts.pool:
         room = [*room[:GPUS], len(site.devices(shape.gpu_memory_mib))]
     own = sum(container.group == claim.group.id for container in site.containers)
-    return fits(shape.amounts, plus(room, vector(shape.request), -own))
+    return covers(plus(room, shape.amounts, -own), shape.amounts)

@@ -27,12 +27,12 @@ def allowed(board: Board, claims: Sequence[Claim]) -> dict[int, Nodes]:
     rivals = _Rivals(board, waiting)
     found = {}
     for claim in askers:
-        board.limits.count(claim, -1)
+        board.limits.count(claim.holding, claim.amounts, -1)
         if not board.limits.barrier(claim):
             nodes = claim.nodes & ~board.reservations.nodes & ~rivals.nodes_ahead_of(claim)
             if nodes := nodes & ~board.index.overbooked:
                 found[claim.group.id] = Nodes(nodes)
-        board.limits.count(claim)
+        board.limits.count(claim.holding, claim.amounts)
     return found
 
 

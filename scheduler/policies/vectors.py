@@ -32,6 +32,11 @@ def fits(amounts: Vector, room: Vector) -> bool:
     return amounts[0] <= room[0] and amounts[1] <= room[1] and amounts[2] <= room[2]
 
 
+def covers(room: Vector, amounts: Vector) -> bool:
+    """Like `fits`, but it does not mind a shortfall in a resource that is not asked for."""
+    return all(amounts[r] <= room[r] for r in RESOURCES if amounts[r])
+
+
 def scale_of(total: Resources, *, memory_only: bool = False) -> Vector:
     """What to multiply amounts by to get fractions of this total."""
     cpus, memory, gpus = (1 / amount if amount else 0 for amount in vector(total))

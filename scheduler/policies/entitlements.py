@@ -1,0 +1,145 @@
+"""Who may preempt whom in one partition.
+
+A job may preempt only if its queue or user stays within what it is owed once the job has
+started, and only those who hold more than they are owed. A job that preempted can therefore not
+be preempted back, which is why preemption does not thrash.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from scheduler.policies.accounts import Account, Claim, Holding, QueueAccount
+from scheduler.policies.config import Kind, Ordering
+from scheduler.policies.ledger import Ledger
+from scheduler.policies.shares import fair_shares
+from scheduler.policies.snapshot import Vector
+from scheduler.policies.vectors import NOTHING, RESOURCES, dominant, scale_of, vector
+
+_ROUNDING = 1e-6
+Timers = Mapping[tuple[str, ...], float]
+
+
+class Rights(NamedTuple):
+    """From whom, besides those who borrow its label's nodes, a claim may take."""
+
+    other_queues: bool
+    other_users: bool  # in its own queue
+
+
+class Entitlements:
+    def __init__(self, ledger: Ledger, starved_since: Timers, now: float) -> None:
+        self._ledger, self._now = ledger, now
+        self._settings = ledger.settings.preemption
+        self.is_fair = ledger.settings.kind is Kind.FAIR
+        self._owed: dict[Account, Vector] = {}
+        self.starved_since: dict[tuple[str, ...], float] = {}
+        shares = self._fair_shares() if self.is_fair else {}
+        for leaf in ledger.leaves:
+            owed = shares.get(leaf.name, NOTHING) if self.is_fair else leaf.share.exact_guarantee
+            self._owed[leaf] = owed
+            self._divide_between_users(leaf, owed)
+        if shares:
+            self._time_starvation(starved_since)
+
+    def rights(self, claim: Claim) -> Rights:
+        leaf, user = claim.leaf, claim.holding.user
+        queue_fits, user_fits = self._has_room(leaf, claim), self._has_room(user, claim)
+        if not self.is_fair:
+            return Rights(queue_fits, user_fits)
+        return Rights(
+            queue_fits and (self._is_starved("minimum", leaf) or self._is_starved("share", leaf)),
+            user_fits and self._is_starved("share", leaf, user),
+        )
+
+    def may_take(self, claim: Claim, rights: Rights, victim: Holding, amounts: Vector) -> bool:
+        leaf = victim.queues[0]
+        if leaf is claim.leaf:
+            is_other = victim.user is not claim.holding.user
+            return rights.other_users and is_other and self._can_spare(victim.user, amounts)
+        if not rights.other_queues:
+            return False
+        if self.is_fair:
+            return self._can_spare(leaf, amounts)
+        # A guarantee is a promise, so it is kept even against one job larger than the excess.
+        return is_over(leaf, amounts)
+
+    def has_surplus(self, holding: Holding) -> bool:
+        """A quick test that passes every group from which `may_take` could take."""
+        return any(
+            used > owed + _ROUNDING
+            for account in (holding.user, holding.queues[0])
+            if account in self._owed
+            for used, owed in zip(account.used, self._owed[account], strict=True)
+        )
+
+    def _has_room(self, account: Account, claim: Claim) -> bool:
+        owed, amounts = self._owed.get(account, NOTHING), claim.amounts
+        asked = (r for r in RESOURCES if amounts[r])
+        return all(account.used[r] + amounts[r] <= owed[r] + _ROUNDING for r in asked)
+
+    def _can_spare(self, account: Account, amounts: Vector) -> bool:
+        owed = self._owed.get(account)
+        held = (r for r in RESOURCES if amounts[r])
+        return bool(owed and any(account.used[r] - amounts[r] >= owed[r] - _ROUNDING for r in held))
+
+    def _divide_between_users(self, leaf: QueueAccount, owed: Vector) -> None:
+        config = leaf.config
+        least = config.minimum_user_limit_percent / 100 if config.ordering is Ordering.FIFO else 0
+        allowed = self.is_fair or (self._settings.between_users and config.preempt_between_users)
+        if not allowed or least >= 1 or (self.is_fair and config.ordering is Ordering.FIFO):
+            return
+        weights = sum(user.weight for user in leaf.users.values())
+        for user in leaf.users.values():
+            part = max(user.weight / weights, least)
+            self._owed[user] = [max(pair) * part for pair in zip(owed, leaf.used, strict=True)]
+
+    def _fair_shares(self) -> dict[str, Vector]:
+        """Nothing, unless the partition is busy enough and some queue has a time-out."""
+        ledger = self._ledger
+        configs = [leaf.config for leaf in ledger.leaves]
+        has_timeout = any(
+            (config.min_share_timeout_seconds, config.fair_share_timeout_seconds) != (None, None)
+            for config in configs
+        )
+        utilization = dominant(ledger.root.used, scale_of(ledger.total))
+        if not has_timeout or utilization <= self._settings.utilization_threshold:
+            return {}
+        tree, active = ledger.tree, [config.path for config in configs]
+        shares = fair_shares(tree.configuration, tree.totals, ledger.partition, active)
+        return {path: vector(share) for path, share in shares.items()}
+
+    def _time_starvation(self, earlier: Timers) -> None:
+        for leaf in self._ledger.leaves:
+            cases = [("minimum", None), ("share", None)]
+            for kind, user in [*cases, *(("share", user) for user in leaf.users.values())]:
+                if self._is_short(kind, leaf, user):
+                    key = self._timer(kind, leaf, user)
+                    self.starved_since[key] = earlier.get(key, self._now)
+
+    def _is_starved(self, kind: str, leaf: QueueAccount, user: Account | None = None) -> bool:
+        config = leaf.config
+        is_minimum = kind == "minimum"
+        wait = config.min_share_timeout_seconds if is_minimum else config.fair_share_timeout_seconds
+        since = self.starved_since.get(self._timer(kind, leaf, user))
+        if wait is None or since is None:
+            return False
+        return since + wait <= self._now and self._is_short(kind, leaf, user)
+
+    def _is_short(self, kind: str, leaf: QueueAccount, user: Account | None) -> bool:
+        account = user or leaf
+        used, demand = account.used, account.demand
+        if kind == "minimum":
+            minimum = vector(leaf.config.minimum)
+            return any(used[r] < min(minimum[r], demand[r]) for r in RESOURCES)
+        owed, threshold = self._owed.get(account, NOTHING), leaf.config.fair_share_threshold
+        below = [used[r] < owed[r] * threshold for r in RESOURCES if owed[r] and demand[r]]
+        return used != demand and bool(below) and all(below)
+
+    def _timer(self, kind: str, leaf: QueueAccount, user: Account | None) -> tuple[str, ...]:
+        return kind, self._ledger.partition, leaf.name, user.name if user else ""
+
+
+def is_over(queue: QueueAccount, amounts: Vector) -> bool:
+    """Whether a queue is above its guarantee in a resource of which these amounts have some."""
+    guarantee = queue.share.exact_guarantee
+    return any(queue.used[r] > guarantee[r] + _ROUNDING for r in RESOURCES if amounts[r])
