@@ -1,7 +1,7 @@
 """Option types and options that several commands share, so that they read the same everywhere."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
@@ -30,6 +30,21 @@ def _parse_assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def words_of(choices: Iterable[str]) -> Parsed:
+    """A comma list of some of these, in any letter case."""
+    known = {choice.lower(): choice for choice in choices}
+
+    def parse(text: str) -> list[str]:
+        words = [word.strip().lower() for word in text.split(",")]
+        for word in words:
+            if word not in known:
+                raise BadInput(f'"{word}" is not one of {", ".join(known)}.')
+        return [known[word] for word in words]
+
+    return Parsed("list", parse)
+
+
+COUNT = click.IntRange(min=1)
 SIZE = Parsed("size", parse_size)  # in MiB
 DURATION = Parsed("duration", parse_duration)  # in seconds
 WHOLE_SECONDS = Parsed("duration", lambda text: math.ceil(parse_duration(text)))

@@ -3,7 +3,7 @@
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -78,6 +78,13 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut
     for row in table:
         cells = zip(headers, widths, row, strict=True)
         click.echo(_GAP.join(aligned(name, width, *cell) for name, width, cell in cells).rstrip())
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """Print names and values, leaving out those that have none."""
+    print_table(
+        ["", ""], ([Styled(f"  {name}", "dim"), fields[name]] for name in fields if fields[name])
+    )
 
 
 def _cell(value: object) -> tuple[str, str | None]:

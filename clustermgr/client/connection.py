@@ -15,9 +15,11 @@ from clustermgr.core import http
 from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused, Unreachable
 
 T = TypeVar("T")
+Row = dict[str, Any]  # an object as the API gives it
 
 PREFIX = "/api/v1/"
 ANSWER_SECONDS = 120  # a change to a million jobs takes a while
+LATE_POLL_SECONDS = 15
 RESEND_SECONDS = 60
 _ERRORS = {400: BadInput, 401: Forbidden, 403: Forbidden, 404: NotFound, 413: BadInput}
 _SERVER_AWAY = (502, 503, 504)
@@ -111,7 +113,9 @@ class Connection:
         """Give the answer's headers and bytes. A streamed body needs a Content-Length header."""
         target = PREFIX + quote(path, errors="backslashreplace") + _query_string(query or {})
         link = self.link
-        with link.stream(method, target, body, headers, ANSWER_SECONDS) as response:
+        wait = (query or {}).get("wait")
+        timeout = ANSWER_SECONDS if wait is None else wait + LATE_POLL_SECONDS
+        with link.stream(method, target, body, headers, timeout) as response:
             if response.status >= 300:
                 raise self._error(response.status, b"".join(link.chunks(response)))
             yield response.headers, link.chunks(response)
@@ -126,11 +130,18 @@ class Connection:
         except (msgspec.DecodeError, LookupError, TypeError):
             kind = Unreachable if status in _SERVER_AWAY else Refused
             return kind(f"{self.url} answered with HTTP status {status}, and no explanation.")
-        if status == 401:
-            message += f" Get a new token with `clustermgr login {self.url}`."
+        if status == 401 and self.token and "clustermgr login" not in message:
+            message += f" Get a new one with `clustermgr login {self.url}`."
         if status in _SERVER_AWAY:
             return Unreachable(message)
         return _ERRORS.get(status, Refused)(message, field=field)
+
+
+def segment(name: str) -> str:
+    """A name that a person typed, checked so that it cannot make a path lead somewhere else."""
+    if "/" in name or not name.strip("."):
+        raise BadInput(f'"{name}" is not a name.')
+    return name
 
 
 def patiently(

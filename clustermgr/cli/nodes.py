@@ -1,0 +1,208 @@
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from clustermgr.cli.options import WHOLE_SECONDS, json_option, words_of
+from clustermgr.cli.output import Styled, notice, print_json, print_table, say
+from clustermgr.cli.wording import relative, seconds_since
+from clustermgr.client.connection import Connection, Row, segment
+from clustermgr.core.errors import BadInput, ClusterError
+from clustermgr.core.states import NodeState
+from clustermgr.core.units import format_size, plural
+
+PAGE_SIZE = 10_000
+_STYLES = {
+    NodeState.RUNNING: "green",
+    NodeState.UNHEALTHY: "red",
+    NodeState.LOST: "red",
+    NodeState.DECOMMISSIONING: "yellow",
+}
+
+
+def _complete_names(ctx: click.Context, param: Any, incomplete: str) -> list[CompletionItem]:
+    try:
+        rows = Connection.configured().get("nodes/", name=incomplete)["results"]
+    except ClusterError:
+        return []
+    return [CompletionItem(row["name"]) for row in rows if row["name"].startswith(incomplete)]
+
+
+names_argument = click.argument(
+    "names", nargs=-1, required=True, metavar="NAME...", shell_complete=_complete_names
+)
+
+
+@click.group(invoke_without_command=True)
+@click.option("--state", type=words_of(NodeState), help="Only these, such as lost,unhealthy.")
+@click.option("--label", metavar="LABEL", help="Only nodes with this label.")
+@json_option
+@click.pass_context
+def nodes(ctx: click.Context, state: list[str] | None, label: str | None, as_json: bool) -> None:
+    """List the machines: what is booked on each, and who holds what outside clustermgr.
+
+    \b
+    Examples:
+      clustermgr nodes
+      clustermgr nodes add
+      clustermgr nodes drain gpu-03 --reason 'new fan' --deadline 2h
+    """
+    if ctx.invoked_subcommand:
+        return
+    query = {"states": ",".join(state) if state else None, "label": label, "page_size": PAGE_SIZE}
+    rows = list(Connection.configured().listing("nodes/", **query))
+    if as_json:
+        print_json(rows)
+    elif rows:
+        _print_nodes(rows)
+    elif state or label:
+        notice("No nodes match.")
+    else:
+        notice("There are no nodes yet. `clustermgr nodes add` says how to join one.")
+
+
+def _print_nodes(rows: list[Row]) -> None:
+    columns: dict[str, list[object]] = {
+        "NAME": [row["name"] for row in rows],
+        "STATE": [Styled(row["state"], _STYLES.get(row["state"])) for row in rows],
+        ">JOBS": [row["container_count"] for row in rows],
+        ">CPUS": [f"{row['booked_cpus']} of {row['cpus']}" for row in rows],
+        ">MEMORY": [
+            f"{format_size(row['booked_memory_mib'])} of {format_size(row['memory_mib'])}"
+            for row in rows
+        ],
+        ">GPUS": [
+            f"{row['booked_gpus']} of {row['gpus']}" if row["gpus"] else None for row in rows
+        ],
+        "LABEL": [row["label"] for row in rows],
+        "NOTES": ["; ".join(_notes(row)) for row in rows],
+    }
+    for name in (">GPUS", "LABEL", "NOTES"):
+        if not any(columns[name]):
+            del columns[name]
+    print_table([*columns], zip(*columns.values(), strict=True))
+
+
+def _notes(node: Row) -> list[str]:
+    notes = [node["health_report"]] if node["health_report"] else []
+    if node["state"] in (NodeState.LOST, NodeState.SHUTDOWN):
+        notes.append(f"last heard {relative(node['heard_at'])}")
+    if node["drained_at"]:
+        drain = f"drained {relative(node['drained_at'])}"
+        drain += f" by {node['drained_by']}" if node["drained_by"] else ""
+        drain += f": {node['drain_reason']}" if node["drain_reason"] else ""
+        if node["drain_deadline"] and node["container_count"]:
+            drain += f" (jobs are stopped {relative(node['drain_deadline'])})"
+        notes.append(drain)
+    if node["set_aside_until"] and seconds_since(node["set_aside_until"]) < 0:
+        notes.append(f"set aside: {node['set_aside_reason']}")
+    return notes + [_outside(use) for use in node["outside"] or ()]
+
+
+def _outside(use: Row) -> str:
+    held = [f"GPU {index}" for index in use.get("gpus", ())]
+    if use.get("memory_mib"):
+        held.append(format_size(use["memory_mib"]))
+    program = f" ({use['program']})" if use.get("program") else ""
+    return f"{use['account']}{program} holds {', '.join(held)} outside clustermgr"
+
+
+@nodes.command()
+@click.option("--expires", type=WHOLE_SECONDS, help="How long the code lasts. The default is 1d.")
+@click.option("--terse", is_flag=True, help="Print only the join code.")
+def add(expires: int | None, terse: bool) -> None:
+    """Print the line that joins one more machine.
+
+    \b
+    Examples:
+      clustermgr nodes add
+      ssh gpu-03 clustermgr agent --join "$(clustermgr nodes add --terse)"
+    """
+    from clustermgr.cli.login import warn_if_local
+
+    joining = Connection.configured().post("nodes/join-codes/", {"expires_in_seconds": expires})
+    if terse:
+        say(joining["code"])
+        return
+    notice("Run this on the new machine; as root, if jobs are to run as their owners:\n")
+    say(f"  clustermgr agent --join {joining['code']}")
+    notice(f"\nIt works once, and expires {relative(joining['expires_at'])}.")
+    warn_if_local(joining["code"])
+
+
+@nodes.command()
+@names_argument
+@click.option("--reason", default="", metavar="TEXT", help="What listings will say.")
+@click.option("--deadline", type=WHOLE_SECONDS, help="Then requeue what still runs, such as 2h.")
+def drain(names: tuple[str, ...], reason: str, deadline: int | None) -> None:
+    """Give nodes no new jobs, and let running ones finish.
+
+    \b
+    Examples:
+      clustermgr nodes drain gpu-03 --reason 'new fan' --deadline 2h
+    """
+    for node in _post_to_each(names, "drain", reason=reason, deadline_seconds=deadline):
+        if running := node["container_count"]:
+            say(f"Draining {node['name']}: {plural(running, 'job')} still running.")
+        else:
+            say(f"Drained {node['name']}: nothing runs there.")
+
+
+@nodes.command()
+@names_argument
+def resume(names: tuple[str, ...]) -> None:
+    """Give drained nodes jobs again.
+
+    \b
+    Examples:
+      clustermgr nodes resume gpu-03
+    """
+    for node in _post_to_each(names, "resume"):
+        say(f"Resumed {node['name']}, which is {node['state']}.")
+
+
+@nodes.command()
+@click.argument(
+    "words", nargs=-1, required=True, metavar="NAME... LABEL", shell_complete=_complete_names
+)
+@click.option("--none", is_flag=True, help="Take their label away; then give no LABEL.")
+def label(words: tuple[str, ...], none: bool) -> None:
+    """Give nodes a label. They then run the jobs that ask for it with --label.
+
+    \b
+    Examples:
+      clustermgr nodes label gpu-01 gpu-02 a100
+      clustermgr nodes label --none gpu-02
+    """
+    names, wanted = (words, None) if none else (words[:-1], words[-1])
+    if not names:
+        raise BadInput("Name a node and then its label, or use --none to take its label away.")
+    for node in _post_to_each(names, "label", label=wanted):
+        say(f"{node['name']} has {f'the label {wanted}' if wanted else 'no label'}.")
+
+
+@nodes.command()
+@names_argument
+def remove(names: tuple[str, ...]) -> None:
+    """Take nodes out for good. Their jobs are requeued, and their tokens stop working.
+
+    \b
+    Examples:
+      clustermgr nodes remove gpu-03
+    """
+    connection = Connection.configured()
+    for name in _existing(connection, names):
+        connection.delete(f"nodes/{name}/")
+        say(f"Removed {name}.")
+
+
+def _existing(connection: Connection, names: tuple[str, ...]) -> list[str]:
+    """Look all of them up first, so that a mistyped name leaves nothing half done."""
+    return [connection.get(f"nodes/{segment(name)}/")["name"] for name in dict.fromkeys(names)]
+
+
+def _post_to_each(names: tuple[str, ...], action: str, **body: Any) -> list[Row]:
+    connection = Connection.configured()
+    return [
+        connection.post(f"nodes/{name}/{action}/", body) for name in _existing(connection, names)
+    ]

@@ -1,0 +1,157 @@
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import Any
+
+import click
+
+from clustermgr.cli import wording
+from clustermgr.cli.options import COUNT, DURATION, json_option, words_of
+from clustermgr.cli.output import Styled, notice, print_json, print_table
+from clustermgr.cli.selection import IDS, PAGE_SIZE, cluster_of, rows_of, select
+from clustermgr.client.connection import Connection, Row
+from clustermgr.client.polling import ENDED
+from clustermgr.core.specs import MAX_SECONDS
+from clustermgr.core.states import Status
+from clustermgr.core.units import format_duration, format_size
+
+ROWS_SHOWN = 1000
+ENDED_SHOWN = 15
+_ONLY_IF_ANY = (Status.REMOVED, Status.HELD)
+
+
+@click.command()
+@click.argument("ids", type=IDS, nargs=-1, metavar="[ID]...")
+@click.option("-a", "--all", "everyone", is_flag=True, help="Everyone's job clusters.")
+@click.option("--user", metavar="NAME", help="This user's job clusters.")
+@click.option("--queue", metavar="QUEUE", help="Only this queue, and those below it.")
+@click.option("--status", type=words_of(Status), help="Only these, such as failed,held.")
+@click.option(
+    "--since", type=DURATION, help="Keep in view what has ended in this time. The default is 1d."
+)
+@click.option("--limit", type=COUNT, metavar="N", help="Show up to N rows.")
+@json_option
+def q(
+    ids: tuple[str, ...],
+    everyone: bool,
+    user: str | None,
+    queue: str | None,
+    status: list[str] | None,
+    since: float | None,
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """List your job clusters, with those that ended lately. With an ID, list its jobs.
+
+    \b
+    Examples:
+      clustermgr q
+      clustermgr q --all --queue gpu
+      clustermgr q --since 7d --status failed
+      clustermgr q 12 --status failed --json
+    """
+    connection = Connection.configured()
+    filters = {"queue": queue, "status": ",".join(status) if status else None, "owner": user}
+    if ids:
+        ranges = select(connection, ids)
+        for jobs in ranges:
+            cluster_of(connection, jobs)
+        rows = (row for jobs in ranges for row in rows_of(connection, jobs, **filters))
+        if as_json:
+            print_json(list(islice(rows, limit)))
+        else:
+            print_jobs(rows, limit or ROWS_SHOWN)
+        return
+
+    filters["owner"] = user or (None if everyone else "me")
+    window = 86400 if since is None else min(since, MAX_SECONDS)
+    if as_json:
+        print_json(_clusters(connection, filters, window, limit, limit)[0])
+        return
+    most = limit or ROWS_SHOWN
+    most_ended = ENDED_SHOWN if limit is None and since is None else most
+    clusters, has_more = _clusters(connection, filters, window, most, most_ended)
+    if clusters:
+        _print_clusters(clusters, with_owner=everyone)
+    else:
+        kind = "No job clusters match" if user or queue or status else "No job clusters are"
+        whose = "" if everyone or user else " --all shows other people's;"
+        state = " that are" if kind.endswith("match") else ""
+        notice(
+            f"{kind}{state} waiting, running or ended in the last {format_duration(window)}."
+            f"{whose} --since 7d looks further back."
+        )
+    if has_more:
+        notice("There are more: see --limit and --since.", "dim")
+
+
+def _clusters(
+    connection: Connection,
+    filters: dict[str, Any],
+    window: float,
+    most: int | None,
+    most_ended: int | None,
+) -> tuple[list[Row], bool]:
+    """Live job clusters come before ended ones, and the last to end before the rest."""
+
+    def read(count: int | None, **query: Any) -> list[Row]:
+        page_size = min(count + 1, PAGE_SIZE) if count else PAGE_SIZE
+        rows = connection.listing("job-clusters/", page_size=page_size, **filters, **query)
+        return list(islice(rows, count and count + 1))
+
+    live = read(most, live=True)
+    # The list is by id, and a long job cluster that has just ended may be far down it.
+    start = datetime.now(UTC) - timedelta(seconds=window)
+    ended = read(most_ended and max(most_ended, 200), ended_after=start.isoformat())
+    ended.sort(key=lambda row: datetime.fromisoformat(row["ended_at"]), reverse=True)
+    chosen = {row["id"]: row for row in (live + ended[:most_ended])[:most]}
+    has_more = len(chosen) < len({row["id"] for row in live + ended})
+    return [chosen[id] for id in sorted(chosen)], has_more
+
+
+def _print_clusters(clusters: list[Row], *, with_owner: bool) -> None:
+    statuses = [
+        status
+        for status in wording.STATUS_STYLES
+        if status not in _ONLY_IF_ANY or any(row["counts"][status] for row in clusters)
+    ]
+    columns: dict[str, list[object]] = {
+        ">ID": [row["id"] for row in clusters],
+        "NAME": [Styled(row["name"], "dim" if row["ended_at"] else None) for row in clusters],
+    }
+    if with_owner:
+        columns["OWNER"] = [row["owner"] for row in clusters]
+    if any(row["queue"] != "root.default" for row in clusters):
+        columns["QUEUE"] = [wording.short_queue(row["queue"]) for row in clusters]
+    columns["SUBMITTED"] = [wording.relative(row["submitted_at"]) for row in clusters]
+    for status in statuses:
+        counts = (row["counts"][status] for row in clusters)
+        style = wording.STATUS_STYLES[status]
+        columns[f">{status}"] = [Styled(f"{n:,}" if n else None, style) for n in counts]
+    columns[">TOTAL"] = [f"{row['size']:,}" for row in clusters]
+    print_table([*columns], zip(*columns.values(), strict=True), cut="NAME")
+
+
+def print_jobs(rows: Iterable[Row], most: int = ROWS_SHOWN) -> None:
+    remaining: Iterator[Row] = iter(rows)
+    jobs = list(islice(remaining, most))
+    if not jobs:
+        notice("No jobs match.")
+        return
+    width = 7 if any(job["values"] for job in jobs) else 6
+    headers = ["ID", "STATUS", "RESULT", ">TIME", ">MEMORY", "NODE", "VALUES"][:width]
+    print_table(headers, (_job_cells(job)[:width] for job in jobs), cut=headers[-1])
+    if next(remaining, None):
+        notice("There are more: see --limit and --status.", "dim")
+
+
+def _job_cells(job: Row) -> list[object]:
+    return [
+        job["id"],
+        wording.styled_status(job["status"]),
+        wording.result(job) if job["status"] in ENDED else None,
+        wording.run_time(job),
+        format_size(job["peak_memory_mib"]) if job["peak_memory_mib"] else None,
+        job["node"],
+        wording.sweep_values(job["values"]),
+    ]

@@ -1,0 +1,176 @@
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from clustermgr.cli import wording
+from clustermgr.cli.options import json_option
+from clustermgr.cli.output import Styled, print_fields, print_json, print_table, say
+from clustermgr.cli.q import print_jobs
+from clustermgr.cli.selection import IDS, cluster_of, rows_of, select
+from clustermgr.client.connection import Connection, Row
+from clustermgr.client.polling import ENDED, describe_counts
+from clustermgr.core.errors import Forbidden
+from clustermgr.core.ids import JobRange
+from clustermgr.core.placeholders import fill
+from clustermgr.core.resources import Resources
+from clustermgr.core.states import Status
+from clustermgr.core.units import format_duration, format_size, plural
+
+EVENTS_SHOWN = 30
+
+
+@click.command()
+@click.argument("id", type=IDS)
+@json_option
+def show(id: str, as_json: bool) -> None:
+    """Show a job cluster with its failures by cause, or one job with its history.
+
+    \b
+    Examples:
+      clustermgr show 12
+      clustermgr show 12.3 --json
+    """
+    connection = Connection.configured()
+    ranges = select(connection, [id])
+    clusters = [cluster_of(connection, jobs) for jobs in ranges]
+    jobs, cluster = ranges[0], clusters[0]
+    if len(ranges) > 1 or jobs.first != jobs.last:
+        rows = (row for jobs in ranges for row in rows_of(connection, jobs))
+        print_json(list(rows)) if as_json else print_jobs(rows)
+    elif jobs.first is None and (as_json or cluster["size"] > 1):
+        (print_json if as_json else _print_cluster)(_read_cluster(connection, cluster))
+    else:
+        (print_json if as_json else _print_job)(_read_job(connection, jobs))
+
+
+def _private(connection: Connection, path: str) -> Any:
+    try:
+        return connection.get(path)
+    except Forbidden:
+        return {}  # someone else's
+
+
+def _read_cluster(connection: Connection, cluster: Row) -> Row:
+    path = f"job-clusters/{cluster['id']}/"
+    summary = _private(connection, f"{path}summary/")
+    return cluster | {
+        "folder": _private(connection, f"{path}spec/").get("folder"),
+        "waiting": _private(connection, f"{path}why/").get("results"),
+        "failures": summary.get("failures"),
+        "measures": summary.get("measures"),
+    }
+
+
+def _read_job(connection: Connection, jobs: JobRange) -> Row:
+    path = f"applications/{jobs.cluster}.{jobs.first or 0}/"
+    spec = _private(connection, f"{path}spec/")
+    return connection.get(path) | {
+        **{name: spec.get(name) for name in ("command", "folder", "stdout", "stderr", "image")},
+        "why": _private(connection, f"{path}why/") or None,
+        "events": connection.get(f"{path}events/")["results"],
+    }
+
+
+def _print_cluster(cluster: Row) -> None:
+    say(f"Job cluster {cluster['id']}: {cluster['name']}", "bold")
+    measures, command, folder = cluster["measures"] or {}, cluster["command"], cluster["folder"]
+    after = [
+        f"{each['cluster']} {'succeeds' if each['needs_success'] else 'ends'}"
+        for each in cluster["dependencies"]
+    ]
+    print_fields(
+        {
+            "Jobs": f"{cluster['size']:,}: {describe_counts(cluster['counts'])}",
+            "Command": command and wording.command_line(command, unfilled=True),
+            "Folder": folder and fill(folder, cluster=cluster["id"], index=0, values={}),
+            "Owner": cluster["owner"],
+            "Queue": wording.short_queue(cluster["queue"]),
+            "At a time": cluster["max_running"] and f"at most {cluster['max_running']:,}",
+            "After": ", ".join(after),
+            "Submitted": wording.dated(cluster["submitted_at"]),
+            "Ended": wording.dated(cluster["ended_at"]),
+            "Run time": _spread(measures, "run_seconds", "time_limit_seconds", format_duration),
+            "Peak memory": _spread(measures, "peak_memory_mib", "memory_mib", format_size),
+        }
+    )
+    for reason in cluster["waiting"] or ():
+        say(f"\n{plural(reason['count'], 'job')} waiting", "yellow")
+        say(f"  {wording.reason(reason)}")
+    for failure in cluster["failures"] or ():
+        _print_failure(failure)
+
+
+def _spread(measures: Row, used: str, asked: str, format: Callable[[float], str]) -> str | None:
+    limit = measures.get(asked) and f"asked for {format(measures[asked])}"
+    if not (spread := measures.get(used)):
+        return limit
+    least, mean, most = (format(spread[key]) for key in ("least", "mean", "most"))
+    span = least if least == most else f"{least} to {most}, {mean} on average"
+    return f"{span}; {limit or 'no limit'}"
+
+
+def _print_failure(failure: Row) -> None:
+    say(f"\n{plural(failure['jobs'], 'job')} failed: {wording.id_list(failure, 20)}", "red")
+    say(f"  {failure['cause']}")
+    examples = [example for example in failure["examples"] if example["values"]]
+    print_table(
+        ["", ""],
+        ([f"    {each['job']}", wording.sweep_values(each["values"])] for each in examples),
+    )
+    if examples and (more := failure["jobs"] - len(examples)):
+        cluster = examples[0]["job"].partition(".")[0]
+        say(f"    and {more:,} more: `clustermgr q {cluster} --status failed`", "dim")
+    say(f"  {failure['advice']}")
+
+
+def _print_job(job: Row) -> None:
+    say(f"Job {job['id']}: {job['name']}", "bold")
+    asked = str(Resources(job["cpus"], job["memory_mib"], job["gpus"]))
+    if job["nodes"] > 1:
+        asked += f" on each of {job['nodes']} nodes"
+    limit, peak = job["time_limit_seconds"], job["peak_memory_mib"]
+    status = wording.styled_status(job["status"])
+    if job["status"] in ENDED and (result := wording.result(job)):
+        status = Styled(f"{job['status']} ({result})", status.style)
+    is_plain = not job["why"] or job["why"]["code"] in ("completed", "running")
+    run_time = wording.run_time(job)
+    print_fields(
+        {
+            "Status": status,
+            "Why": None if is_plain else wording.reason(job["why"]),
+            "Command": job["command"] and wording.command_line(job["command"]),
+            "Values": wording.sweep_values(job["values"]),
+            "Folder": job["folder"],
+            "Output": job["stdout"],
+            "Image": job["image"],
+            "Owner": job["owner"],
+            "Queue": wording.short_queue(job["queue"]),
+            "Priority": job["priority"] or None,
+            "Books": asked,
+            "Node": job["node"] if job["status"] != Status.IDLE else None,
+            "Run time": run_time and run_time + (f" of {format_duration(limit)}" if limit else ""),
+            "Time limit": format_duration(limit) if limit and not run_time else None,
+            "Peak memory": peak and f"{format_size(peak)} of {format_size(job['memory_mib'])}",
+            "YARN id": job["yarn_id"],
+        }
+    )
+    say("\nHistory", "bold")
+    if (earlier := len(job["events"]) - EVENTS_SHOWN) > 0:
+        say(f"  {plural(earlier, 'earlier event')}: see --json", "dim")
+    print_table(["", "", ""], map(_event_cells, job["events"][-EVENTS_SHOWN:]))
+
+
+def _event_cells(event: Row) -> list[object]:
+    detail = event["detail"]
+    parts = [
+        detail.get("attempt") and f"attempt {detail['attempt']}",
+        detail.get("node") and f"on {detail['node']}",
+    ]
+    place = " ".join(filter(None, parts))
+    outcome = detail.get("reason") or wording.result(detail)
+    return [
+        Styled(f"  {wording.local_time(event['at'])}", "dim"),
+        event["type"],
+        ": ".join(filter(None, [place, outcome])),
+    ]

@@ -1,0 +1,101 @@
+import os
+import sys
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo, available_timezones
+
+import click
+
+from clustermgr.cli.options import Parsed, json_option, words_of
+from clustermgr.cli.output import Styled, notice, print_json, print_table
+from clustermgr.cli.wording import short_queue
+from clustermgr.client.connection import Connection, Row
+from clustermgr.core.errors import BadInput
+from clustermgr.core.units import parse_duration
+
+PERIOD_FORMATS = {"hour": "%Y-%m-%d %H:%M", "day": "%Y-%m-%d", "month": "%Y-%m"}
+AMOUNTS = {"cpu_hours": "CPU HOURS", "memory_gib_hours": "GiB HOURS", "gpu_hours": "GPU HOURS"}
+
+
+def _parse_moment(text: str) -> str:
+    try:
+        if text[-1:].lower() in ("d", "h", "m", "s"):
+            return (datetime.now(UTC) - timedelta(seconds=parse_duration(text))).isoformat()
+        return datetime.fromisoformat(text).astimezone().isoformat()
+    except (ValueError, OverflowError):
+        raise BadInput(
+            f'"{text}" is not a time. Give a date such as 2026-03-01, or a time ago such as 7d.'
+        ) from None
+
+
+MOMENT = Parsed("time", _parse_moment)
+
+
+@click.command()
+@click.option(
+    "--by",
+    type=words_of(["user", "queue", *PERIOD_FORMATS]),
+    multiple=True,
+    help="Any of user, queue, and one of hour, day, month. The default is user.",
+)
+@click.option("--since", type=MOMENT, help="A date, or a time ago. The default is 30d.")
+@click.option("--until", type=MOMENT, help="Likewise. The default is now.")
+@click.option("--user", metavar="NAME", help="Only this user.")
+@click.option("--queue", metavar="QUEUE", help="Only this queue, and those below it.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+@json_option
+def usage(by: tuple[list[str], ...], as_csv: bool, as_json: bool, **filters: str | None) -> None:
+    """Add up the CPU, memory and GPU hours that jobs have booked, running ones included.
+
+    \b
+    Examples:
+      clustermgr usage
+      clustermgr usage --by queue,day --since 7d
+      clustermgr usage --by user,month --since 2026-01-01 --csv > usage.csv
+    """
+    groupings = list(dict.fromkeys(name for names in by for name in names)) or ["user"]
+    if sum(name in PERIOD_FORMATS for name in groupings) > 1:
+        raise BadInput("--by takes only one of hour, day and month.")
+    zone = _local_zone()
+    connection, query = Connection.configured(), {"by": groupings, "time_zone": zone, **filters}
+    if as_csv:
+        with connection.stream("GET", "usage/csv/", query=query) as (_, chunks):
+            sys.stdout.buffer.writelines(chunks)
+        return
+    report = connection.get("usage/", **query)
+    if as_json:
+        print_json(report["results"])
+        return
+    since, until = (_in_zone(report[end], zone, "hour") for end in ("since", "until"))
+    rows = report["results"]
+    notice(f"{'Booked' if rows else 'Nothing was booked'} from {since} to {until} ({zone}).", "dim")
+    if rows:
+        _print_usage(rows, groupings, zone)
+
+
+def _print_usage(rows: list[Row], groupings: list[str], zone: str) -> None:
+    table: list[list[object]] = [
+        [_group(row, name, zone) for name in groupings] + [f"{row[key]:,.2f}" for key in AMOUNTS]
+        for row in rows
+    ]
+    if len(rows) > 1:
+        totals = [f"{sum(row[key] for row in rows):,.2f}" for key in AMOUNTS]
+        cells = ["total", *[""] * (len(groupings) - 1), *totals]
+        table.append([Styled(cell, "bold") for cell in cells])
+    print_table([*map(str.upper, groupings), *(f">{name}" for name in AMOUNTS.values())], table)
+
+
+def _group(row: Row, name: str, zone: str) -> str:
+    if name in PERIOD_FORMATS:
+        return _in_zone(row["period"], zone, name)
+    return short_queue(row[name]) if name == "queue" else row[name]
+
+
+def _in_zone(moment: str, zone: str, period: str) -> str:
+    local = datetime.fromisoformat(moment).astimezone(UTC if zone == "UTC" else ZoneInfo(zone))
+    return local.strftime(PERIOD_FORMATS[period])
+
+
+def _local_zone() -> str:
+    """The server needs the zone's name to know where days start, which Python does not give."""
+    name = os.environ.get("TZ") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]
+    return name if name in available_timezones() else "UTC"

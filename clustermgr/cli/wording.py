@@ -1,0 +1,97 @@
+"""How times, statuses, commands and results are put into words."""
+
+import re
+import shlex
+import signal
+from datetime import UTC, datetime
+
+from clustermgr.cli.output import Styled
+from clustermgr.client.connection import Row
+from clustermgr.core.states import Ending, Status
+from clustermgr.core.units import format_duration
+
+STATUS_STYLES = {
+    Status.COMPLETED: "green",
+    Status.FAILED: "red",
+    Status.REMOVED: "magenta",
+    Status.RUNNING: "cyan",
+    Status.IDLE: None,
+    Status.HELD: "yellow",
+}
+_PROGRAM_PLACEHOLDER = re.compile(r"\{@([\w.]*)\}")
+
+
+def styled_status(status: str) -> Styled:
+    return Styled(status, STATUS_STYLES[Status(status)])
+
+
+def seconds_since(moment: str) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()
+
+
+def relative(moment: str | None) -> str | None:
+    """As in "5m ago" or "in 2h"."""
+    if moment is None:
+        return None
+    seconds = round(seconds_since(moment))
+    if abs(seconds) < 2:
+        return "just now"
+    span = format_duration(abs(seconds))
+    return f"{span.split()[0]} ago" if seconds > 0 else f"in {span}"
+
+
+def local_time(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def dated(moment: str | None) -> str | None:
+    return moment and f"{local_time(moment)} ({relative(moment)})"
+
+
+def short_queue(path: str) -> str:
+    return path.removeprefix("root.")
+
+
+def command_line(words: list[str], *, unfilled: bool = False) -> str:
+    """As it could be typed. Placeholders that programs wrote are shown as people write them."""
+    if unfilled:
+        words = [_PROGRAM_PLACEHOLDER.sub(_as_typed, word) for word in words]
+    return " ".join(
+        word if re.fullmatch(r"[\w@%+=:,./{}-]+", word) else shlex.quote(word) for word in words
+    )
+
+
+def _as_typed(match: re.Match[str]) -> str:
+    return f"{{{match[1]}}}" if match[1] else "{"
+
+
+def sweep_values(values: dict[str, str] | None) -> str:
+    return " ".join(f"{name}={value}" for name, value in (values or {}).items())
+
+
+def run_time(job: Row) -> str | None:
+    if job["status"] == Status.RUNNING and job["started_at"]:
+        return format_duration(max(round(seconds_since(job["started_at"])), 0))
+    return None if job["run_seconds"] is None else format_duration(job["run_seconds"])
+
+
+def result(ended: Row) -> str | None:
+    """How a job, or the attempt that an event tells of, ended: in a word or two."""
+    if not ended.get("ending"):
+        return None
+    if ended["ending"] != Ending.EXITED:
+        return ended["ending"].replace("_", " ")
+    if number := ended.get("signal"):
+        return next((each.name for each in signal.Signals if each == number), f"signal {number}")
+    return f"exit {ended.get('exit_code')}"
+
+
+def reason(why: Row) -> str:
+    expected = why["expected_start"] and f" Expected to start {relative(why['expected_start'])}."
+    return why["text"] + (expected or "")
+
+
+def id_list(failure: Row, most: int = 6) -> str:
+    """The first few of a failure's id ranges, as commands take them."""
+    has_more = failure["more_ids"] or len(failure["ids"]) > most
+    return ",".join(failure["ids"][:most]) + (" and more" if has_more else "")

@@ -1,0 +1,73 @@
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from clustermgr.client import follower
+from clustermgr.client.cluster import JobCluster
+from clustermgr.client.connection import Connection, segment
+from clustermgr.client.handlers import Callback, Handler, HandlerList
+from clustermgr.client.job import Job
+from clustermgr.core.errors import BadInput
+from clustermgr.core.specs import Submission
+
+if TYPE_CHECKING:
+    from clustermgr.client.description import JobDescription
+
+
+class Client:
+    """A cluster, as one user sees it. Threads may share one.
+
+    The address and token default to CLUSTERMGR_URL and CLUSTERMGR_TOKEN, then to client.toml.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self.connection = Connection.configured(url, token)
+
+    def __repr__(self) -> str:
+        return f"<Client of {self.connection.url}>"
+
+    def submit(
+        self,
+        description: "JobDescription",
+        *,
+        on_success: Callback | None = None,
+        on_failure: Callback | None = None,
+        on_event: Callback | None = None,
+    ) -> JobCluster:
+        """Submit a job cluster. These handlers are called after the description's own."""
+        given = HandlerList()
+        if on_success is not None:
+            given.on_success(on_success)
+        if on_failure is not None:
+            given.on_failure(on_failure)
+        if on_event is not None:
+            given.on_event(on_event)
+        expansion = description.expand()
+        if not expansion.submissions:
+            raise BadInput(" ".join(["The description queues no jobs.", *expansion.warnings]))
+        for text in expansion.warnings:
+            warnings.warn(text, stacklevel=2)
+        expansion.prepare(self.connection)
+        cluster = self.send(expansion.submissions[0], [*description.handlers, *given.handlers])
+        for text in cluster.notices:
+            warnings.warn(text, stacklevel=2)
+        return cluster
+
+    def cluster(self, id: int | str) -> JobCluster:
+        """Attach to a job cluster that was submitted earlier, from anywhere."""
+        if not (str(id).isascii() and str(id).isdigit()):
+            raise BadInput(f'"{id}" is not the id of a job cluster, such as 12.')
+        return JobCluster(self.connection, self.connection.get(f"job-clusters/{id}/"))
+
+    def job(self, id: str) -> Job:
+        """Attach to one job, named as "12.3" or by its YARN id."""
+        if not isinstance(id, str):
+            raise BadInput(f'Name a job in quotes, such as "12.10", and not as the number {id}.')
+        row = self.connection.get(f"applications/{segment(id)}/")
+        return self.cluster(row["cluster"])[row["index"]]
+
+    def send(self, submission: Submission, handlers: Sequence[Handler] = ()) -> JobCluster:
+        """Internal: store a submission whose inputs are already uploaded."""
+        row = self.connection.post_once("job-clusters/", submission)
+        follower.follow(self.connection, row, submission)
+        return JobCluster(self.connection, row, handlers)

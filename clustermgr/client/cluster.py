@@ -1,0 +1,116 @@
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+from clustermgr.client.connection import Connection, Row
+from clustermgr.client.control import Controllable
+from clustermgr.client.handlers import Handler
+from clustermgr.client.job import Job
+from clustermgr.client.polling import (
+    ENDED,
+    Poller,
+    describe_counts,
+    is_active,
+    refuse_held,
+    status_after,
+)
+from clustermgr.client.tracker import Tracker
+from clustermgr.core.states import Status
+from clustermgr.core.units import plural
+
+
+class JobCluster(Controllable, Sequence[Job]):
+    """One submission: a read-only sequence of its jobs, which are read as they are looked at."""
+
+    def __init__(self, connection: Connection, row: Row, handlers: Sequence[Handler] = ()) -> None:
+        self.id: int = row["id"]
+        self.name: str = row["name"]
+        self.notices: list[str] = row.get("notices", [])  # what the server said at submission
+        self._indexes = range(row["size"])
+        self._tracker = Tracker(connection, row, self.__getitem__)
+        if handlers:
+            self._tracker.add_handlers(list(handlers))
+
+    def __len__(self) -> int:
+        return len(self._indexes)
+
+    @overload
+    def __getitem__(self, position: int) -> Job: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Job]: ...
+    def __getitem__(self, position: int | slice) -> Job | list[Job]:
+        if isinstance(position, slice):
+            return [Job(self._tracker, index) for index in self._indexes[position]]
+        try:
+            return Job(self._tracker, self._indexes[position])
+        except IndexError:
+            raise IndexError(f"{self} has no job {position}.") from None
+
+    def __str__(self) -> str:
+        return f"Cluster {self.id} : {plural(len(self), 'job')}"
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+    @property
+    def counts(self) -> dict[Status, int]:
+        """How many jobs have each status now. One request, whatever the size."""
+        counts = self._tracker.read(self._tracker.path)["counts"]
+        return {status: counts[status] for status in Status}
+
+    def dump(self) -> str:
+        """Every job with its status, on one line."""
+        self._tracker.forget()
+        return f"{self} -  [ {' '.join(map(str, self))} ]"
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait until every job has ended and its handlers have run. True if all succeeded.
+
+        Raises TimeoutError after `timeout` seconds, or JobsHeld if only held jobs are left.
+        """
+        poller = Poller(self._tracker.connection, timeout)
+        while True:
+            action_count = self._tracker.action_count
+            row = poller.poll(self._tracker.path)
+            if is_active(row["counts"]):
+                poller.check_time(self._situation(row["counts"]))
+                continue
+            self._tracker.settle(poller, row["last_event"])
+            # A handler may have retried or released a job, and then there is more to wait for.
+            if action_count == self._tracker.action_count:
+                refuse_held(self.id, row["counts"])
+                return row["counts"][Status.COMPLETED] == len(self)
+
+    def as_completed(self, timeout: float | None = None) -> Iterator[Job]:
+        """Give each job once, as it ends in any way. Raises as `wait` does."""
+        poller = Poller(self._tracker.connection, timeout)
+        ended: dict[int, None] = {}  # in order
+        given = bytearray(len(self))
+        for page in self._tracker.event_pages(poller, 0):
+            for event in page["results"]:
+                for index in range(event["first"], event["last"] + 1):
+                    ended.pop(index, None)
+                    if status_after(event) in ENDED and not given[index]:
+                        ended[index] = None
+            if page["behind"]:
+                continue  # a job that failed may since have been retried
+            if ended:
+                self._tracker.settle(poller, page["last_event"])
+            for index in ended:
+                given[index] = True
+                yield self[index]
+            ended.clear()
+            if not is_active(page["counts"]):
+                refuse_held(self.id, page["counts"])
+                return
+            if all(given):
+                return
+            poller.check_time(self._situation(page["counts"]))
+
+    def _situation(self, counts: dict[str, int]) -> str:
+        return f"Job cluster {self.id} has {describe_counts(counts)}."
+
+    def _act(self, action: str, **terms: Any) -> int:
+        return self._tracker.act(action, None, **terms)
+
+    def _add_handler(self, handler: Handler) -> None:
+        self._tracker.add_handlers([handler])

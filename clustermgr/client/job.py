@@ -1,0 +1,87 @@
+from collections.abc import Sequence
+from typing import Any
+
+from clustermgr.client.connection import Row
+from clustermgr.client.control import Controllable
+from clustermgr.client.handlers import Handler
+from clustermgr.client.polling import ACTIVE, Poller, refuse_held
+from clustermgr.client.tracker import Tracker
+from clustermgr.core.ids import job_id
+from clustermgr.core.states import Status, Stream
+
+
+class Job(Controllable):
+    """One job. Its properties ask the server, and are at most a quarter of a second old."""
+
+    def __init__(self, tracker: Tracker, index: int) -> None:
+        self._tracker = tracker
+        self.index = index
+        self.id = job_id(tracker.id, index)
+        self._path = f"applications/{self.id}/"
+
+    def __str__(self) -> str:
+        return f"{self.id} {self.status}"
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def status(self) -> Status:
+        return Status(self._row["status"])
+
+    @property
+    def exit_code(self) -> int | None:
+        """None until it has ended, and if a signal ended it."""
+        return self._row["exit_code"]
+
+    @property
+    def values(self) -> dict[str, str]:
+        """Its own values in a sweep."""
+        return dict(self._row["values"] or {})
+
+    def why(self) -> str:
+        """Why it waits, or how it ended and what to do."""
+        return self._tracker.read(f"{self._path}why/")["text"]
+
+    def output(self, *, stderr: bool = False) -> str:
+        """What its latest attempt has printed so far."""
+        query = {"stream": Stream.STDERR if stderr else Stream.STDOUT}
+        connection = self._tracker.connection
+        with connection.stream("GET", f"{self._path}output/text/", query=query) as (_, chunks):
+            return b"".join(chunks).decode(errors="replace")
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for its end, and return whether it succeeded. Raises TimeoutError or JobsHeld."""
+        return self._wait_while(ACTIVE, timeout) == Status.COMPLETED
+
+    def wait_until_running(self, timeout: float | None = None) -> Status:
+        """Wait until it runs or has ended, and return its status."""
+        return self._wait_while([Status.IDLE], timeout)
+
+    def _wait_while(self, statuses: Sequence[Status], timeout: float | None) -> Status:
+        poller = Poller(self._tracker.connection, timeout)
+        while (status := poller.poll(self._path, while_status=statuses)["status"]) in statuses:
+            poller.check_time(f"Job {self.id} is {status}.")
+        self._tracker.settle(poller)
+        refuse_held(self.id, {status: 1})
+        return Status(status)
+
+    @property
+    def _row(self) -> Row:
+        return self._tracker.job_row(self.index)
+
+    @property
+    def _key(self) -> tuple[str, str]:
+        return self._tracker.connection.url, self.id
+
+    def _act(self, action: str, **terms: Any) -> int:
+        return self._tracker.act(action, self.index, **terms)
+
+    def _add_handler(self, handler: Handler) -> None:
+        self._tracker.add_handlers([handler], self.index)

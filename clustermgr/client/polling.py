@@ -1,0 +1,101 @@
+"""Long polls that keep to a deadline, outlast a server's restart and never come too fast."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from clustermgr.client.connection import Connection, Row, patiently
+from clustermgr.core.errors import JobsHeld, Unreachable
+from clustermgr.core.http import WrongCertificate
+from clustermgr.core.states import Status, status_of
+from clustermgr.core.units import format_duration, plural
+
+ACTIVE = (Status.IDLE, Status.RUNNING)  # these end with nobody's help
+ENDED = (Status.COMPLETED, Status.FAILED, Status.REMOVED)
+POLL_SECONDS = 30
+POLL_INTERVAL_SECONDS = 0.1
+# One short job takes a few polls in quick succession, and should not be slowed by the interval.
+POLLS_AT_ONCE = 6
+
+
+class Poller:
+    """The polls of one wait."""
+
+    def __init__(self, connection: Connection, timeout: float | None = None) -> None:
+        self.connection = connection
+        self._timeout = timeout
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._next_turn = 0.0
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
+
+    def poll(self, path: str, *, seconds: float = POLL_SECONDS, **query: Any) -> Any:
+        """Wait up to so many seconds for news, and return the answer with or without it."""
+        self._take_turn()
+
+        def ask() -> Any:
+            left = self.seconds_left
+            wait = seconds if left is None else min(seconds, left)
+            return self.connection.get(path, wait=round(wait, 3), **query)
+
+        return self._patiently(ask)
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self._patiently(lambda: self.connection.get(path, **query))
+
+    def check_time(self, situation: str) -> None:
+        """Raise TimeoutError if the deadline has passed."""
+        if self.seconds_left == 0:
+            raise self._timed_out(situation)
+
+    def _timed_out(self, situation: str) -> TimeoutError:
+        return TimeoutError(f"Timed out after {format_duration(self._timeout or 0)}. {situation}")
+
+    def _patiently(self, ask: Any) -> Any:
+        try:
+            return patiently(ask, until=self._deadline, on_outage=_report_outage)
+        except WrongCertificate:
+            raise
+        except Unreachable as error:
+            raise self._timed_out(str(error)) from error
+
+    def _take_turn(self) -> None:
+        now = time.monotonic()
+        earliest = now - POLLS_AT_ONCE * POLL_INTERVAL_SECONDS
+        self._next_turn = max(self._next_turn, earliest) + POLL_INTERVAL_SECONDS
+        if self._next_turn > now:
+            time.sleep(self._next_turn - now)
+
+
+def is_active(counts: Mapping[str, int]) -> bool:
+    return any(counts.get(status) for status in ACTIVE)
+
+
+def describe_counts(counts: Mapping[str, int]) -> str:
+    """As in "7 completed, 1 failed, 2 running"."""
+    order = (*ENDED, Status.RUNNING, Status.IDLE, Status.HELD)
+    return ", ".join(f"{counts[key]:,} {key.lower()}" for key in order if counts.get(key))
+
+
+def refuse_held(ids: object, counts: Mapping[str, int]) -> None:
+    if held := counts.get(Status.HELD):
+        raise JobsHeld(
+            f"Only held jobs are left ({plural(held, 'job')}). "
+            f"`clustermgr why {ids}` says why, and `clustermgr release {ids}` lets them run."
+        )
+
+
+def status_after(event: Row) -> Status:
+    return status_of(event["state"], held="hold_code" in event["detail"])
+
+
+def warn(message: str, **details: Any) -> None:
+    import logging  # late: few commands ever need it
+
+    logging.getLogger("clustermgr").warning("%s", message, **details)
+
+
+def _report_outage(error: Unreachable) -> None:
+    warn(f"{error} Still trying; jobs are not affected.")
