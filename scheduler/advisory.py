@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from django.db import connection
 
-_OURS = 0x636D6772  # "cmgr": keeps these apart from other programs' locks in the same database
+OURS = 0x636D6772  # "cmgr": keeps these apart from other programs' locks in the same database
 MIGRATIONS = 1
 STORED_FILES = 2  # held while a backup copies them, so that retention deletes none
 
@@ -13,7 +13,7 @@ STORED_FILES = 2  # held while a backup copies them, so that retention deletes n
 @contextmanager
 def locked(key: int) -> Iterator[None]:
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_lock(%s, %s)", [_OURS, key])
+        cursor.execute("SELECT pg_advisory_lock(%s, %s)", [OURS, key])
     try:
         yield
     finally:
@@ -22,5 +22,5 @@ def locked(key: int) -> Iterator[None]:
 
 def try_for_this_transaction(key: int) -> bool:
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_try_advisory_xact_lock(%s, %s)", [_OURS, key])
+        cursor.execute("SELECT pg_try_advisory_xact_lock(%s, %s)", [OURS, key])
         return cursor.fetchone()[0]

@@ -23,11 +23,13 @@ from clustermgr.core.units import plural
 from jobs import files, sql
 from jobs.models import Dependency, JobCluster, StoredFile
 from scheduler import advisory
+from scheduler.models import QueueSample
 
 logger = logging.getLogger(__name__)
 
 # However full the disk, results wait this long for their owner, and uploads for their job.
 ALWAYS_KEPT = timedelta(days=1)
+SAMPLES_KEPT = timedelta(days=31)
 ROUND_EVERY_SECONDS = 600
 CHORE_EVERY_SECONDS = 5
 CHORE_SECONDS = 1
@@ -128,6 +130,7 @@ def _expired_odds_and_ends(now: datetime) -> list[QuerySet]:
     return [
         Session.objects.filter(expire_date__lt=now),
         Token.objects.filter(spent, kind__in=[Token.Kind.JOIN, Token.Kind.LINK]),
+        QueueSample.objects.filter(at__lt=now - SAMPLES_KEPT),
     ]
 
 

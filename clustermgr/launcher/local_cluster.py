@@ -26,10 +26,15 @@ from clustermgr.launcher.supervisor import Part, Supervisor, supervising
 
 logger = logging.getLogger("up")
 
-WATCH_SECONDS = 0.5
+WATCH_SECONDS = 1
 DATABASE_RETRY_SECONDS = 2
 START_SECONDS = 120
-NOT_HEARD_FROM = (NodeState.NEW, NodeState.LOST, NodeState.SHUTDOWN)
+HEARD_FROM = (
+    NodeState.RUNNING,
+    NodeState.UNHEALTHY,
+    NodeState.DECOMMISSIONING,
+    NodeState.DECOMMISSIONED,
+)
 
 
 @dataclass
@@ -83,7 +88,7 @@ def started(
                 code = JoinCode(address.local_url, prepared.join_secret, address.local_pin)
                 environment = {"CLUSTERMGR_JOIN_CODE": code.encode()}  # not for `ps` to show
                 supervisor.add(Part("agent", agent_arguments, environment))
-                _wait_for(supervisor, "agent", lambda: _local_node_has_reported(link))
+                _wait_for(supervisor, "agent", lambda: _has_a_node(link))
         yield LocalCluster(address, prepared, replaced, supervisor, postgres)
 
 
@@ -111,9 +116,9 @@ def _answer(link: Connection, path: str) -> bytes | None:
     return body if status == 200 else None
 
 
-def _local_node_has_reported(link: Connection) -> bool:
-    node = _answer(link, f"/api/v1/nodes/{socket.gethostname()}/")
-    return node is not None and json.loads(node)["state"] not in NOT_HEARD_FROM
+def _has_a_node(link: Connection) -> bool:
+    nodes = _answer(link, f"/api/v1/nodes/?page_size=1&retired=false&states={','.join(HEARD_FROM)}")
+    return bool(nodes and json.loads(nodes)["results"])
 
 
 @contextmanager

@@ -40,7 +40,7 @@ TUNING = {
     "jit": "off",
     # A queue's rows are rewritten within seconds, so its small partial indexes fill with dead
     # entries long before a fifth of the table has changed, which is when the default vacuums.
-    "autovacuum_naptime": "15s",
+    "autovacuum_naptime": "30s",
     "autovacuum_vacuum_scale_factor": 0.02,
     "autovacuum_analyze_scale_factor": 0.05,
     "autovacuum_vacuum_cost_limit": 2000,

@@ -5,9 +5,11 @@ import sys
 
 import msgspec
 
-from clustermgr.core.errors import ClusterError, Refused
+from clustermgr.core.errors import BadInput, ClusterError, Refused, Unreachable
 from clustermgr.launcher import django_project
 from clustermgr.launcher.supervisor import PYTHON
+
+_EXITS: dict[type[ClusterError], int] = {BadInput: 2, Unreachable: 3}
 
 
 class Request(msgspec.Struct):
@@ -28,7 +30,8 @@ def prepare(request: Request) -> Prepared:
         [*PYTHON, __name__], input=msgspec.json.encode(request), stdout=subprocess.PIPE
     )
     if child.returncode:
-        raise Refused(child.stdout.decode() or "The database could not be prepared.")
+        kind = next((kind for kind, code in _EXITS.items() if code == child.returncode), Refused)
+        raise kind(child.stdout.decode() or "The database could not be prepared.")
     return msgspec.json.decode(child.stdout, type=Prepared)
 
 
@@ -52,7 +55,7 @@ if __name__ == "__main__":
         prepared = _prepare_here(msgspec.json.decode(sys.stdin.buffer.read(), type=Request))
     except ClusterError as error:
         print(error, end="")
-        sys.exit(1)
+        sys.exit(_EXITS.get(type(error), 1))
     except KeyboardInterrupt:
         sys.exit(1)
     sys.stdout.buffer.write(msgspec.json.encode(prepared))

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from glob import glob
+from importlib.util import find_spec
 from pathlib import Path
 
 from clustermgr.core.errors import Refused
@@ -93,8 +94,6 @@ def _downloads(home: Home) -> Path:
 
 
 def _download(home: Home, major: int) -> Programs:
-    from importlib.util import find_spec
-
     if find_spec("rattler") is None:
         raise Refused(
             f"This machine has no PostgreSQL {OLDEST_MAJOR} or newer. Install the system's package "

@@ -11,6 +11,7 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pynvml
 from cryptography import x509
 
 from clustermgr.agent.keeper.cgroups import own_cgroups
@@ -65,8 +66,6 @@ def cgroups() -> Finding:
 
 
 def gpus() -> Finding:
-    import pynvml
-
     try:
         pynvml.nvmlInit()
         return ok("GPUs", f"NVML shows {plural(pynvml.nvmlDeviceGetCount(), 'GPU')}.")
