@@ -61,6 +61,7 @@ class Migration(migrations.Migration):
                 ('booked_gpus', models.PositiveIntegerField(default=0, verbose_name='booked GPUs')),
                 ('container_count', models.PositiveIntegerField(default=0)),
                 ('facts_json', models.JSONField(blank=True, null=True, verbose_name='facts')),
+                ('previous_boot_id', models.CharField(blank=True, max_length=64)),
                 ('status_json', models.JSONField(blank=True, default=dict, verbose_name='status')),
                 ('heard_at', models.DateTimeField(default=django.utils.timezone.now)),
                 ('heard_at_listening_seconds', models.FloatField(default=0)),
