@@ -13,6 +13,7 @@ from jobs.api.files import FileViewSet
 from jobs.api.history import AttemptViewSet, ContainerViewSet, EventViewSet
 from jobs.api.usage import UsageViewSet
 from nodes.api import LabelViewSet, NodeViewSet
+from scheduler.api import QueueViewSet
 
 app_name = "api"
 
@@ -27,6 +28,7 @@ for prefix, viewset in {
     "usage": UsageViewSet,
     "nodes": NodeViewSet,
     "labels": LabelViewSet,
+    "queues": QueueViewSet,
     "users": UserViewSet,
     "tokens": TokenViewSet,
     "login": LoginViewSet,

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.api.callers import client_of
+from tests.api.scene import Scene
 
 
 @pytest.fixture
@@ -16,3 +17,9 @@ def bob(pool):
 @pytest.fixture
 def admin(pool):
     return client_of(pool.admin)
+
+
+@pytest.fixture
+def scene(pool, settings, tmp_path):
+    settings.MEDIA_ROOT = tmp_path
+    return Scene(pool)

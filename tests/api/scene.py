@@ -1,0 +1,117 @@
+"""A cluster with one of everything, and every kind of caller."""
+
+import hashlib
+import io
+import re
+
+from django.db import connection, transaction
+from django.test import Client, override_settings
+
+from clustermgr.accounts import tokens, users
+from clustermgr.accounts.models import Token
+from clustermgr.core.messages import ResultFile
+from clustermgr.core.specs import Input
+from clustermgr.core.states import Ending
+from jobs import files, output, selection
+from jobs.models import Result
+from nodes import labels
+from nodes.models import Installation
+from scheduler import actions
+from tests.pool import only
+
+# In everything that is the owner's and the administrators' alone.
+PRIVATE = "xyzzy"
+_WRITE = re.compile(r"INSERT INTO|DELETE FROM|^\s*UPDATE ", re.MULTILINE)
+
+
+class Scene:
+    """Alice's job cluster: one job runs on the node "busy", one has failed, one is held."""
+
+    def __init__(self, pool):
+        self.client = Client(raise_request_exception=False)
+        digest = hashlib.sha256(PRIVATE.encode()).hexdigest()
+        files.store(digest, io.BytesIO(PRIVATE.encode()), pool.alice)
+        host = pool.add_node("busy")
+        cluster = pool.submit(
+            *("/bin/train", PRIVATE),
+            env={"KEY": PRIVATE},
+            variables=["rate"],
+            items=[[PRIVATE]] * 3,
+            inputs=[Input(name=PRIVATE, digest=digest)],
+        )
+        running, failed, held = cluster.jobs.order_by("index")
+        actions.hold(only(held), pool.alice, PRIVATE)
+        pool.schedule()
+        host.write(failed, PRIVATE.encode())
+        results = [ResultFile(PRIVATE, digest)]
+        host.end(failed, None, Ending.CANNOT_START, message=PRIVATE, results=results)
+        labels.add("spare")
+        carol = users.add("carol")
+        carol.set_password("carol's password")
+        carol.save()
+        stamp = Installation.load().stamp
+        self.names = {
+            "cluster": cluster.pk,
+            "application": selection.yarn_id(running, stamp),
+            "attempt": selection.yarn_id(running.attempts.get(), stamp),
+            "container": selection.yarn_id(output.latest_container(running), stamp),
+            "failed": selection.yarn_id(failed, stamp),
+            "failed_attempt": selection.yarn_id(failed.attempts.get(), stamp),
+            "failed_container": selection.yarn_id(output.latest_container(failed), stamp),
+            "held": selection.yarn_id(held, stamp),
+            "result": Result.objects.get().pk,
+            "digest": digest,
+            "digest_of_braces": hashlib.sha256(b"{}").hexdigest(),
+            "token": tokens.issue(user=pool.alice).token.pk,
+            "invitation": users.one_time_secret(carol).secret,
+        }
+        self.secrets = {
+            "host's token": host.token,
+            "another node's token": pool.add_node("idle").token,
+            "join token": tokens.issue(Token.Kind.JOIN).secret,
+            "invitation": users.one_time_secret(pool.admin).secret,
+            "disabled user's token": tokens.issue(
+                user=pool.user("gone", is_active=False, is_superuser=True)
+            ).secret,
+        }
+        self.sessions = {}
+        people = {"owner": pool.alice, "admin": pool.admin, "another user": pool.user("bob")}
+        for name, user in people.items():
+            self._admit(name, user)
+        for secret in self.secrets.values():
+            tokens.find(secret)  # so that noting its first use is not taken for a write
+
+    def _admit(self, name, user):
+        user.set_unusable_password()
+        user.save()
+        self.secrets[f"{name}'s token"] = tokens.issue(user=user).secret
+        self.secrets[f"{name}'s read-only token"] = tokens.issue(user=user, read_only=True).secret
+        self.client.cookies.clear()
+        self.client.force_login(user)
+        self.sessions[f"{name}'s login"] = self.client.session.session_key
+
+    def fill(self, text):
+        return re.sub(r"\{(\w+)\}", lambda match: str(self.names[match[1]]), text)
+
+    def call(self, caller, method, path, body=""):
+        """The response, with `text` and `wrote`. Whatever it changed is undone."""
+        self.client.cookies.clear()
+        if caller in self.sessions:
+            self.client.cookies["sessionid"] = self.sessions[caller]
+        secret = self.secrets.get(caller)
+        headers = {"Authorization": f"Bearer {secret}"} if secret else {}
+        statements = []
+
+        def record(execute, statement, *arguments):
+            statements.append(statement)
+            return execute(statement, *arguments)
+
+        public_read = override_settings(PUBLIC_READ=caller == "monitor")
+        with public_read, transaction.atomic(), connection.execute_wrapper(record):
+            response = self.client.generic(
+                method, self.fill(path), self.fill(body), "application/json", headers=headers
+            )
+            response.shown = response.getvalue().decode()
+            transaction.set_rollback(True)
+        response.wrote = any(map(_WRITE.search, statements))
+        return response

@@ -1,0 +1,88 @@
+"""The OpenAPI schema is valid, and schemathesis finds no call on which the server departs from it."""
+
+import io
+import os
+
+import hypothesis
+import pytest
+import schemathesis
+from django.core.handlers.wsgi import WSGIHandler
+from django.core.management import call_command
+from django.core.signals import request_finished, request_started
+from django.db import close_old_connections, transaction
+from schemathesis import checks
+
+# For a longer hunt: SCHEMA_EXAMPLES=200 pytest tests/api/test_schema.py --timeout 0
+EXAMPLES = int(os.environ.get("SCHEMA_EXAMPLES", 4))
+CHECKS = [
+    checks.not_a_server_error,
+    checks.status_code_conformance,
+    checks.content_type_conformance,
+    checks.response_schema_conformance,
+]
+
+
+def test_the_schema_is_valid_and_made_without_warnings():
+    call_command("spectacular", validate=True, fail_on_warn=True, stdout=io.StringIO())
+
+
+@pytest.fixture
+def handler():
+    """Django's handler, kept from closing the connection that holds the test's transaction."""
+    for signal in (request_started, request_finished):
+        signal.disconnect(close_old_connections)
+    yield WSGIHandler()
+    for signal in (request_started, request_finished):
+        signal.connect(close_old_connections)
+
+
+def real_names(scene, path):
+    """Values that exist, since made-up ones would get little but 404s."""
+    names = scene.names
+    return {
+        "id": names["token"] if "/tokens/" in path else names["cluster"],
+        "job": names["failed"],
+        "attempt_id": names["failed_attempt"],
+        "container_id": names["container"],
+        "digest": names["digest"],
+        "name": {"nodes": "busy", "labels": "spare"}.get(path.split("/")[3], "root.default"),
+        "username": "alice",
+        "ids": [str(names["cluster"])],
+    }
+
+
+def test_no_generated_call_gets_a_server_error_or_an_undeclared_answer(scene, handler):
+    headers = {"Authorization": "Bearer " + scene.secrets["admin's token"]}
+    schema = schemathesis.openapi.from_wsgi("/api/v1/schema/", handler, headers=headers)
+    statuses = set()
+
+    def try_out(operation):
+        cases = hypothesis.strategies.one_of(
+            operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode
+        )
+
+        @hypothesis.settings(
+            max_examples=EXAMPLES,
+            derandomize=True,
+            database=None,
+            deadline=None,
+            phases=[hypothesis.Phase.generate],
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        @hypothesis.given(
+            case=cases, made_up=hypothesis.strategies.sampled_from([False, False, True])
+        )
+        def run(case, made_up):
+            real = {} if made_up else real_names(scene, operation.path)
+            for part in (case.path_parameters, case.body):
+                if isinstance(part, dict):
+                    part.update({name: real[name] for name in part.keys() & real.keys()})
+            with transaction.atomic():
+                statuses.add(case.call_and_validate(headers=headers, checks=CHECKS).status_code)
+                transaction.set_rollback(True)
+
+        run()
+
+    for operation in schema.get_all_operations():
+        try_out(operation.ok())
+    assert {200, 201, 204, 400} <= statuses
