@@ -83,9 +83,6 @@ class Migration(migrations.Migration):
                 ('label', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='uses', to='nodes.nodelabel')),
                 ('queue', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='scheduler.queue')),
             ],
-            options={
-                'verbose_name': 'queue',
-            },
         ),
         migrations.CreateModel(
             name='QueueSample',
