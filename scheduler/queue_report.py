@@ -88,6 +88,10 @@ class QueueReport(Load):
         return self.path.count(".")
 
     @property
+    def user_list(self) -> list[UserReport]:
+        return [self.users[name] for name in sorted(self.users)]
+
+    @property
     def state(self) -> str:
         """In YARN's words. A stopped or retired queue is DRAINING while it has jobs."""
         if self.is_open:

@@ -12,7 +12,6 @@ from django.db.models.signals import post_delete, post_save
 
 from clustermgr.core.specs import MAX_MIB, MAX_SECONDS
 from clustermgr.web import topics
-from jobs.models.choices import choices
 from nodes.models import NodeLabel
 from scheduler.policies.config import Ordering
 
@@ -87,7 +86,8 @@ class Queue(models.Model):
     # Both schedulers.
     ordering = models.CharField(
         max_length=20,
-        choices=choices(Ordering),
+        # Under the capacity scheduler, fair ordering of a parent's children is by utilization.
+        choices=[(each.value,) * 2 for each in Ordering if each is not Ordering.UTILIZATION],
         default=Ordering.FAIR.value,
         help_text="How it chooses among its children or, in a leaf, among its jobs.",
     )
@@ -111,6 +111,9 @@ class Queue(models.Model):
         default="1w",
         help_text="Its part of the parent's guarantee: 30%, a weight such as 2w, "
         "or [memory=64Gi,vcores=16,gpus=2].",
+    )
+    allow_zero_capacity_sum = models.BooleanField(
+        default=False, help_text="Its children may all have 0%, or have more while it has none."
     )
     label_capacities = models.JSONField(
         default=dict, blank=True, help_text='Its capacity on labelled nodes: {"gpu": "50%"}.'

@@ -43,7 +43,7 @@ def _parse_vector(text: str) -> Amount:
         if match := _PART.fullmatch(value):
             parts[resource] = Part(float(match[1]), Unit(match[2].lower()))
         elif resource == "memory_mib":
-            parts[resource] = Part(parse_size(value))
+            parts[resource] = Part(parse_size(value.removesuffix("i")))
         else:
             raise BadInput(f'"{value}" is not an amount of {name}. Give 4, 50% or 2w.')
     return Amount(**parts)

@@ -21,15 +21,18 @@ MAX_PATH_LENGTH = 255
 MAX_DEPTH = 20
 MAX_QUEUES = 5000
 
+Target = Annotated[str, Meta(pattern=r"\A[\w@+$%.-]{1,255}\Z")]
+
 
 class Rule(Strict):
     """Applies to a submission that matches each of user, group and application that it names."""
 
-    queue: Name | None  # may hold variables; None refuses the submission
+    queue: Target | None  # may hold variables; None refuses the submission
     user: Name | None = None
     group: Name | None = None
     application: Name | None = None  # the job cluster's name
     create: bool = False  # make the queue if it is missing
+    create_parent: bool = True  # and then its parent too
     otherwise: Literal["skip", "reject", "default"] = "skip"  # if it is no leaf after all
 
 
@@ -63,7 +66,7 @@ def place(tree: Tree, rules: Sequence[Rule], who: Submitter, asked: str | None) 
             )
         names = list(_targets(rule.queue, who, asked))
         for name in names:
-            if path := _usable_path(tree, name, create=rule.create):
+            if path := usable_path(tree, name, rule):
                 return path
         if rule.otherwise == "reject":
             return _existing(tree, names[0] if names else rule.queue)
@@ -71,6 +74,9 @@ def place(tree: Tree, rules: Sequence[Rule], who: Submitter, asked: str | None) 
             return _existing(tree, DEFAULT_QUEUE)
     if not asked and not tree.lookup("default"):
         raise Refused(f"Name a queue, as there is no default one.{tree.choices()}", field="queue")
+    path = usable_path(tree, asked, Rule(SPECIFIED, create=True)) if asked else None
+    if path and nearest_in_use(tree, path).makes_children:
+        return path
     return _existing(tree, asked or "default")
 
 
@@ -110,13 +116,13 @@ def _as_name(text: str) -> str:
     return re.sub(r"[^\w@+$-]", "_", text.replace(".", "_dot_"))
 
 
-def _usable_path(tree: Tree, name: str, *, create: bool) -> str | None:
+def usable_path(tree: Tree, name: str, rule: Rule) -> str | None:
     if queue := tree.lookup(name):
         return queue.path if tree.is_leaf(queue) else None
-    if not create:
-        return None
     above, _, last = name.rpartition(".")
-    parent = tree.lookup(above) if above else None
+    parent = tree.lookup(above or ROOT)
+    if not rule.create or not (parent or rule.create_parent):
+        return None
     path = f"{parent.path}.{last}" if parent else f"{ROOT}.{name.removeprefix(f'{ROOT}.')}"
     return path if _can_make(tree, path) else None
 

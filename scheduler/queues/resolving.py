@@ -16,8 +16,6 @@ from scheduler.policies.config import (
 from scheduler.queues.notation import absolute, parse_amount
 from scheduler.queues.tree import Tree, current_tree, shown_paths
 
-PARENT_ORDERINGS = (Ordering.UTILIZATION, Ordering.PRIORITY_UTILIZATION)
-
 
 def configuration() -> Configuration:
     tree = current_tree()
@@ -34,14 +32,11 @@ def resolve(tree: Tree, paths: Collection[str]) -> Configuration:
 
 def _queue(tree: Tree, queue: Queue, paths: Collection[str]) -> QueueConfig:
     children = [child for child in tree.children(queue, retired=True) if child.path in paths]
-    ordering = Ordering(queue.ordering)
-    if ordering in PARENT_ORDERINGS and (tree.settings.kind != Kind.CAPACITY or not children):
-        ordering = Ordering.FAIR
     lineage = list(tree.lineage(queue))
     return QueueConfig(
         path=queue.path,
         children=tuple(_queue(tree, child, paths) for child in children),
-        ordering=ordering,
+        ordering=_ordering(tree, queue),
         size_based_weight=queue.size_based_weight,
         max_running=queue.max_running,
         preemptable=all(ancestor.preemptable for ancestor in lineage),
@@ -58,6 +53,14 @@ def _queue(tree: Tree, queue: Queue, paths: Collection[str]) -> QueueConfig:
         fair_share_timeout_seconds=tree.inherited(queue, "fair_share_timeout_seconds"),
         fair_share_threshold=tree.inherited(queue, "fair_share_threshold", 0.5),
     )
+
+
+def _ordering(tree: Tree, queue: Queue) -> Ordering:
+    """A stored ordering may have been chosen for the other scheduler."""
+    by_priority = queue.ordering == Ordering.PRIORITY_UTILIZATION
+    if tree.settings.kind != Kind.FAIR and not tree.is_leaf(queue):
+        return Ordering.PRIORITY_UTILIZATION if by_priority else Ordering.UTILIZATION
+    return Ordering.FAIR if by_priority else Ordering(queue.ordering)
 
 
 def _by_partition(unlabelled: str, by_label: Mapping[str, str]) -> dict[str, Amount]:

@@ -1,0 +1,81 @@
+from typing import Any
+
+from django.http import HttpResponse
+from django_filters import BooleanFilter, CharFilter, FilterSet
+from drf_spectacular.utils import extend_schema
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from clustermgr.accounts.permissions import AdministratorsWrite, IsUser, caller
+from clustermgr.core.errors import NotFound
+from clustermgr.web.api import ApiViewSet, UndecodedJson, query
+from scheduler import queue_files, queue_report
+from scheduler.models import Queue
+from scheduler.serializers import ImportQuery, QueueSerializer
+
+XML = "application/xml"
+
+
+class QueueListFilter(FilterSet):
+    name = CharFilter("path", "icontains", label="Name", help_text="Part of the path.")
+    on_demand = BooleanFilter()
+
+    class Meta:
+        model = Queue
+        fields: list[str] = []
+
+
+class AnyBytes(UndecodedJson):
+    """The file's own declaration says how it is encoded, whatever the request calls it."""
+
+    media_type = "*/*"
+
+
+class QueueViewSet(ApiViewSet):
+    """Queues, with their shares and use. Name one by its path, or by a unique end of it."""
+
+    queryset = Queue.objects.only("path")
+    serializer_class = QueueSerializer
+    filterset_class = QueueListFilter
+    permission_classes = [AdministratorsWrite]
+    lookup_field = "name"
+    ordering = "path"
+
+    def list(self, request: Request) -> Response:
+        """Queues by path. A retired one is listed only while it holds jobs."""
+        report = queue_report.report()
+        rows = self.filter_queryset(self.get_queryset().filter(path__in=report.queues))
+        page = [report.queues[queue.path] for queue in self.paginate_queryset(rows) or ()]
+        shown = QueueSerializer(page, many=True, context={"kind": report.kind})
+        return self.get_paginated_response(shown.data)
+
+    def retrieve(self, request: Request, name: str) -> Response:
+        """One queue."""
+        report = queue_report.report()
+        path = report.tree.find(name).path
+        if path not in report.queues:
+            raise NotFound(f"Queue {path} is retired.")
+        return Response(QueueSerializer(report.queues[path], context={"kind": report.kind}).data)
+
+    @extend_schema(
+        parameters=[ImportQuery], request={XML: {"type": "string"}}, responses=queue_files.Imported
+    )
+    @action(["POST"], detail=False, url_path="import", parser_classes=[AnyBytes])
+    def import_file(self, request: Request) -> Response:
+        """Replace the queues with those of a capacity-scheduler.xml or fair-scheduler.xml."""
+        dry_run = query(request, ImportQuery)["dry_run"]
+        data: Any = request.data
+        return Response(queue_files.import_file(data or b"", caller(request), dry_run=dry_run))
+
+    @extend_schema(responses={(200, XML): {"type": "string"}})
+    @action(["GET"], detail=False, permission_classes=[IsUser])
+    def export(self, request: Request) -> HttpResponse:
+        """A file that imports to the same queues."""
+        name, content = queue_files.export_file()
+        headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+        return HttpResponse(content, content_type=XML, headers=headers)
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        """A caller may accept only XML from `export`, whose errors are still JSON."""
+        return super().perform_content_negotiation(request, force or self.action == "export")

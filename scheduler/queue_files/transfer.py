@@ -1,0 +1,127 @@
+"""From a file to the stored tree, all or nothing, and back."""
+
+from collections.abc import Iterator
+from types import ModuleType
+from xml.etree import ElementTree
+
+import msgspec
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import DefusedXMLParser
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.db.models import Model
+from msgspec import Struct
+
+from clustermgr.accounts.permissions import require_administrator
+from clustermgr.core.errors import BadInput
+from scheduler.models import Queue
+from scheduler.policies.config import Kind
+from scheduler.queue_files import capacity, fair
+from scheduler.queue_files.draft import OWN_PREFIX, Draft
+from scheduler.queues import checks, editing
+from scheduler.queues.editing import QueueChange
+from scheduler.queues.fields import FILE_SETTINGS, QUEUE_FIELDS
+from scheduler.queues.tree import Tree, locked_tree, read_tree
+
+SETTINGS = "settings"
+
+
+class Imported(Struct):
+    scheduler: str
+    applied: bool
+    changes: list[QueueChange]
+    not_honoured: list[str]
+    warnings: list[str]
+
+
+@transaction.atomic
+def import_file(data: bytes, actor: User, *, dry_run: bool = False) -> Imported:
+    """Make the queues those of the file, and switch to the scheduler that it is for."""
+    require_administrator(actor, "import queues")
+    draft = read_file(data)
+    wanted = Tree(draft.settings, draft.queues.values(), {})
+    checks.check_fields(wanted)
+    stored = locked_tree()
+    new = editing.merged(stored, wanted)
+    checks.check_tree(new)
+    checks.check_work_is_kept(new)
+    changes = list(editing.differences(stored, new))
+    warnings = [*draft.warnings, *checks.warnings(new)]
+    if changes:
+        # A dry run writes too, so that it meets every refusal that the real one would.
+        editing.store(stored, new)
+        transaction.set_rollback(dry_run)
+    not_honoured = list(dict.fromkeys(draft.not_honoured))
+    return Imported(new.settings.kind, not dry_run, changes, not_honoured, warnings)
+
+
+def read_file(data: bytes) -> Draft:
+    element = _parse(data)
+    formats = {form.ROOT_TAG: form for form in (capacity, fair)}
+    if element.tag not in formats:
+        raise BadInput(
+            f"The file starts with <{element.tag}>. A capacity-scheduler.xml starts with "
+            f"<{capacity.ROOT_TAG}>, and a fair-scheduler.xml with <{fair.ROOT_TAG}>."
+        )
+    draft = formats[element.tag].read(element)
+    for key, text in draft.own_keys.items():
+        _apply_own_key(draft, key, text)
+    return draft
+
+
+def _parse(data: bytes) -> ElementTree.Element:
+    parser = DefusedXMLParser(target=ElementTree.TreeBuilder())
+    expat = parser.parser
+    try:
+        return ElementTree.fromstring(data, parser)
+    except DefusedXmlException:
+        raise BadInput(
+            f"Line {expat.CurrentLineNumber}: XML entities are not allowed. Write the value out."
+        ) from None
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise BadInput(f"The file is not well-formed XML: {error}.") from None
+
+
+def _apply_own_key(draft: Draft, key: str, text: str) -> None:
+    subject, _, name = key.rpartition(".")
+    row = draft.settings if subject == SETTINGS else draft.queues.get(subject)
+    if row is None or name not in (FILE_SETTINGS if subject == SETTINGS else QUEUE_FIELDS):
+        draft.not_honoured.append(f"{OWN_PREFIX}.{key}: there is no such queue or field")
+        return
+    try:
+        setattr(row, name, msgspec.json.decode(text))
+    except (msgspec.DecodeError, RecursionError):
+        raise BadInput(f'{OWN_PREFIX}.{key}: "{text[:100]}" is not a JSON value.') from None
+
+
+def export_file() -> tuple[str, bytes]:
+    """The name and content of a file that imports to the stored tree."""
+    stored = read_tree()
+    declared: dict[str, Queue] = {}
+    for queue in stored.in_use():
+        if not queue.on_demand:
+            declared |= {ancestor.path: ancestor for ancestor in stored.lineage(queue)}
+    tree = Tree(stored.settings, declared.values(), stored.labels)
+    is_fair = tree.settings.kind == Kind.FAIR
+    form = fair if is_fair else capacity
+    own_keys = dict(_lost_in(form, tree))
+    name = "fair-scheduler.xml" if is_fair else "capacity-scheduler.xml"
+    return name, _serialized(form.write(tree, own_keys))
+
+
+def _lost_in(form: ModuleType, tree: Tree) -> Iterator[tuple[str, str]]:
+    """What YARN's keys fail to say about the tree, found by reading them back."""
+    draft = form.read(form.write(tree, {}))
+    rows: list[tuple[str, Model, Model, list[str]]] = [
+        (SETTINGS, tree.settings, draft.settings, FILE_SETTINGS),
+        *((path, queue, draft.queues[path], QUEUE_FIELDS) for path, queue in tree.queues.items()),
+    ]
+    for subject, row, read_back, names in rows:
+        for name in names:
+            if getattr(row, name) != getattr(read_back, name):
+                yield f"{subject}.{name}", msgspec.json.encode(getattr(row, name)).decode()
+
+
+def _serialized(element: ElementTree.Element) -> bytes:
+    ElementTree.indent(element)
+    return ElementTree.tostring(element, encoding="utf-8", xml_declaration=True) + b"\n"

@@ -1,0 +1,56 @@
+from rest_framework import serializers
+
+from clustermgr.core.resources import Resources
+from clustermgr.web.schema import struct_field
+
+
+class PartitionShareSerializer(serializers.Serializer):
+    guarantee = struct_field(Resources)
+    maximum = struct_field(Resources)
+    guarantee_fraction = serializers.FloatField(source="fraction")
+    maximum_fraction = serializers.FloatField()
+
+
+class QueueUserSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    used = struct_field(Resources)
+    limit = struct_field(Resources, allow_null=True)
+    running = serializers.IntegerField()
+    waiting = serializers.IntegerField()
+
+
+class QueueSerializer(serializers.Serializer):
+    """Shows a `QueueReport`."""
+
+    path = serializers.CharField()
+    name = serializers.CharField(source="queue.name")
+    scheduler = serializers.SerializerMethodField()
+    state = serializers.ChoiceField(["RUNNING", "DRAINING", "STOPPED"])
+    is_leaf = serializers.BooleanField()
+    retired = serializers.BooleanField(source="queue.retired")
+    on_demand = serializers.BooleanField(source="queue.on_demand")
+    ordering = serializers.CharField(source="config.ordering")
+    weight = serializers.FloatField(source="config.weight", help_text="Under the fair scheduler.")
+    max_running = serializers.IntegerField(source="config.max_running", allow_null=True)
+    guarantee = struct_field(Resources)
+    maximum = struct_field(Resources)
+    fair_share = struct_field(Resources, allow_null=True)
+    steady_fair_share = struct_field(Resources, allow_null=True)
+    shares = serializers.DictField(
+        child=PartitionShareSerializer(), help_text='By node label. "" is the unlabelled nodes.'
+    )
+    used = struct_field(Resources)
+    pending = struct_field(Resources)
+    running = serializers.IntegerField(help_text="Jobs, here and below.")
+    waiting = serializers.IntegerField(help_text="Jobs that wait for room, here and below.")
+    reasons = serializers.DictField(
+        child=serializers.IntegerField(), help_text="Waiting jobs, by the code of their reason."
+    )
+    users = QueueUserSerializer(source="user_list", many=True)
+
+    def get_scheduler(self, _: object) -> str:
+        return self.context["kind"]
+
+
+class ImportQuery(serializers.Serializer):
+    dry_run = serializers.BooleanField(default=False, help_text="Only say what would change.")

@@ -1,0 +1,90 @@
+import pytest
+from django.urls import reverse
+
+from nodes.models import NodeLabel
+from scheduler.models import Queue, SchedulerSettings
+from scheduler.queues import configuration, find
+from tests.scheduler.queues.files import TWO_QUEUES, import_capacity
+
+
+@pytest.fixture
+def save(pool, client):
+    """Open an admin page, change some of its inputs, save, and return what it complains of."""
+    client.force_login(pool.admin)
+
+    def save(url, changes):
+        context = client.get(url, follow=True).context
+        forms = [context["adminform"].form]
+        for inline in context["inline_admin_formsets"]:
+            forms += [inline.formset.management_form, *inline.formset.forms]
+        inputs = {field.html_name: field.value() for form in forms for field in form}
+        data = {k: v for k, v in (inputs | changes).items() if v is not None and v is not False}
+        response = client.post(context["request"].path, data)
+        return "" if response.status_code == 302 else str(response.context["errors"])
+
+    return save
+
+
+def page_of(name):
+    return reverse("admin:scheduler_queue_change", args=[find(name).pk])
+
+
+ADD = "/admin/scheduler/queue/add/"
+SETTINGS = "/admin/scheduler/schedulersettings/"
+
+
+def test_on_a_new_installation_a_name_is_enough_to_add_a_queue(pool, save):
+    assert not save(ADD, {"name": "ml"})
+
+    assert pool.submit(queue="ml").queue.path == "root.ml"
+    assert "already a queue root.ml" in save(ADD, {"name": "ml"})
+
+
+def test_percentages_change_together_on_the_parents_page(pool, save):
+    import_capacity(pool, TWO_QUEUES)
+    assert "add up to 90%" in save(page_of("ml"), {"capacity": "50%"})
+
+    changes = {"children-1-capacity": "50", "children-TOTAL_FORMS": 3}
+    new = {"name": "ops", "capacity": "10%", "weight": 1, "label_capacities": ""}
+    assert not save(page_of("root"), changes | {f"children-2-{k}": v for k, v in new.items()})
+
+    assert [queue.capacity for queue in find("root").children.all()] == ["40%", "50", "10%"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"name": "a.b"}, "is not a queue name"),
+        ({"maximum": "lots"}, "is not an amount"),
+        ({"user_weights": "[1]"}, "user_weights"),
+        ({"labels": "gpu"}, "there is no node label"),
+        ({"default_lifetime_seconds": 9, "max_lifetime_seconds": 5}, "above its maximum"),
+    ],
+)
+def test_a_wrong_queue_is_not_saved(save, changes, message):
+    assert message in save(ADD, {"name": "ml"} | changes)
+    assert Queue.objects.count() == 2
+
+
+def test_a_queue_with_jobs_cannot_become_a_parent_and_root_stays(pool, save):
+    pool.submit()
+
+    assert "holds unfinished jobs" in save(ADD, {"name": "a", "parent": find("default").pk})
+    assert "root cannot be retired" in save(page_of("root"), {"retired": True})
+
+
+def test_naming_a_label_protects_it(save):
+    label = NodeLabel.objects.create(name="gpu")
+
+    assert not save(page_of("default"), {"label_capacities": '{"gpu": "100%"}'})
+    assert label.uses.get().queue == find("default")
+
+
+def test_the_scheduler_can_be_changed_unless_the_queues_do_not_suit_it(save):
+    assert not save(SETTINGS, {"kind": "fair", "preemption": True})
+    assert configuration().settings.preemption.enabled
+    assert not save(page_of("default"), {"capacity": "30%"})
+
+    assert "add up to 30%" in save(SETTINGS, {"kind": "capacity"})
+    assert "placement rules are wrong" in save(SETTINGS, {"placement_rules": '[{"to": "a"}]'})
+    assert SchedulerSettings.load().kind == "fair"
