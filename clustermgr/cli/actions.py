@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from clustermgr.cli.options import COUNT, SIZE, WHOLE_SECONDS, json_option
+from clustermgr.cli.options import COUNT, NUMBER, SIZE, WHOLE_SECONDS, json_option
 from clustermgr.cli.output import notice, print_json, say
 from clustermgr.cli.selection import ids_argument, select
 from clustermgr.client.connection import Connection
@@ -27,9 +27,9 @@ _WORDS = {
 
 reason_option = click.option("--reason", metavar="TEXT", help="What `why` and `show` will say.")
 _TERMS = (
-    click.option("--cpus", type=COUNT, metavar="N", help="CPUs for each job."),
+    click.option("--cpus", type=COUNT, help="CPUs for each job."),
     click.option("--memory", "memory_mib", type=SIZE, help="Memory for each job, such as 8G."),
-    click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="GPUs for each job."),
+    click.option("--gpus", type=NUMBER, help="GPUs for each job."),
     click.option(
         "--time", "time_limit_seconds", type=WHOLE_SECONDS, help="The whole time limit, such as 4h."
     ),
@@ -37,7 +37,7 @@ _TERMS = (
     click.option("--label", metavar="LABEL", help="Run on nodes with this label; '' for none."),
     click.option("--on", "host", metavar="HOST", help="Run on this node; '' for any."),
     click.option("--priority", type=int, metavar="N", help="Higher goes first in its queue."),
-    click.option("--max-running", type=COUNT, metavar="N", help="Run at most N jobs at a time."),
+    click.option("--max-running", type=COUNT, help="Run at most N jobs at a time."),
 )
 
 

@@ -2,7 +2,8 @@ import sys
 
 import click
 
-from clustermgr.cli.output import notice
+from clustermgr.cli.options import COUNT, NUMBER
+from clustermgr.cli.output import notice, printable
 from clustermgr.cli.selection import cluster_of, ids_argument, indexes_of, rows_of, select
 from clustermgr.cli.streams import follow_output
 from clustermgr.cli.waiting import detaching, explainer
@@ -18,10 +19,8 @@ from clustermgr.core.units import plural
 @ids_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the job has ended.")
 @click.option("--stderr", is_flag=True, help="Print the job's stderr instead of its stdout.")
-@click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="An earlier run, from 1.")
-@click.option(
-    "--rank", type=click.IntRange(min=0), default=0, metavar="N", help="A part of a --nodes job."
-)
+@click.option("--attempt", type=COUNT, help="An earlier run, from 1.")
+@click.option("--rank", type=NUMBER, default=0, help="A part of a --nodes job.")
 def logs(ids: tuple[str, ...], follow: bool, stderr: bool, attempt: int | None, rank: int) -> None:
     """Print a job's output.
 
@@ -41,7 +40,8 @@ def logs(ids: tuple[str, ...], follow: bool, stderr: bool, attempt: int | None, 
     for job in (job for jobs in ranges for job in rows_of(connection, jobs)):
         _check_exists(job, attempt, rank)
         if count > 1:
-            notice(f"==> {job['id']} {sweep_values(job['values'])}".rstrip() + " <==", "bold")
+            title = f"{job['id']} {sweep_values(job['values'])}".rstrip()
+            notice(f"==> {printable(title)} <==", "bold")
         if follow:
             _follow(connection, job["id"], stream, attempt, rank)
         elif not _print(connection, job["id"], stream, attempt, rank) and count == 1:

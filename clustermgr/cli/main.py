@@ -1,5 +1,6 @@
 """The entry point: it loads only the command that was asked for, and turns errors into a line."""
 
+import gc
 from enum import IntEnum
 from importlib import import_module
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from clustermgr.cli.output import printable
+from clustermgr.cli.output import notice
 from clustermgr.core.errors import BadInput, ClusterError, JobsHeld, Unreachable
 from clustermgr.core.version import VERSION
 
@@ -83,7 +84,14 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in COMMANDS:
             return None
-        return getattr(import_module(f"clustermgr.cli.{COMMANDS[name][0]}"), name)
+        # Modules make no garbage, yet looking for it among them costs a short command a fifth
+        # of its time, during the imports and again at exit.
+        gc.disable()
+        try:
+            return getattr(import_module(f"clustermgr.cli.{COMMANDS[name][0]}"), name)
+        finally:
+            gc.freeze()
+            gc.enable()
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
@@ -106,7 +114,9 @@ class LazyGroup(click.Group):
         except BrokenPipeError:
             raise  # `clustermgr q | head`, which click ends quietly
         except (ClusterError, OSError) as error:
-            click.echo(f"Error: {printable(str(error), lines=True)}", err=True)
+            is_down = isinstance(error.__cause__, ConnectionRefusedError)
+            hint = " Check the address, or start it with `clustermgr up`." if is_down else ""
+            notice(f"Error: {error}{hint}")
             ctx.exit(next((_EXITS[k] for k in _EXITS if isinstance(error, k)), Exit.FAILED))
         except KeyboardInterrupt:
             ctx.exit(Exit.INTERRUPTED)

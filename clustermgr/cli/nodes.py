@@ -7,7 +7,7 @@ from clustermgr.cli.options import WHOLE_SECONDS, json_option, words_of
 from clustermgr.cli.output import Styled, notice, print_json, print_table, say
 from clustermgr.cli.wording import relative, seconds_since
 from clustermgr.client.connection import Connection, Row, segment
-from clustermgr.core.errors import BadInput, ClusterError
+from clustermgr.core.errors import BadInput, ClusterError, NotFound
 from clustermgr.core.states import NodeState
 from clustermgr.core.units import format_size, plural
 
@@ -166,8 +166,13 @@ def resume(names: tuple[str, ...]) -> None:
     "words", nargs=-1, required=True, metavar="NAME... LABEL", shell_complete=_complete_names
 )
 @click.option("--none", is_flag=True, help="Take their label away; then give no LABEL.")
-def label(words: tuple[str, ...], none: bool) -> None:
-    """Give nodes a label. They then run the jobs that ask for it with --label.
+@click.option(
+    "--exclusive/--shared",
+    default=None,
+    help="Whether the label keeps other jobs off its nodes, as a new one does, or lends idle room.",
+)
+def label(words: tuple[str, ...], none: bool, exclusive: bool | None) -> None:
+    """Give nodes a label, which is made if need be. Jobs ask for it with --label.
 
     \b
     Examples:
@@ -177,8 +182,26 @@ def label(words: tuple[str, ...], none: bool) -> None:
     names, wanted = (words, None) if none else (words[:-1], words[-1])
     if not names:
         raise BadInput("Name a node and then its label, or use --none to take its label away.")
-    for node in _post_to_each(names, "label", label=wanted):
-        say(f"{node['name']} has {f'the label {wanted}' if wanted else 'no label'}.")
+    connection = Connection.configured()
+    found = _existing(connection, names)
+    is_exclusive = wanted is not None and _settle_label(connection, wanted, exclusive)
+    for name in found:
+        connection.post(f"nodes/{name}/label/", {"label": wanted})
+        say(f"{name} has {f'the label {wanted}' if wanted else 'no label'}.")
+    if is_exclusive:
+        notice(f"Only jobs with --label {wanted} run there. --shared lets others use idle room.")
+
+
+def _settle_label(connection: Connection, name: str, exclusive: bool | None) -> bool:
+    """Make or change the label, and return whether it is exclusive."""
+    path = f"labels/{segment(name)}/"
+    try:
+        row = connection.get(path)
+    except NotFound:
+        row = connection.post("labels/", {"name": name, "exclusive": exclusive is not False})
+    if exclusive not in (None, row["exclusive"]):
+        row = connection.call("PATCH", path, {"exclusive": exclusive})
+    return row["exclusive"]
 
 
 @nodes.command()

@@ -1,6 +1,7 @@
 """Option types and options that several commands share, so that they read the same everywhere."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -30,6 +31,15 @@ def _parse_assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def whole_number(*, least: int) -> Parsed:
+    def parse(text: str) -> int:
+        if not re.fullmatch("[0-9]{1,18}", text.strip()) or int(text) < least:
+            raise BadInput(f'"{text}" is not a whole number from {least} up.')
+        return int(text)
+
+    return Parsed("n", parse)
+
+
 def words_of(choices: Iterable[str]) -> Parsed:
     """A comma list of some of these, in any letter case."""
     known = {choice.lower(): choice for choice in choices}
@@ -44,7 +54,8 @@ def words_of(choices: Iterable[str]) -> Parsed:
     return Parsed("list", parse)
 
 
-COUNT = click.IntRange(min=1)
+COUNT = whole_number(least=1)
+NUMBER = whole_number(least=0)
 SIZE = Parsed("size", parse_size)  # in MiB
 DURATION = Parsed("duration", parse_duration)  # in seconds
 WHOLE_SECONDS = Parsed("duration", lambda text: math.ceil(parse_duration(text)))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import click
 
 # Control characters, which could drive the terminal; marks that reorder text; lone surrogates.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _GAP = "  "
 _NARROWEST_CUT = 16
 
@@ -26,7 +26,9 @@ def printable(text: str, *, lines: bool = False) -> str:
     """Spell out whatever a terminal would obey rather than show."""
     if lines:
         return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    if text.isprintable():
+        return text
+    return re.sub(_UNPRINTABLE, lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def paint(text: str, style: str | None) -> str:

@@ -29,7 +29,7 @@ _ONLY_IF_ANY = (Status.REMOVED, Status.HELD)
 @click.option(
     "--since", type=DURATION, help="Keep in view what has ended in this time. The default is 1d."
 )
-@click.option("--limit", type=COUNT, metavar="N", help="Show up to N rows.")
+@click.option("--limit", type=COUNT, help="Show up to N rows.")
 @json_option
 def q(
     ids: tuple[str, ...],
@@ -74,13 +74,9 @@ def q(
     if clusters:
         _print_clusters(clusters, with_owner=everyone)
     else:
-        kind = "No job clusters match" if user or queue or status else "No job clusters are"
-        whose = "" if everyone or user else " --all shows other people's;"
-        state = " that are" if kind.endswith("match") else ""
-        notice(
-            f"{kind}{state} waiting, running or ended in the last {format_duration(window)}."
-            f"{whose} --since 7d looks further back."
-        )
+        which = "matching job clusters" if user or queue or status else "job clusters"
+        notice(f"No {which} are live, or ended in the last {format_duration(window)}.")
+        notice("--since looks further back, and --all shows everyone's.", "dim")
     if has_more:
         notice("There are more: see --limit and --since.", "dim")
 

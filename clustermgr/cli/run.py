@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -6,7 +7,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from clustermgr.cli.options import ASSIGNMENT, COUNT, SIZE, WHOLE_SECONDS
+from clustermgr.cli.options import ASSIGNMENT, COUNT, NUMBER, SIZE, WHOLE_SECONDS
 from clustermgr.cli.output import notice, progress_bar, say
 from clustermgr.cli.selection import CLUSTER_IDS
 from clustermgr.cli.sweeps import Sweep, mentions, plan_sweep, template
@@ -18,9 +19,11 @@ from clustermgr.core.sharing import origin_of
 from clustermgr.core.specs import Input, Submission, Transfer
 from clustermgr.core.units import plural
 
+_INTERPRETERS = r"python[0-9.]*|bash|sh|Rscript|julia|perl|ruby|node"
+
 
 @click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --")
-@click.option("--array", type=COUNT, metavar="N", help="Run N jobs; {index} counts from 0.")
+@click.option("--array", type=COUNT, help="Run N jobs; {index} counts from 0.")
 @click.option(
     "--each",
     type=ASSIGNMENT,
@@ -34,12 +37,12 @@ from clustermgr.core.units import plural
     metavar="FILE",
     help="Run a job per line, as {line}. - reads stdin.",
 )
-@click.option("--max-running", type=COUNT, metavar="N", help="Run at most N jobs at a time.")
-@click.option("--cpus", type=COUNT, metavar="N", help="CPUs for each job. The default is 1.")
+@click.option("--max-running", type=COUNT, help="Run at most N jobs at a time.")
+@click.option("--cpus", type=COUNT, help="CPUs for each job. The default is 1.")
 @click.option("--memory", "memory_mib", type=SIZE, help="Memory for each job, such as 4G.")
-@click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="GPUs for each job.")
+@click.option("--gpus", type=NUMBER, help="GPUs for each job.")
 @click.option("--gpu-memory", "gpu_memory_mib", type=SIZE, help="The least that a GPU must have.")
-@click.option("--nodes", type=COUNT, metavar="N", help="Start N copies of each job together.")
+@click.option("--nodes", type=COUNT, help="Start N copies of each job together.")
 @click.option(
     "--time",
     "time_limit_seconds",
@@ -68,8 +71,7 @@ from clustermgr.core.units import plural
 @click.option("--output", "stdout", type=click.Path(), help="Also write stdout to this file.")
 @click.option(
     "--retries",
-    type=click.IntRange(min=0),
-    metavar="N",
+    type=NUMBER,
     help="Run a job that fails up to N more times.",
 )
 @click.option("--no-requeue", is_flag=True, help="Do not start again if the node is lost.")
@@ -118,6 +120,7 @@ def run(
     _check_placeholders(sweep, [*command, stdout or "", *(value for _, value in env)], stdout)
     if not spec_fields["image"]:
         _check_program(command[0], sweep, dict(env).get("PATH"))
+    spec_fields["name"] = spec_fields["name"] or _script_name(command)
     folder = Path.cwd()
     submission = Submission(
         command=[template(word) for word in command],
@@ -158,6 +161,13 @@ def _next_step(cluster: int, submission: Submission) -> str:
     if submission.hold:
         return f"clustermgr release {cluster}"
     return f"clustermgr {'logs -f' if submission.size == 1 else 'wait'} {cluster}"
+
+
+def _script_name(command: tuple[str, ...]) -> str | None:
+    """In a listing, `train.py` says more than the `python` that the server would choose."""
+    is_interpreter = re.fullmatch(_INTERPRETERS, os.path.basename(command[0]))
+    script = next((word for word in command[1:] if not word.startswith("-")), "")
+    return os.path.basename(script) if is_interpreter and os.path.isfile(script) else None
 
 
 def _check_placeholders(sweep: Sweep, texts: list[str], stdout: str | None) -> None:

@@ -5,7 +5,7 @@ import click
 
 from clustermgr.cli import wording
 from clustermgr.cli.options import json_option
-from clustermgr.cli.output import Styled, print_fields, print_json, print_table, say
+from clustermgr.cli.output import Styled, print_fields, print_json, print_table, printable, say
 from clustermgr.cli.q import print_jobs
 from clustermgr.cli.selection import IDS, cluster_of, rows_of, select
 from clustermgr.client.connection import Connection, Row
@@ -73,7 +73,8 @@ def _read_job(connection: Connection, jobs: JobRange) -> Row:
 
 
 def _print_cluster(cluster: Row) -> None:
-    say(f"Job cluster {cluster['id']}: {cluster['name']}", "bold")
+    size = plural(cluster["size"], "job")
+    say(f"Job cluster {cluster['id']}: {printable(cluster['name'])}, {size}", "bold")
     measures, command, folder = cluster["measures"] or {}, cluster["command"], cluster["folder"]
     after = [
         f"{each['cluster']} {'succeeds' if each['needs_success'] else 'ends'}"
@@ -81,7 +82,7 @@ def _print_cluster(cluster: Row) -> None:
     ]
     print_fields(
         {
-            "Jobs": f"{cluster['size']:,}: {describe_counts(cluster['counts'])}",
+            "Jobs": describe_counts(cluster["counts"]),
             "Command": command and wording.command_line(command, unfilled=True),
             "Folder": folder and fill(folder, cluster=cluster["id"], index=0, values={}),
             "Owner": cluster["owner"],
@@ -125,7 +126,7 @@ def _print_failure(failure: Row) -> None:
 
 
 def _print_job(job: Row) -> None:
-    say(f"Job {job['id']}: {job['name']}", "bold")
+    say(f"Job {job['id']}: {printable(job['name'])}", "bold")
     asked = str(Resources(job["cpus"], job["memory_mib"], job["gpus"]))
     if job["nodes"] > 1:
         asked += f" on each of {job['nodes']} nodes"

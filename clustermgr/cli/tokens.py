@@ -1,6 +1,6 @@
 import click
 
-from clustermgr.cli.options import WHOLE_SECONDS, json_option
+from clustermgr.cli.options import COUNT, WHOLE_SECONDS, json_option
 from clustermgr.cli.output import notice, print_json, print_table, say
 from clustermgr.cli.wording import relative
 from clustermgr.client.connection import Connection, Row
@@ -62,7 +62,7 @@ def add(name: str, read_only: bool, expires: int | None, as_json: bool) -> None:
 
 
 @tokens.command()
-@click.argument("ids", type=click.IntRange(1, 10**18 - 1), nargs=-1, required=True, metavar="ID...")
+@click.argument("ids", type=COUNT, nargs=-1, required=True, metavar="ID...")
 def revoke(ids: tuple[int, ...]) -> None:
     """Make tokens stop working at once.
 

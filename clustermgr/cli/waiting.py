@@ -15,17 +15,11 @@ from clustermgr.cli.streams import QUIET_SECONDS, follow_output
 from clustermgr.client import follower
 from clustermgr.client.cluster import JobCluster
 from clustermgr.client.connection import Connection
-from clustermgr.client.polling import (
-    ACTIVE,
-    ENDED,
-    Poller,
-    describe_counts,
-    is_active,
-    refuse_held,
-)
+from clustermgr.client.polling import ACTIVE, ENDED, Poller, describe_counts, is_active
 from clustermgr.core.errors import Forbidden
 from clustermgr.core.ids import JobRange
 from clustermgr.core.states import Status, Stream
+from clustermgr.core.units import plural
 
 Counts = dict[str, int]
 
@@ -121,8 +115,8 @@ def conclude(poller: Poller, waited: dict[JobRange, Counts]) -> None:
         if not _succeeded(counts):
             with suppress(Forbidden):
                 _explain_trouble(poller, jobs, counts)
-    for jobs, counts in waited.items():
-        refuse_held(jobs, counts)
+    if any(counts.get(Status.HELD) for counts in waited.values()):
+        raise click.exceptions.Exit(Exit.HELD)
     if problems or not all(map(_succeeded, waited.values())):
         raise click.exceptions.Exit(Exit.FAILED)
 
@@ -135,9 +129,13 @@ def _explain_trouble(poller: Poller, jobs: JobRange, counts: Counts) -> None:
     if sum(counts.values()) == 1:
         job = f"{jobs.cluster}.{jobs.first or 0}"
         notice(f"{job}: {poller.get(f'applications/{job}/why/')['text']}", "red")
-    elif counts.get(Status.FAILED) and jobs.first is None:
-        for failure in poller.get(f"job-clusters/{jobs}/summary/")["failures"]:
-            notice(f"{wording.id_list(failure)}: {failure['cause']}", "red")
-        notice(f"Next: clustermgr show {jobs}", "dim")
-    elif counts.get(Status.FAILED):
+    elif jobs.first is not None:
         notice(f"Next: clustermgr why {jobs}", "dim")
+    else:
+        if counts.get(Status.HELD):
+            for why in poller.get(f"job-clusters/{jobs}/why/")["results"]:
+                notice(f"{jobs} ({plural(why['count'], 'job')}): {why['text']}", "yellow")
+        if counts.get(Status.FAILED):
+            for failure in poller.get(f"job-clusters/{jobs}/summary/")["failures"]:
+                notice(f"{wording.id_list(failure)}: {failure['cause']}", "red")
+            notice(f"Next: clustermgr show {jobs}", "dim")

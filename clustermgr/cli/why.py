@@ -41,8 +41,7 @@ def why(ids: tuple[str, ...], as_json: bool) -> None:
     for reason in reasons:
         subject = reason["ids"]
         if reason["count"] > 1 or "." not in subject:
-            count = plural(reason["count"], "job")
-            subject = f"{subject} ({count})" if "." in subject else f"{count} of {subject}"
+            subject += f" ({plural(reason['count'], 'job')})"
         say(f"{subject}: {wording.reason(reason)}", _STYLES.get(reason["code"]))
 
 

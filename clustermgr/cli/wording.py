@@ -36,8 +36,10 @@ def relative(moment: str | None) -> str | None:
     seconds = round(seconds_since(moment))
     if abs(seconds) < 2:
         return "just now"
-    span = format_duration(abs(seconds))
-    return f"{span.split()[0]} ago" if seconds > 0 else f"in {span}"
+    if seconds > 0:
+        return f"{format_duration(seconds).split()[0]} ago"
+    # To the minute, or a day that began a moment ago would read "in 23h 59m".
+    return f"in {format_duration(-seconds if seconds > -600 else round(-seconds / 60) * 60)}"
 
 
 def local_time(moment: str) -> str:

@@ -130,8 +130,6 @@ class Connection:
         except (msgspec.DecodeError, LookupError, TypeError):
             kind = Unreachable if status in _SERVER_AWAY else Refused
             return kind(f"{self.url} answered with HTTP status {status}, and no explanation.")
-        if status == 401 and self.token and "clustermgr login" not in message:
-            message += f" Get a new one with `clustermgr login {self.url}`."
         if status in _SERVER_AWAY:
             return Unreachable(message)
         return _ERRORS.get(status, Refused)(message, field=field)
@@ -158,12 +156,12 @@ def patiently(
         except http.WrongCertificate:
             raise
         except Unreachable as error:
-            if until is not None and time.monotonic() + pause > until:
+            if until is not None and time.monotonic() >= until:
                 raise
             if on_outage:
                 on_outage(error)
                 on_outage = None
-        time.sleep(pause)
+        time.sleep(pause if until is None else min(pause, max(until - time.monotonic(), 0)))
         pause = min(2 * pause, 1)
 
 

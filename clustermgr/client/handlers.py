@@ -1,9 +1,10 @@
 """Functions to call when something happens to a job, and the three ways to set one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from msgspec import Struct
 
 from clustermgr.core.errors import BadInput
 from clustermgr.core.states import EventType, Status
@@ -12,8 +13,7 @@ if TYPE_CHECKING:
     from clustermgr.client.job import Job
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(Struct, frozen=True):
     """Something that happened to one job."""
 
     job: "Job"

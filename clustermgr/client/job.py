@@ -58,18 +58,24 @@ class Job(Controllable):
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for its end, and return whether it succeeded. Raises TimeoutError or JobsHeld."""
-        return self._wait_while(ACTIVE, timeout) == Status.COMPLETED
+        poller = Poller(self._tracker.connection, timeout)
+        while True:
+            action_count = self._tracker.action_count
+            status = self._wait_while(ACTIVE, poller)
+            if action_count == self._tracker.action_count:  # else a handler may have retried it
+                refuse_held(self.id, {status: 1})
+                return status == Status.COMPLETED
 
     def wait_until_running(self, timeout: float | None = None) -> Status:
         """Wait until it runs or has ended, and return its status."""
-        return self._wait_while([Status.IDLE], timeout)
+        status = self._wait_while([Status.IDLE], Poller(self._tracker.connection, timeout))
+        refuse_held(self.id, {status: 1})
+        return status
 
-    def _wait_while(self, statuses: Sequence[Status], timeout: float | None) -> Status:
-        poller = Poller(self._tracker.connection, timeout)
+    def _wait_while(self, statuses: Sequence[Status], poller: Poller) -> Status:
         while (status := poller.poll(self._path, while_status=statuses)["status"]) in statuses:
             poller.check_time(f"Job {self.id} is {status}.")
         self._tracker.settle(poller)
-        refuse_held(self.id, {status: 1})
         return Status(status)
 
     @property

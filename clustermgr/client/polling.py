@@ -1,7 +1,7 @@
 """Long polls that keep to a deadline, outlast a server's restart and never come too fast."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from clustermgr.client.connection import Connection, Row, patiently
@@ -53,7 +53,7 @@ class Poller:
     def _timed_out(self, situation: str) -> TimeoutError:
         return TimeoutError(f"Timed out after {format_duration(self._timeout or 0)}. {situation}")
 
-    def _patiently(self, ask: Any) -> Any:
+    def _patiently(self, ask: Callable[[], Any]) -> Any:
         try:
             return patiently(ask, until=self._deadline, on_outage=_report_outage)
         except WrongCertificate:

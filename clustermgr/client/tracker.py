@@ -11,6 +11,7 @@ from clustermgr.client.handlers import Handler
 from clustermgr.client.polling import Poller, warn
 from clustermgr.core.errors import NotFound
 from clustermgr.core.ids import JobRange
+from clustermgr.core.states import Status
 
 if TYPE_CHECKING:
     from clustermgr.client.dispatch import Dispatcher
@@ -21,6 +22,7 @@ PAGES_KEPT = 40
 OUTAGE_SECONDS = 60
 # Long enough that a loop over jobs reads each page once; short enough for a loop that polls.
 FRESH_SECONDS = 0.25
+_FINAL = (Status.COMPLETED, Status.REMOVED)  # a failed job can be retried
 
 
 class Tracker:
@@ -42,7 +44,8 @@ class Tracker:
         number, place = divmod(index, PAGE_SIZE)
         pages = self._pages  # if `forget` replaces it meanwhile, this page is forgotten too
         read_at, rows = pages.get(number, (0, []))
-        if not rows or time.monotonic() - read_at > FRESH_SECONDS:
+        is_final = place < len(rows) and rows[place]["status"] in _FINAL
+        if not rows or (time.monotonic() - read_at > FRESH_SECONDS and not is_final):
             first = number * PAGE_SIZE
             query = {"first": first, "last": first + PAGE_SIZE - 1, "page_size": PAGE_SIZE}
             rows = self.read(f"{self.path}jobs/", **query)["results"]
