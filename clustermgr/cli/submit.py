@@ -153,4 +153,4 @@ def _wait(clusters: "list[JobCluster]") -> None:
     from clustermgr.cli.waiting import watch
 
     for cluster in clusters:
-        watch(cluster)
+        watch(cluster, with_output=False)

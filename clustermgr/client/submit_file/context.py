@@ -2,16 +2,19 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from clustermgr.client.files import Uploads
 from clustermgr.core.errors import BadInput
 
 MAX_TOTAL_CHARACTERS = 500_000_000
 MAX_WARNINGS = 100
+_CHARACTERS_PER_ENTRY = 20
+
+Collected = TypeVar("Collected", bound=Sized)
 
 
 class Place(NamedTuple):
@@ -35,6 +38,8 @@ def at(place: Place, subject: str = "") -> Iterator[None]:
         raise
     except BadInput as error:
         message = ": ".join(filter(None, (str(place), subject, str(error))))
+        if re.search(r"\s#", message) and "remark" not in message:
+            message += " A remark needs a line of its own."
         raise SubmitError(_readable(message)) from None
 
 
@@ -67,6 +72,11 @@ class Context:
         """Warn once about one thing, however many jobs and lines it touches."""
         if not self.warned_enough:
             self.warnings.setdefault(about or text, _readable(f"{place}: {text}"))
+
+    def spent_on(self, collection: Collected) -> Collected:
+        """Account for a list or dict that is made once per job."""
+        self.spend(_CHARACTERS_PER_ENTRY * len(collection))
+        return collection
 
     def spend(self, characters: int) -> None:
         """Account for text before it is made, so that an oversized expansion ends at once."""

@@ -78,12 +78,13 @@ def expand(table: Table, queues: Iterable[Queue], *, one_cluster: bool) -> Expan
 
 
 def _read_jobs(settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
+    spent_on = settings.context.spent_on
     image, nodes = program.read_universe(settings)
     found, arguments = program.read_command(settings, image)
     attributes = requests.read_attributes(settings)
     policy, max_retries = requests.read_policy(settings)
     fields = {
-        "command": across(lambda own, rest: [own.path, *rest], found, arguments),
+        "command": across(lambda own, rest: spent_on([own.path, *rest]), found, arguments),
         "env": program.read_environment(settings),
         "nodes": nodes,
         "attributes": attributes,

@@ -138,10 +138,9 @@ def _count(text: str) -> int:
     try:
         count = int(number(text or "1"))
     except BadInput:
-        hint = " A remark needs a line of its own." if "#" in text else ""
         raise BadInput(
             f"{quoted(text)} is not a number of jobs. Write queue [COUNT] [VARIABLES in LIST | "
-            f"from FILE | matching PATTERN].{hint}"
+            f"from FILE | matching PATTERN]."
         ) from None
     if count < 0:
         raise BadInput(f"the number of jobs is {count}, but cannot be negative.")

@@ -200,7 +200,12 @@ class Scope:
         if reference.text in self._calls:
             return self._calls[reference.text]
         name = reference.function.upper()
-        function, arguments = self._bound(reference, place)
+        bound, arguments = self._bound(reference, place)
+
+        def function(*own: str) -> str:
+            self.context.spend(len(result := bound(*own)))
+            return result
+
         values = [self.columns.per_job(argument) for argument in arguments]
         with at(place, reference.text[:80]):
             if name.startswith("RANDOM"):  # drawn again for each job and each use

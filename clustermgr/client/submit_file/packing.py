@@ -1,6 +1,6 @@
 """From the fields of each queue statement's jobs to one small Submission."""
 
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any
 
 import msgspec
@@ -35,13 +35,13 @@ class Packer:
         for name in scope.queue.items:
             if _can_be_shown(name):
                 self._set_variable(name, scope.queue.values(name))
-        names = dict(_BUILT_IN)
+        names, hidden = dict(_BUILT_IN), count(1)
 
         def name_of(mark: str) -> str:
             if mark not in names:
                 names[mark] = scope.variable_marks.get(mark, "_")
                 if not _can_be_shown(names[mark]):
-                    names[mark] = f"_{len(names) - len(_BUILT_IN)}"
+                    names[mark] = f"_{next(hidden)}"
                     self._set_variable(names[mark], scope.columns.values[mark])
             return names[mark]
 

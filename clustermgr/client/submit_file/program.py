@@ -163,4 +163,6 @@ def read_environment(settings: Settings) -> Any:
     own = settings.read(
         "environment", quoting.split_environment, {}, special=quoting.IN_ENVIRONMENT
     )
-    return across(lambda imported, own: imported | own, imported, settings.columns.fold(own))
+    return across(
+        lambda a, b: settings.context.spent_on(a | b), imported, settings.columns.fold(own)
+    )

@@ -56,7 +56,11 @@ def read_attributes(settings: Settings) -> Any:
                 continue
             texts.append(across(_attribute, scope.columns.per_job(text)))
         names.append(macro.name[1:] if macro.name[0] == "+" else macro.name[len("my.") :])
-    return across(lambda *own: {n: t for n, t in zip(names, own, strict=True) if t}, *texts)
+
+    def of_one_job(*own: str) -> dict[str, str]:
+        return scope.context.spent_on({n: text for n, text in zip(names, own, strict=True) if text})
+
+    return across(of_one_job, *texts)
 
 
 def _attribute(text: str) -> str:

@@ -10,7 +10,6 @@ from clustermgr.client.submit_file import keys
 from clustermgr.client.submit_file.columns import across, refuse_late_marks
 from clustermgr.client.submit_file.context import Place, at
 from clustermgr.client.submit_file.macros import Scope
-from clustermgr.core.errors import BadInput
 
 
 class Settings:
@@ -68,11 +67,7 @@ class Settings:
         def parse_one(text: str) -> Any:
             if not (text := text.strip()):
                 return default
-            try:
-                return parse(text if special else refuse_late_marks(text))
-            except BadInput as error:
-                hint = " A remark needs a line of its own." if " #" in text else ""
-                raise BadInput(str(error).removesuffix(hint) + hint) from None
+            return parse(text if special else refuse_late_marks(text))
 
         with self.about(key):
             return across(cache(parse_one), self.columns.per_job(text, special))

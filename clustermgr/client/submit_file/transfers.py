@@ -28,7 +28,6 @@ _TRANSFER = values.one_of(
 )
 _WHEN = values.one_of({choice.name: choice for choice in ReturnOutputs})
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://([^/?#]*)([^?#]*)")
-_CHARACTERS_PER_INPUT = 100
 
 Inputs = list[dict[str, Any]]  # specs.Input as plain JSON, which `Columns.fold` can work on
 
@@ -103,9 +102,7 @@ def _output_list(text: str) -> list[str]:
 
 
 def _send(context: Context, path: str, name: str) -> Inputs:
-    inputs = msgspec.to_builtins(context.uploads.add(path, name))
-    context.spend(_CHARACTERS_PER_INPUT * len(inputs))
-    return inputs
+    return context.spent_on(msgspec.to_builtins(context.uploads.add(path, name)))
 
 
 def _listed_input(
@@ -129,8 +126,7 @@ def _listed_input(
 
 
 def _joined(context: Context, *parts: Inputs) -> Inputs:
-    context.spend(_CHARACTERS_PER_INPUT * sum(map(len, parts)))
-    return [entry for part in parts for entry in part]
+    return context.spent_on([entry for part in parts for entry in part])
 
 
 def _input_list(settings: Settings, folder: Any, keep_paths: Any) -> list[Any]:

@@ -61,7 +61,7 @@ _TOKEN = re.compile(
     r"""(?P<number>(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?)
       | (?P<name>[A-Za-z_]\w*)
       | (?P<string>"(?:[^"\\]|\\.)*+")
-      | (?P<symbol>=\?=|=!=|>>>|[=!<>]=|&&|\|\||<<|>>|\?:|\S)""",
+      | (?P<symbol>=\?=|=!=|>>>|[=!<>]=|&&|\|\||<<|>>|\?\s*+:|\S)""",
     re.VERBOSE | re.ASCII | re.DOTALL,
 )
 _HINTS = {
@@ -81,7 +81,7 @@ class _Token(NamedTuple):
 
 def _tokens(text: str) -> Iterator[_Token]:
     for match in _TOKEN.finditer(text):
-        kind = match[0] if match.lastgroup == "symbol" else str(match.lastgroup)
+        kind = "".join(match[0].split()) if match.lastgroup == "symbol" else str(match.lastgroup)
         yield _Token(_WORD_OPERATORS.get(match[0].lower(), kind), match[0], *match.span())
     yield _Token("end", "", len(text), len(text))
 
@@ -130,7 +130,7 @@ class _Parser:
         self.descend()
         node = self.operators(0)
         if self.took("?"):
-            then = None if self.token.kind == ":" else self.expression()
+            then = self.expression()
             self.take(":")
             node = Conditional(node, then, self.expression())
         self.nesting = outer
@@ -164,7 +164,7 @@ class _Parser:
                 self.descend()
                 node = Chain((node, self.expression()), ("[",))
                 self.take("]")
-            if self.took("?:"):  # written without a blank, it binds tighter than any operator
+            if self.took("?:"):  # it binds tighter than any operator
                 self.descend()
                 node = Conditional(node, None, self.operand())
         self.nesting = outer

@@ -1,0 +1,194 @@
+"""What keys mean, and that none is ignored in silence."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from clustermgr.client.description import JobDescription
+from clustermgr.client.submit_file import keys
+from clustermgr.client.submit_file.dry_run import specs_of
+from clustermgr.core.specs import Policy, ReturnOutputs, Transfer
+
+
+@pytest.fixture
+def spec_of(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def first_job(text):
+        Path("job.sub").write_text(f"executable = /bin/echo\n{text}\nqueue")
+        [submission] = JobDescription.from_file("job.sub").expand().submissions
+        return next(specs_of(submission, 1))
+
+    return first_job
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("request_disk = 1025", {"disk_mib": 2}),
+        ("request_disk = .5g", {"disk_mib": 512}),
+        ("request_memory = 100\n+RequestMemory = 500", {"memory_mib": 500}),
+        ("request_cpus = 2\nrequest_memory = RequestCpus * 300", {"memory_mib": 600}),
+        ("request_memory = max({2048, MemoryUsage * 2})", {"memory_mib": 2048}),
+        ("+MaxRuntime = 2 * 60", {"time_limit_seconds": 120, "policy": None}),
+        ('+JobFlavour = "longlunch"', {"time_limit_seconds": 7200}),
+        ("allowed_job_duration = 9", {"policy": Policy(hold_on_time_limit=True)}),
+        ("retry_until = 9", {"retries": 2, "policy": Policy(retry_until="ExitCode =?= 9")}),
+        ("success_exit_code = 3\nmax_retries = 0", {"retries": 0, "success_exit_code": 3}),
+        ("retry_request_memory = 4G", {"policy": Policy(retry_memory_mib=4096)}),
+        ('+Site = "a"\nMY.n = 1 + 1', {"attributes": {"Site": '"a"', "n": "1 + 1"}}),
+        ("universe = parallel\nmachine_count = 3", {"nodes": 3}),
+        ("clustermgr_queue = gpu\nclustermgr_label = fast", {"queue": "gpu", "label": "fast"}),
+        ("executable =\nshell = echo 'a' > b", {"command": ["/bin/sh", "-c", "echo 'a' > b"]}),
+        ("executable = python3\ntransfer_executable = no", {"command": ["python3"], "inputs": []}),
+        ('+SingularityImage = "/cvmfs/a.sif"', {"image": "/cvmfs/a.sif"}),
+        (
+            "universe = Docker\ndocker_image = debian\nexecutable =\narguments = a",
+            {"image": "docker://debian", "command": ["", "a"]},
+        ),
+        (
+            "request_gpus = 1\ngpus_minimum_memory = 8GB\nrequire_gpus = Capability > 7\n"
+            "requirements = A || B",
+            {"gpu_memory_mib": 8192, "requirements": "(A || B) && (CUDACapability > 7)"},
+        ),
+        ("", {"transfer": Transfer.IF_NEEDED, "executable_input": "echo", "outputs": None}),
+        ("should_transfer_files = no", {"transfer": Transfer.NEVER, "inputs": []}),
+        ('transfer_output_files = ""', {"outputs": []}),
+        ("WhenToTransferOutput = on_success", {"return_outputs": ReturnOutputs.ON_SUCCESS}),
+        (
+            r'transfer_output_remaps = "a = r/a.$(Process); b\=c = d\;e"',
+            {"output_remaps": {"a": "r/a.0", "b=c": "d;e"}, "transfer": Transfer.ALWAYS},
+        ),
+        ("transfer_input_files = https://example.org/a.gz?x=1", {"transfer": Transfer.ALWAYS}),
+    ],
+)
+def test_keys_become_fields(spec_of, text, fields):
+    spec = spec_of(text)
+    assert {name: getattr(spec, name) for name in fields} == fields
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("transfer_input_files = d/a, d/e/", ["a", "b"]),
+        ("transfer_input_files = d", ["d/a", "d/e/b", "d/empty"]),
+        ("transfer_input_files = d/a, d/e/\npreserve_relative_paths = true", ["d/a", "d/e/b"]),
+        ("transfer_input_files = a, /bin/echo\ninput = e/b\ninitialdir = d", ["a", "b"]),
+    ],
+)
+def test_inputs_arrive_by_htcondors_rules(spec_of, text, names):
+    os.makedirs("d/e")
+    os.makedirs("d/empty")
+    Path("d/a").touch()
+    Path("d/e/b").touch()
+    assert sorted(entry.name for entry in spec_of(text).inputs) == [*names, "echo"]
+
+
+def test_getenv_takes_patterns_and_never_the_token(spec_of, monkeypatch):
+    for name in ("ZED_A", "ZED_B", "CLUSTERMGR_TOKEN"):
+        monkeypatch.setenv(name, "{index}")
+    assert spec_of("getenv = zed*, !ZED_B").env == {"ZED_A": "{index}"}
+    assert set(os.environ) - set(spec_of("getenv = True").env) == {"CLUSTERMGR_TOKEN"}
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (
+            "ouptut = a",
+            "line 1: ouptut is not a key, and no $(ouptut) uses it. Did you mean output?",
+        ),
+        ("request_memroy = 1", "Did you mean request_memory?"),
+        ("memory = 4GB", "Did you mean request_memory?"),
+        ("request_fpgas_v2_boards = 1", "nodes offer only"),
+        ("accounting_group = physics", "not honoured: choose a queue"),
+        ("x509userproxy = a", "x509userproxy is not honoured."),
+        ("notification = Error", "no mail"),
+        ("stream_output = true", "logs -f"),
+        ("machine_count = 2", "has no effect on these jobs"),
+        ("+WantGlideIn = true", "nothing here acts on it"),
+        (
+            "arguments = $(Proces) $(Proces)",
+            "$(Proces) is not defined, so it is empty. Did you mean",
+        ),
+        ("arguments = $(PATH)", "write $ENV(PATH)"),
+        ("log = a.log # the log", "# starts a comment only on a line of its own"),
+        ("getenv = yes", "Write true"),
+        ("output = $$(Name).out", "not in output"),
+        ("warning : mind $(what:this)", "line 1: mind this"),
+    ],
+)
+def test_one_warning_however_many_jobs(dry_run, text, warning):
+    result = dry_run(f"{text}\nqueue 2\nqueue x in a b")
+    assert len(result.jobs) == 4
+    [said] = result.warnings
+    assert warning in said
+
+
+def test_a_key_after_the_last_queue_is_warned_of(dry_run):
+    [said] = dry_run("queue\nrequest_cpus = 2").warnings
+    assert "line 2: request_cpus is set after the last queue statement" in said
+
+
+def test_a_file_that_is_all_honoured_gets_no_warning(dry_run):
+    text = "+Big = 8\nrequirements = Cpus > Big\nnotification = never\narguments = #ff0000 $(a:b)"
+    assert dry_run(f"{text}\nstream_output = false\nqueue").warnings == []
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("universe = java", "the java universe cannot be run"),
+        ("universe = docker", "needs docker_image"),
+        ("universe = parallel", "needs machine_count"),
+        ("container_image = osdf:///a.sif", "osdf"),
+        ("container_image = absent.sif", "absent.sif"),
+        ("executable = echo", "PATH is not searched"),
+        ("executable = /bin/echo hi", "arguments key"),
+        ("executable = crlf.sh", "CRLF"),
+        ("executable = .", "not a file"),
+        ("initialdir = absent", "no folder"),
+        ("input = absent", "no file"),
+        ("output = .", "is a folder"),
+        ("log = crlf.sh/log", "not a folder"),
+        ("transfer_input_files = crlf.sh, absent", "absent: No such file"),
+        ("transfer_input_files = *.sh", "Patterns are not expanded"),
+        ("transfer_input_files = /dev/null", "neither a file nor a folder"),
+        ("transfer_input_files = s3://bucket/a", "s3://"),
+        ("transfer_input_files = crlf.sh\nshould_transfer_files = NO", "= NO"),
+        ("transfer_output_files = ../a", "outside"),
+        ('transfer_output_remaps = "a = osdf:///a"', "osdf://"),
+        ('transfer_output_remaps = "a"', "NAME = NEW_NAME"),
+        ("should_transfer_files = maybe", "IF_NEEDED, NO, YES"),
+        ("request_memory = lots", "not a size"),
+        ("request_memory = 2GiB", "not a size"),
+        ("request_memory = 2 GB # two", "A remark"),
+        ("request_cpus = 0", "out of range"),
+        ("hold = yes", "neither true nor false"),
+        ('requirements = OpSys = "LINUX"', "Write =="),
+        ("rank = speed(1)", "no function speed()"),
+        ("+Project = two words", "double quotes"),
+        ('arguments = "a" "b"', "follows the closing"),
+        ('arguments = "\'a"', "single quote is not closed"),
+        ("environment = A=1;B", "NAME=VALUE"),
+    ],
+)
+def test_what_cannot_run_is_refused_at_its_line(dry_run, text, cause):
+    Path("crlf.sh").write_bytes(b"#!/bin/sh\r\n")
+    error = dry_run(f"{text}\nqueue").error
+    assert "job.sub, line 1: " in error
+    assert cause in error
+
+
+def test_a_script_that_may_not_be_executed_runs_as_a_copy(dry_run):
+    Path("plain.sh").write_text("#!/bin/sh\n")
+    result = dry_run("executable = plain.sh\nqueue")
+    assert result.column("transfer") == ["always"]
+    assert "chmod +x plain.sh" in result.stderr
+
+
+def test_the_reference_lists_every_key():
+    page = (Path(__file__).parents[3] / "docs/reference/submit-keys.md").read_text()
+    assert {*keys.SPELLINGS, *keys.NOT_HONOURED} <= set(re.findall(r"`(\+?\w+)`", page))
