@@ -118,6 +118,7 @@ class Node(models.Model):
     container_count = models.PositiveIntegerField(default=0)
 
     facts_json = models.JSONField("facts", null=True, blank=True)
+    previous_boot_id = models.CharField(max_length=64, blank=True)
     status_json = models.JSONField("status", default=dict, blank=True)
     heard_at = models.DateTimeField(default=timezone.now)
     heard_at_listening_seconds = models.FloatField(default=0)

@@ -20,7 +20,7 @@ from jobs import files
 from jobs.models import Result
 from nodes.models import Node
 from scheduler import membership
-from scheduler.sync import sync
+from scheduler.sync import can_wait, sync
 
 
 class AgentView(APIView):
@@ -45,9 +45,7 @@ class SyncView(AgentView):
     def post(self, request: Request) -> Response:
         node, message = self.node(), decode(request.read(), SyncRequest)
         reply = sync(node, message)
-        is_old_news = (reply.epoch, reply.version) == (message.epoch, message.version)
-        may_wait = message.wait and not (message.reports or message.output or reply.send_facts)
-        if is_old_news and may_wait:
+        if can_wait(message, reply):
             longpoll.wait(request._request, [topics.node(node.pk)], reply.heartbeat_seconds)
             return Response(status=status.HTTP_204_NO_CONTENT)
         return Response(reply)

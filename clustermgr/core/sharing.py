@@ -40,13 +40,12 @@ def this_machine() -> str:
 
 def mounts() -> dict[str, str | None]:
     """Each mount point, with the name that other machines know it by if it is on the network."""
-    import psutil  # late: it costs the command line 20 ms
-
+    # psutil reads the same file, but importing it would add a tenth to the time of `run`.
+    lines = Path("/proc/self/mounts").read_text(errors="replace").splitlines()
+    entries = ([field.replace("\\040", " ") for field in line.split(" ")] for line in lines)
     return {
-        part.mountpoint: f"{part.device} on {part.mountpoint}"
-        if part.fstype in NETWORK_FILE_SYSTEMS
-        else None
-        for part in psutil.disk_partitions(all=True)
+        point: f"{source} on {point}" if kind in NETWORK_FILE_SYSTEMS else None
+        for source, point, kind, *_ in entries
     }
 
 

@@ -5,6 +5,8 @@ presence    the node's facts, health and state follow from being heard
 desired     the reply: what the node should be running
 """
 
+from msgspec.structs import replace
+
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import PROTOCOL, SyncReply, SyncRequest
 from clustermgr.core.states import NodeState
@@ -22,6 +24,9 @@ def sync(node: Node, request: SyncRequest) -> SyncReply:
         )
     if request.instance != node.instance:
         raise Refused(f'Another agent has since joined as "{node.name}". Join with another --name.')
+    if request.facts and request.facts.boot_id == node.previous_boot_id != "":
+        # It was sent before the reboot. Believing it would look like another one.
+        request = replace(request, facts=None)
     installation = Installation.load()
     fault = intake.record(node, request)
     work = desired.read(node)
@@ -32,3 +37,11 @@ def sync(node: Node, request: SyncRequest) -> SyncReply:
     reply = desired.reply(work, request, installation)
     reply.send_facts = node.facts_json is None or node.state == NodeState.SHUTDOWN
     return reply
+
+
+def can_wait(request: SyncRequest, reply: SyncReply) -> bool:
+    """Whether the agent asked to wait for news, and this reply has none."""
+    is_old_news = (reply.epoch, reply.version) == (request.epoch, request.version)
+    return (
+        request.wait and is_old_news and not (request.reports or request.output or reply.send_facts)
+    )

@@ -1,7 +1,6 @@
 """Recording the reports and output of one sync, in one transaction."""
 
-import time
-
+from django.utils import timezone
 from msgspec.structs import replace
 
 from clustermgr.core.messages import Report, SyncRequest
@@ -23,7 +22,7 @@ def record(node: Node, request: SyncRequest) -> str | None:
     ids.update(piece.container for piece in request.output)
     if not ids:
         return None
-    skew = time.time() - request.sent_at
+    skew = timezone.now().timestamp() - request.sent_at
     skew = skew if abs(skew) > CLOCK_TOLERANCE_SECONDS else 0
     stored = _stored_results(request.reports)
     cleaned = [_cleaned(report, skew, stored) for report in request.reports]

@@ -84,6 +84,8 @@ def _take_news(node: Node, request: SyncRequest, fault: str | None) -> None:
             label = NodeLabel(name=facts.label)
             label.clean_fields()
             node.label = NodeLabel.objects.get_or_create(name=label.name)[0]
+        if node.facts and _has_rebooted(node, facts):
+            node.previous_boot_id = node.facts.boot_id[:64]
         if not node.resized:
             size = facts.capacity
             node.cpus, node.memory_mib, node.gpus = size.cpus, size.memory_mib, size.gpus

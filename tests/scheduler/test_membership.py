@@ -86,6 +86,16 @@ def test_a_reboot_requeues_what_ran(node, job):
     assert node.node.state == "RUNNING"
 
 
+def test_a_request_from_before_a_reboot_is_no_second_reboot(pool, node):
+    late = node.request(facts=node.facts)
+    node.sync(facts=replace(node.facts, boot_id="second boot"))
+    node.sync()
+    job = pool.submit_job()
+    pool.schedule()
+    sync(node.node, late)
+    assert (node.node.state, state_of(job)) == ("RUNNING", "RUNNING")
+
+
 def test_a_restarted_agent_keeps_its_jobs(node, job):
     node.sync(leaving=True)
     assert node.sync().send_facts
