@@ -1,0 +1,1 @@
+"""One module per row of docs/performance.md, each with `measure(scale)`."""

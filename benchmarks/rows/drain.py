@@ -1,0 +1,85 @@
+"""How fast a sweep of the shortest possible jobs gets through 8 slots."""
+
+import statistics
+import time
+
+from benchmarks import peers
+from benchmarks.figures import Figure, seconds
+from clustermgr import JobDescription
+from tests.live import Clusters
+from tests.waiting import wait_until
+
+SLOTS = ("--cpus=8", "--memory=16G")
+NO_CGROUPS = {"CLUSTERMGR_NO_CGROUPS": "1"}
+
+
+def rate(cluster, jobs):
+    return jobs / seconds(lambda: cluster.run("run", "--array", jobs, "--wait", "--", "/bin/true"))
+
+
+def median_rate(cluster, jobs):
+    return statistics.median(rate(cluster, jobs) for _ in range(3))
+
+
+def measure(scale):
+    jobs = int(10_000 * scale)
+    taken = [peers.hyperqueue("drain", jobs) for _ in range(3)]
+    hyperqueue = jobs / statistics.median(taken) if all(taken) else None
+    with Clusters() as start:
+        cluster = start(*SLOTS, env=NO_CGROUPS)
+        plain, tenth = median_rate(cluster, jobs), median_rate(cluster, jobs // 10)
+        delay = second_users_delay(cluster, jobs)
+    with Clusters() as start:
+        confined = median_rate(start(*SLOTS), jobs)
+
+    work = f"Drain {jobs:,} /bin/true"
+    yield Figure(f"{work}, no cgroups", plain, "/s", "HyperQueue", hyperqueue, at_least=1.25)
+    yield Figure(f"{work}, with cgroups", confined, "/s", "HyperQueue", hyperqueue, at_least=0.9)
+    yield Figure(f"{work}, no cgroups", plain, "/s", "xargs -P8", peers.xargs_rate(jobs))
+    yield Figure(f"{work}, no cgroups", plain, "/s", "HTCondor", htcondor_rate(int(300 * scale)))
+    yield Figure(f"{work}, no cgroups", plain, "/s", "Slurm", slurm_rate(int(150 * scale)))
+    xargs = peers.xargs_rate(jobs // 10)
+    yield Figure(
+        f"A tenth of that, {jobs // 10:,}", tenth, "/s", "xargs -P8", xargs, at_least=1 / 6
+    )
+    yield Figure("A second user's job during that flood", delay, "s", at_most=2)
+
+
+def second_users_delay(cluster, jobs):
+    """The slowest of five, each from submit to result."""
+    from clustermgr import Client
+
+    make = (
+        "from clustermgr.accounts import tokens; "
+        "print(tokens.issue(user=User.objects.create(username='second')).secret)"
+    )
+    token = cluster.run("manage", "shell", "-v0", "-c", make).stdout.strip()
+    cluster.query(
+        "INSERT INTO accounts_unixidentity (user_id, account) "
+        "SELECT id, 'nobody' FROM auth_user WHERE username = 'second'"
+    )
+    flood = cluster.client().submit(true().queue(5 * jobs))
+    wait_until(lambda: flood.counts["COMPLETED"] > jobs / 20)
+    second, delays = Client(cluster.url, token), []
+    for _ in range(5):
+        time.sleep(0.5)
+        delays.append(seconds(lambda: second.submit(true(initialdir="/")).wait(timeout=60)))
+    assert flood.counts["IDLE"], "the flood ended too soon to show anything"
+    flood.remove()
+    return max(delays)
+
+
+def true(**keys):
+    return JobDescription(executable="/bin/true", should_transfer_files="NO", **keys)
+
+
+def htcondor_rate(jobs):
+    with peers.htcondor() as pool:
+        submit = f"echo queue {jobs} | condor_submit executable=/bin/true log=drain.log"
+        return pool and jobs / float(pool.shell(peers.timed(f"{submit}; condor_wait drain.log")))
+
+
+def slurm_rate(jobs):
+    submit = f"sbatch -o /dev/null --array=1-{jobs} --wrap /bin/true"
+    taken = peers.slurm(peers.timed(f'{submit}; while [ "$(squeue -h)" ]; do sleep 0.1; done'))
+    return taken and jobs / float(taken)

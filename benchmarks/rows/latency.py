@@ -1,0 +1,24 @@
+"""One job on an idle cluster, from submitting it to having its result."""
+
+from benchmarks import peers
+from benchmarks.figures import Figure, median_seconds
+from benchmarks.rows.drain import SLOTS, true
+from tests.live import Clusters
+
+PAUSE = 0.3
+
+
+def measure(scale):
+    times = max(int(31 * scale), 5)
+    srun = peers.slurm(peers.timed("srun /bin/true", times, PAUSE))
+    with peers.htcondor() as pool:
+        submit = "echo queue | condor_submit executable=/bin/true log=$i.log; condor_wait $i.log"
+        htcondor = pool and pool.shell(peers.timed(submit, times, PAUSE))
+    with Clusters() as start:
+        cluster = start(*SLOTS)
+        client = cluster.client()
+        python = median_seconds(lambda: client.submit(true()).wait(timeout=60), times, PAUSE)
+        cli = median_seconds(lambda: cluster.run("run", "--wait", "--", "/bin/true"), times, PAUSE)
+    srun, htcondor = (text and 1000 * float(text) for text in (srun, htcondor))
+    yield Figure("One job, Python client", 1000 * python, "ms", "srun", srun, at_most=1)
+    yield Figure("One job, command line", 1000 * cli, "ms", "HTCondor", htcondor, at_most=2)
