@@ -1,16 +1,20 @@
 """Looking at and ending a machine's jobs from outside the agent. `home` is CLUSTERMGR_HOME."""
 
-import os
+import math
 import signal
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
+
+from msgspec import msgpack
 
 from clustermgr.agent import locks
 from clustermgr.agent.keeper import journal, processes
 from clustermgr.agent.keeper.connect import connect
+from clustermgr.core.states import Ending
 
 FOLDER = "agent"
+AGENT_PATIENCE_SECONDS = 10
 
 
 def running_jobs(home: Path) -> int:
@@ -21,20 +25,46 @@ def running_jobs(home: Path) -> int:
 
 
 def stop_jobs(home: Path) -> int:
-    """End the keeper and its jobs, each with its grace period. Call it once the agent is gone.
+    """End the agent, then the keeper and its jobs, each with its grace period.
 
     Returns how many there were. The next agent reports them lost, so they cost no retry.
     """
     folder = home / FOLDER
     if not folder.exists():
         return 0
+    if agent := locks.holder(folder / locks.AGENT):
+        _end(agent, AGENT_PATIENCE_SECONDS)
     count = running_jobs(home)
-    if not count and not locks.is_held(folder / locks.KEEPER):
-        return 0
-    # If the keeper died, the one that this starts kills what it left.
-    channel, hello = connect(folder, cgroups=False)
-    with closing(channel.socket), suppress(ProcessLookupError):
-        os.kill(hello.pid, signal.SIGTERM)
-    while (keeper := processes.read(hello.pid)) and not keeper.zombie:
-        time.sleep(0.02)
+    if count or locks.is_held(folder / locks.KEEPER):
+        # If the keeper died, the one that this starts kills what it left.
+        channel, hello = connect(folder, cgroups=False)
+        with channel.socket:
+            _end(hello.pid)
+        _remove_scratch_folders(folder)
     return count
+
+
+def _end(pid: int, patience_seconds: float = math.inf) -> None:
+    kill_at = time.monotonic() + patience_seconds
+    processes.send_signal([pid], signal.SIGTERM)
+    processes.send_signal([pid], signal.SIGCONT)
+    while (process := processes.read(pid)) and not process.zombie:
+        if time.monotonic() > kill_at:
+            processes.send_signal([pid], signal.SIGKILL)
+        time.sleep(0.02)
+
+
+def _remove_scratch_folders(folder: Path) -> None:
+    """Those of the jobs that were cut short. The others hold results that have yet to go home."""
+    from clustermgr.agent.local import results, scratch  # late: `up` holds this module for good
+
+    for record in journal.read(folder).containers.values():
+        if (
+            isinstance(record, journal.Ended)
+            and record.note
+            and record.report.ending is Ending.LOST
+        ):
+            path = Path(msgpack.decode(record.note, type=results.Harvest).folder)
+            scratch.remove(path)
+            with suppress(OSError):
+                path.parent.rmdir()

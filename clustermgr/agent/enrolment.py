@@ -69,6 +69,7 @@ class Enrolment:
     def confirm(self) -> None:
         """The server has taken our token, so remember where it is now."""
         code, stored = self._code, self._stored
+        self._code = None  # if an administrator removes the node later, that must stick
         if code and (code.url, code.pin) != (stored.url, stored.pin):
             stored.url, stored.pin = code.url, code.pin
             self._save()

@@ -12,6 +12,7 @@ import msgspec
 from clustermgr.core.errors import Forbidden, NotFound, Refused, Unreachable
 from clustermgr.core.http import Connection
 from clustermgr.core.messages import JoinReply, JoinRequest, SyncReply, SyncRequest
+from clustermgr.core.units import format_size
 
 # A sync may take this much longer than the server was asked to wait.
 SYNC_SECONDS = 30.0
@@ -67,7 +68,7 @@ class Link:
                 received.update(chunk)
                 file.write(chunk)
         if received.hexdigest() != digest:
-            raise Refused("The server's copy is damaged.")
+            raise Refused("the server's copy is damaged.")
 
     def upload(self, file: IO[bytes]) -> str:
         """Store a file under its digest, and return that."""
@@ -78,10 +79,12 @@ class Link:
         chunks = (
             os.pread(file.fileno(), min(2**20, size - at), at) for at in range(0, size, 2**20)
         )
-        path = f"/agent/files/{digest}"
-        self._check(
-            *self.connection.request("PUT", path, chunks, headers, TRANSFER_SILENCE_SECONDS)
+        status, body = self.connection.request(
+            "PUT", f"/agent/files/{digest}", chunks, headers, TRANSFER_SILENCE_SECONDS
         )
+        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            raise Refused(f"the server takes no file of {format_size(size / 2**20)}")
+        self._check(status, body)
         return digest
 
     def _check(self, status: int, body: bytes) -> None:
@@ -90,8 +93,6 @@ class Link:
         message = None
         with suppress(msgspec.DecodeError, LookupError, TypeError):
             message = str(msgspec.json.decode(body)["error"]["message"])
-        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-            raise Refused(message or f"{self.url} refuses a request of this size.")
         # An answer that is not in our form comes from a proxy, which may recover.
         if message is None or status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _PASSING:
             raise Unreachable(

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from contextlib import suppress
 from pathlib import Path
 
 AGENT, KEEPER = "agent.lock", "keeper.lock"
@@ -16,6 +17,19 @@ def take(path: Path) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+def sign(descriptor: int) -> None:
+    """Say who holds the lock."""
+    os.ftruncate(descriptor, 0)
+    with suppress(OSError):  # a full disk must not keep the agent from saying that it is full
+        os.write(descriptor, str(os.getpid()).encode())
+
+
+def holder(path: Path) -> int | None:
+    """The process that holds a lock and has signed it."""
+    signature = path.read_text() if is_held(path) else ""
+    return int(signature) if signature else None
 
 
 def is_held(path: Path) -> bool:

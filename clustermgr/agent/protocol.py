@@ -48,7 +48,6 @@ class Protocol:
         self.epoch, self.version = "", 0
         self.heartbeat_seconds = 10.0
         self.held: dict[int, _Held] = {}
-        self._past_epochs: set[str] = set()
         self._forgotten: set[int] = set()  # at this version, whose replies may yet be repeated
         self._standbys: set[int] = set()  # not yet started
         self._unreported: dict[int, Report] = {}
@@ -122,7 +121,7 @@ class Protocol:
         else:
             self._report_out, self._greeted = False, True
             self._recorded(request, orders, now)
-        if reply and self._is_current(reply):
+        if reply and self._is_current(request, reply):
             self._apply(reply, orders, now)
         return orders
 
@@ -208,14 +207,13 @@ class Protocol:
             backlog.drop_before(offset)
             orders.delivered.append(Delivered(container, stream, offset))
 
-    def _is_current(self, reply: SyncReply) -> bool:
+    def _is_current(self, request: SyncRequest, reply: SyncReply) -> bool:
         if reply.epoch == self.epoch:
             return reply.version >= self.version
-        return reply.epoch not in self._past_epochs
+        # Epochs have no order. But this one is newer if we already knew ours when we asked.
+        return request.epoch == self.epoch
 
     def _apply(self, reply: SyncReply, orders: Orders, now: float) -> None:
-        if reply.epoch != self.epoch:
-            self._past_epochs.add(self.epoch)
         if (reply.epoch, reply.version) != (self.epoch, self.version):
             self._forgotten.clear()
         self.epoch, self.version = reply.epoch, reply.version

@@ -41,11 +41,12 @@ MakeExecutor = Callable[[Link, str], Executor]  # from the link and the node's n
 
 def serve(folder: Path, code: JoinCode | None, name: str | None, make: MakeExecutor) -> None:
     """Join if need be, then work until SIGTERM or SIGINT. Jobs keep running afterwards."""
-    if locks.take(folder / locks.AGENT) is None:
+    if (lock := locks.take(folder / locks.AGENT)) is None:
         raise Refused(
             f"Another agent is running on {folder.parent}. "
             "To run a second one, give it its own CLUSTERMGR_HOME and --name."
         )
+    locks.sign(lock)
     enrolment = Enrolment(folder, code, name)
     link = enrolment.link()
     while True:

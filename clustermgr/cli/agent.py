@@ -125,7 +125,7 @@ def _check(options: Options) -> None:
             "and start with a letter or digit."
         )
     if options.shared_account is not None:
-        from clustermgr.launcher.postgres import ACCOUNTS  # late: it loads the database driver
+        from clustermgr.launcher.postgres import ACCOUNTS  # late: the agent keeps what it loads
 
         check_shared_account(options.shared_account, ACCOUNTS)
 

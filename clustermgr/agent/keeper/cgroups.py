@@ -42,13 +42,16 @@ class Cgroup:
         for path in self.paths:
             os.mkdir(path)
         self._set("pids", "pids.max", processes)
-        # A share, not a cap: a job may use idle CPUs, but none that another job booked and wants.
-        if self.version == 2:
-            self._set("cpu", "cpu.weight", min(10 * cpus, 10_000))
-        else:
-            self._set("cpu", "cpu.shares", min(1024 * cpus, 262_144))
+        self.weigh(cpus)
         if memory_bytes is not None:
             self._limit_memory(memory_bytes)
+
+    def weigh(self, cpus: int) -> None:
+        """As much as that many ordinary processes. It is a share: idle CPUs are anyone's."""
+        if self.version == 2:
+            self._set("cpu", "cpu.weight", min(100 * cpus, 10_000))
+        else:
+            self._set("cpu", "cpu.shares", min(1024 * cpus, 262_144))
 
     def join(self) -> None:
         for path in self.paths:

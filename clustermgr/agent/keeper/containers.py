@@ -78,7 +78,7 @@ class Containers:
             self._end(Report(task.container, ending=Ending.NEVER_STARTED), now)
         for run in self._runs.values():
             if self._stopping_all:
-                run.stop(Ending.LOST, "Its node was shut down.", now)
+                run.stop(Ending.LOST, "its node was shut down.", now)
             if report := run.check(table, now):
                 self._outbox.report(report, now)
         self._slots.check(table, now)
@@ -132,7 +132,7 @@ class Containers:
         except OSError as error:
             if slot:
                 self._slots.retire(slot)
-            message = f"The node cannot start jobs: {error}"
+            message = f"cannot set up a slot: {error}"
             self._end(Report(task.container, ending=Ending.NODE_FAULT, message=message), now)
             return
         self._events.send(slot.channel, task.program)

@@ -43,12 +43,18 @@ def _download(opener: urllib.request.OpenerDirector, url: str, name: str) -> Non
                     raise ConnectionError("the download was cut short")
             return
         except (OSError, ValueError, http.client.HTTPException) as error:
-            refused = isinstance(error, urllib.error.HTTPError) and error.code < 500
-            if refused or pause is None:
+            if pause is None or not _may_pass(error):
                 # Not the whole URL: its query may be a secret, and others can read this message.
                 source = urlsplit(url).hostname
                 raise CannotStart(
-                    f'Cannot download the input "{name}" from {source}: {error}.',
+                    f'cannot download the input "{name}" from {source}: {error}.',
                     Ending.TRANSFER_FAILED,
                 ) from None
             time.sleep(pause)
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, urllib.error.HTTPError):
+        return error.code >= 500
+    cause = error.reason if isinstance(error, urllib.error.URLError) else error
+    return isinstance(cause, OSError | http.client.IncompleteRead)

@@ -17,9 +17,9 @@ def recover(folder: Path) -> list[journal.Ended]:
     left = journal.read(folder)
     if left.opened and left.opened.boot_id == processes.boot_id():
         _kill(left, left.opened.cgroups)
-        cause = "The process that watched over it on its node died, so it was killed."
+        cause = "the process that watched over it on its node died, so it was killed."
     else:
-        cause = "Its node was rebooted."
+        cause = "its node was rebooted."
     return [
         record if isinstance(record, journal.Ended) else _lost(record, cause)
         for record in left.containers.values()

@@ -6,17 +6,16 @@ import signal
 import time
 
 from clustermgr.agent.keeper import processes
-from clustermgr.agent.keeper.slot import MIB, Slot
+from clustermgr.agent.keeper.slot import MIB, Slot, look_again_at
 from clustermgr.agent.keeper.wire import Done, Exited, NotStarted, Task
 from clustermgr.core.messages import Report
 from clustermgr.core.states import Ending
-from clustermgr.core.units import format_duration, format_size
 
 LINGER_SECONDS = 0.25  # for what outlives the first process, such as `tee`, to finish by itself
 # A starter that has no job process, and says nothing for this long, is stuck on a path or a URL.
 STUCK_SECONDS = 1.0
 UNKILLABLE_SECONDS = 10.0
-LONGEST_SAMPLE_SECONDS = 2.0
+FIRST_SAMPLE_SECONDS, LONGEST_SAMPLE_SECONDS = 0.2, 2.0
 FIRST_REPORT_SECONDS, LONGEST_REPORT_SECONDS = 5.0, 60.0
 
 
@@ -28,7 +27,7 @@ class Run:
         self._verdict: tuple[Ending, str] | None = None  # if we end it, why
         self._signals_sent = 0
         self._terminate_at = self._signalled_at = self._kill_at = self._empty_since = math.inf
-        self._sample_at = now + 0.2
+        self._escalate_at, self._sample_at = math.inf, now + FIRST_SAMPLE_SECONDS
         self._report_at = now + FIRST_REPORT_SECONDS
         self._cpu_seconds = 0.0
         self._peak_bytes = 0
@@ -45,16 +44,17 @@ class Run:
 
     @property
     def due_at(self) -> float:
-        limit = self.task.time_limit_seconds or math.inf
-        return min(self._terminate_at, self._sample_at, self._began + limit)
+        limit = math.inf if self._verdict else self.task.time_limit_seconds or math.inf
+        return min(self._escalate_at, self._sample_at, self._began + limit)
 
     def stop(self, ending: Ending, message: str, now: float) -> None:
-        self._verdict = self._verdict or (ending, message)
-        self._terminate_at = min(self._terminate_at, now)
+        if self._verdict is None:
+            self._verdict = (ending, message)
+            self._terminate_by(now)
 
     def first_process_exited(self, exited: Exited, now: float) -> None:
         self._exited = exited
-        self._terminate_at = min(self._terminate_at, now + LINGER_SECONDS)
+        self._terminate_by(now + LINGER_SECONDS)
 
     def signal(self, numbers: list[int]) -> None:
         """Deliver those of the signals asked for so far that have not been delivered."""
@@ -66,7 +66,7 @@ class Run:
         """Hold the job to its limits. Now and then, return what it has used so far."""
         limit = self.task.time_limit_seconds
         if limit and now >= self._began + limit:
-            self.stop(Ending.OUT_OF_TIME, f"It reached its limit of {format_duration(limit)}.", now)
+            self.stop(Ending.OUT_OF_TIME, "", now)
         if now >= self._sample_at:
             # On whole multiples, so that one pass over /proc serves every long job.
             step = min((now - self._began) / 2, LONGEST_SAMPLE_SECONDS)
@@ -74,8 +74,9 @@ class Run:
             self._sample_memory(table)
             if self._over_limit:
                 self.stop(Ending.OUT_OF_MEMORY, "", now)
-                self._kill_at = min(self._kill_at, now)  # a grace period would cost others memory
-        if now >= self._terminate_at:
+                self._kill_at = min(self._kill_at, now)  # grace would cost others their memory
+                self._escalate_at = now
+        if now >= self._escalate_at:
             self._escalate(table, now)
         if now < self._report_at:
             return None
@@ -83,7 +84,7 @@ class Run:
         self._sample_cpu(table)
         report = self.report()
         if now > self._kill_at + UNKILLABLE_SECONDS:
-            report.message = "It has been killed, but is stuck in the kernel. Is a mount hung?"
+            report.message = "it has been killed, but is stuck in the kernel, perhaps on a mount"
         return report
 
     def report(self) -> Report:
@@ -113,16 +114,22 @@ class Run:
         elif self._exited:
             report.exit_code = os.WEXITSTATUS(self._exited.status)
         if self._over_limit:  # even with exit code 0: a shell can outlive its killed child
-            report.ending, report.message = Ending.OUT_OF_MEMORY, self._memory_message()
+            report.ending = Ending.OUT_OF_MEMORY
+            if report.peak_memory_mib < (self.task.kind.memory_mib or math.inf):
+                report.message = "the node itself ran out of memory"
         elif self._verdict and not (self._exited and self._exited.at < self._signalled_at):
             report.ending, report.message = self._verdict
         else:
             report.ending = Ending.EXITED
             if not self._exited:
                 report.signal = signal.SIGKILL.value
-                report.message = "Something killed the process that clustermgr started it from."
+                report.message = "something killed the process that clustermgr started it from"
         reusable = bool(outcome) and self.undisturbed and not self._over_limit
         return report, reusable and self.slot.reset(cgroup_peak)
+
+    def _terminate_by(self, moment: float) -> None:
+        self._terminate_at = min(self._terminate_at, moment)
+        self._escalate_at = min(self._escalate_at, moment)
 
     def _escalate(self, table: processes.Table, now: float) -> None:
         if now >= self._kill_at:
@@ -139,6 +146,10 @@ class Run:
         self._empty_since = math.inf if found else min(self._empty_since, now)
         if now >= self._empty_since + STUCK_SECONDS:
             self.slot.signal_starter(signal.SIGKILL)
+        if now < self._kill_at:
+            self._escalate_at = min(look_again_at(self._terminate_at, now), self._kill_at)
+        else:
+            self._escalate_at = look_again_at(self._kill_at, now)
 
     def _sample_memory(self, table: processes.Table) -> None:
         if self.slot.cgroup:
@@ -169,12 +180,3 @@ class Run:
         alive = filter(None, map(processes.read, self.slot.job_pids(table)))
         used = sum(process.cpu_seconds + process.reaped_cpu_seconds for process in alive)
         self._cpu_seconds = max(self._cpu_seconds, used)
-
-    def _memory_message(self) -> str:
-        reached, limit_mib = (
-            format_size(math.ceil(self._peak_bytes / MIB)),
-            self.task.kind.memory_mib,
-        )
-        if limit_mib and self._peak_bytes >= limit_mib * MIB:
-            return f"It asked for {format_size(limit_mib)} of memory and reached {reached}."
-        return f"The node ran out of memory, and killed it when it had reached {reached}."

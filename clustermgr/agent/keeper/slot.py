@@ -26,6 +26,11 @@ BASE_PROCESSES, PROCESSES_PER_CPU = 4096, 256
 _MESSAGES: "msgpack.Decoder[FromStarter]" = msgpack.Decoder(FromStarter)
 
 
+def look_again_at(since: float, now: float) -> float:
+    """Most trees die at once. One that does not must not keep the keeper reading /proc."""
+    return now + min((now - since) / 4, 1.0)
+
+
 class Slot:
     def __init__(self, kind: SlotKind, cgroup: Cgroup | None) -> None:
         self.kind, self.cgroup = kind, cgroup
@@ -62,7 +67,7 @@ class Slot:
         try:
             for number, descriptor in enumerate(descriptors, start=1):
                 os.dup2(descriptor, number)
-            os.closerange(starter.CHANNEL + 1, 2**31 - 1)
+            os.closerange(starter.CHANNEL + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
             starter.serve(self.kind, self.cgroup)
         except BaseException:
             traceback.print_exc()

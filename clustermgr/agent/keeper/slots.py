@@ -13,7 +13,7 @@ from functools import partial
 from clustermgr.agent.keeper import journal, processes
 from clustermgr.agent.keeper.cgroups import Hierarchy
 from clustermgr.agent.keeper.events import Events
-from clustermgr.agent.keeper.slot import Slot
+from clustermgr.agent.keeper.slot import Slot, look_again_at
 from clustermgr.agent.keeper.wire import FromStarter, SlotKind
 from clustermgr.core.states import Stream
 
@@ -34,15 +34,14 @@ class Slots:
         self._on_message, self._on_output, self._on_gone = on_message, on_output, on_gone
         self._numbers = itertools.count(1)
         self._idle: defaultdict[SlotKind, list[Slot]] = defaultdict(list)
-        self._retiring: set[Slot] = set()
+        self._retiring: dict[Slot, float] = {}  # and since when
         self.forked: dict[Slot, journal.Forked] = {}
 
     @property
     def due_at(self) -> float:
-        if self._retiring:
-            return 0
-        oldest = (slots[0].idle_since for slots in self._idle.values() if slots)
-        return min(oldest, default=math.inf) + IDLE_SECONDS
+        due = [slots[0].idle_since + IDLE_SECONDS for slots in self._idle.values() if slots]
+        due += [look_again_at(since, time.monotonic()) for since in self._retiring.values()]
+        return min(due, default=math.inf)
 
     def take_idle(self, kind: SlotKind) -> Slot | None:
         idle = self._idle.get(kind)
@@ -57,6 +56,7 @@ class Slots:
         self._events.watch(slot.channel.socket.fileno(), partial(self._hear, slot))
         for stream, pipe in slot.pipes.items():
             self._events.watch(pipe, partial(self._read, slot, stream))
+        self._weigh()
         return slot
 
     def give_back(self, slot: Slot, now: float) -> None:
@@ -67,7 +67,7 @@ class Slots:
         if slot in self._idle.get(slot.kind, ()):
             self._idle[slot.kind].remove(slot)
         self._events.unwatch(slot.channel.socket.fileno())
-        self._retiring.add(slot)
+        self._retiring.setdefault(slot, time.monotonic())
         slot.signal_starter(signal.SIGKILL)
 
     def drain(self, slot: Slot) -> None:
@@ -117,8 +117,14 @@ class Slots:
             for pipe in slot.pipes.values():
                 self._events.unwatch(pipe)
             slot.close()
-            self._retiring.remove(slot)
-            del self.forked[slot]
+            del self._retiring[slot], self.forked[slot]
+            self._weigh()
+
+    def _weigh(self) -> None:
+        """Or all jobs together would get no more CPU than one process outside the cgroup."""
+        if self._hierarchy and self.forked:
+            with suppress(OSError):
+                self._hierarchy.weigh(sum(slot.kind.cpus for slot in self.forked))
 
     def _reap(self) -> bool:
         """Return whether any child is left."""

@@ -70,7 +70,7 @@ def _settle(kind: SlotKind, cgroup: Cgroup | None) -> dict[str, str]:
             os.setresuid(user.pw_uid, user.pw_uid, user.pw_uid)
             os.umask(0o022)
     except OSError as error:
-        raise CannotStart(f"The node cannot set up a slot: {error}.", Ending.NODE_FAULT) from None
+        raise CannotStart(f"cannot set up a slot: {error}.", Ending.NODE_FAULT) from None
     return {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name} if user else {}
 
 
@@ -81,7 +81,7 @@ def _find_account(name: str | None) -> pwd.struct_passwd | None:
         if name is None:
             return None  # a container image often has no entry for the account that it runs as
         raise CannotStart(
-            f'This node has no Unix account "{name}". Ask an administrator to add it.'
+            f'this node has no Unix account "{name}". Ask an administrator to add it.'
         ) from None
 
 
@@ -103,7 +103,7 @@ class _Starter:
         except CannotStart as failure:
             return NotStarted(failure.ending, str(failure))
         except ValueError as error:  # a NUL in any text, or an "=" in a variable's name
-            return NotStarted(Ending.CANNOT_START, f"The job cannot be run as written: {error}.")
+            return NotStarted(Ending.CANNOT_START, f"the job cannot be run as written: {error}.")
 
     def _spawn(self, program: Program, redirections: list[tuple[int, int, int]]) -> int:
         env = self._account_env | program.env
@@ -114,7 +114,7 @@ class _Starter:
             )
         except OSError as error:
             ending = Ending.NODE_FAULT if error.errno in _NODE_ERRORS else Ending.CANNOT_START
-            raise CannotStart(f'Cannot run "{path}": {_why_not(path, error)}', ending) from None
+            raise CannotStart(f'cannot run "{path}": {_why_not(path, error)}', ending) from None
 
     def _reap(self, first: int, tails: list[Tail]) -> Done:
         """Wait for every process of the job: its orphans are our children too."""
@@ -151,7 +151,7 @@ def _enter(folder: str) -> None:
     try:
         os.chdir(folder)
     except OSError as error:
-        raise CannotStart(f'Cannot enter the folder "{folder}": {error.strerror}.') from None
+        raise CannotStart(f'cannot enter the folder "{folder}": {error.strerror}.') from None
 
 
 def _find_program(name: str, search_path: str) -> str:
@@ -164,7 +164,7 @@ def _find_program(name: str, search_path: str) -> str:
     hint = (
         f' To run the file in the job\'s folder, write "./{name}".' if os.path.isfile(name) else ""
     )
-    raise CannotStart(f'There is no program "{name}" in the job\'s PATH on this node.{hint}')
+    raise CannotStart(f'there is no program "{name}" in the job\'s PATH on this node.{hint}')
 
 
 def _why_not(path: str, error: OSError) -> str:

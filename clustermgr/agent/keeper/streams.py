@@ -45,7 +45,7 @@ def open_streams(
         try:
             descriptor = _open(program.stdin, os.O_RDONLY | os.O_NOCTTY, opened)
         except OSError as error:
-            raise CannotStart(f'Cannot read "{program.stdin}": {error.strerror}.') from None
+            raise CannotStart(f'cannot read "{program.stdin}": {error.strerror}.') from None
         redirections.append((os.POSIX_SPAWN_DUP2, descriptor, 0))
     followed = None
     for number, stream, path in (
@@ -60,7 +60,7 @@ def open_streams(
                 os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
             descriptor = _open(path, _WRITE, opened)
         except OSError as error:
-            raise CannotStart(f'Cannot write to "{path}": {error.strerror}.') from None
+            raise CannotStart(f'cannot write to "{path}": {error.strerror}.') from None
         redirections.append((os.POSIX_SPAWN_DUP2, descriptor, number))
         file = os.fstat(descriptor)
         if stat.S_ISREG(file.st_mode) and not (followed and os.path.samestat(file, followed)):

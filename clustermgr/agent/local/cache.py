@@ -34,7 +34,7 @@ class Cache:
     def open(self, digest: str) -> IO[bytes]:
         """Several threads that want one file share its download."""
         if not re.fullmatch("[0-9a-f]{64}", digest):
-            raise Refused("It was never uploaded.")
+            raise Refused("it was never uploaded.")
         with self._guard:
             fetching = self._fetches.setdefault(digest, threading.Semaphore())
         with fetching:

@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
 
-import msgspec
 from msgspec import msgpack
 
 from clustermgr.agent.executor import Listener, Orders, Start
@@ -31,7 +30,7 @@ from clustermgr.core.errors import ClusterError, Unreachable
 from clustermgr.core.messages import Desired, NodeFacts, NodeStatus, Report
 from clustermgr.core.states import Ending
 
-RETRY_SECONDS = 1.0
+RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 8.0
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -53,7 +52,7 @@ class LocalExecutor:
         self._keeper_problem = ""
         self._lock = threading.Lock()  # over the channel's sending side and what follows
         self._channel: Channel[FromKeeper] | None = None
-        self._handed: set[int] = set()  # to the keeper, and not yet heard to have ended
+        self._live: dict[int, float | None] = {}  # in the keeper's hands, and when each started
         self._staging: dict[int, Prepared] = {}
         self._harvests: dict[int, results.Harvest] = {}
         self._harvested: set[int] = set()
@@ -68,10 +67,10 @@ class LocalExecutor:
         threading.Thread(target=self._follow_keeper, args=[channel], daemon=True).start()
 
     def facts(self) -> NodeFacts:
-        return self._node.facts(self._link, self._hello.enforcement)
+        return self._node.facts(self._link, self.keeper.enforcement)
 
     def status(self) -> NodeStatus:
-        return self._node.status(self._hello.pid, self._keeper_problem)
+        return self._node.status(self.keeper.pid, self._keeper_problem)
 
     def apply(self, orders: Orders) -> None:
         with self._lock:
@@ -94,12 +93,14 @@ class LocalExecutor:
         container = start.launch.container
         try:
             job = self._preparer.prepare(start)
-        except (ClusterError, msgspec.ValidationError) as error:
-            self._end(container, Ending.CANNOT_START, str(error))
+        except Exception as error:  # or one job would end every agent that is sent it
+            self._end(container, Ending.CANNOT_START, _cause(error))
             return None
         if not job.in_scratch:
             return job.task()
         self._staging[container] = job
+        if job.spec.inputs:
+            self._listener([Report(container, message="its inputs are on their way")], [])
         self._incoming.run(self._stage, job)
         return None
 
@@ -122,10 +123,10 @@ class LocalExecutor:
             return
         except scratch.BadTransfer as error:
             failure = (Ending.TRANSFER_FAILED, str(error))
-        except ClusterError as error:
-            failure = (Ending.CANNOT_START, str(error))
         except OSError as error:
-            failure = (Ending.NODE_FAULT, f"The node cannot fill a scratch folder: {error}.")
+            failure = (Ending.NODE_FAULT, f"cannot fill a scratch folder: {error}")
+        except Exception as error:
+            failure = (Ending.CANNOT_START, _cause(error))
         with self._lock:
             wanted = self._staging.pop(container, None)
             if wanted and harvest:
@@ -137,19 +138,25 @@ class LocalExecutor:
         scratch.remove(Path(job.program.folder))
 
     def _harvest(self, harvest: results.Harvest, report: Report) -> None:
-        with suppress(_Abandoned):
+        try:
             results.collect(harvest, report, self._upload)
-            self._listener([report], [])
+        except _Abandoned:
+            return
+        except Exception as error:
+            report.ending, report.message = Ending.TRANSFER_FAILED, _cause(error)
+        self._listener([report], [])
 
     def _upload(self, file: IO[bytes]) -> str:
         return self._patiently(partial(self._link.upload, file))
 
     def _patiently(self, transfer: Callable[[], T]) -> T:
+        pause = RETRY_SECONDS
         while True:
             with suppress(Unreachable):
                 return transfer()
-            if self._closed.wait(RETRY_SECONDS):
+            if self._closed.wait(pause):
                 raise _Abandoned
+            pause = min(2 * pause, LONGEST_RETRY_SECONDS)
 
     def _end(self, container: int, ending: Ending, message: str = "") -> None:
         message = message.encode(errors="replace").decode()
@@ -157,18 +164,19 @@ class LocalExecutor:
 
     def _send(self, orders: ToKeeper) -> None:
         """If the keeper has just died, its successor's first message shows what never arrived."""
-        self._handed.update(task.container for task in orders.tasks)
+        self._live |= {task.container: None for task in orders.tasks}
         if self._channel:
             self._channel.send(orders)
 
     def _connect(self) -> Channel[FromKeeper]:
         channel, hello = connect(self._folder, cgroups=self._options.cgroups)
         with self._lock:
-            self._channel, self._hello, self._keeper_problem = channel, hello, ""
-            # The keeper journals before it spawns, so one that it does not know has not run.
-            for container in self._handed - {report.container for report in hello.reports}:
-                self._end(container, Ending.NEVER_STARTED)
-            self._handed.clear()
+            self._channel, self.keeper, self._keeper_problem = channel, hello, ""
+            for container in self._live.keys() - {report.container for report in hello.reports}:
+                if self._live.pop(container):
+                    self._end(container, Ending.LOST, "its node's record of it was deleted")
+                else:  # the keeper journals before it spawns
+                    self._end(container, Ending.NEVER_STARTED)
         self._hear(hello)
         return channel
 
@@ -202,7 +210,9 @@ class LocalExecutor:
                 self._harvests[container] = msgpack.decode(note, type=results.Harvest)
             for report in news.reports:
                 if report.ending:
-                    self._handed.discard(report.container)
+                    self._live.pop(report.container, None)
+                else:
+                    self._live[report.container] = report.started_at
                 if not (report.ending and report.container in news.notes):
                     reports.append(report)
                 elif report.container not in self._harvested:
@@ -212,3 +222,10 @@ class LocalExecutor:
         self._listener(reports, news.output)
         for harvest, report in harvesting:
             self._outgoing.run(self._harvest, harvest, report)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ClusterError):
+        return str(error)
+    logger.error("A job could not be handled.", exc_info=error)
+    return f"the agent could not handle it ({error!r})"

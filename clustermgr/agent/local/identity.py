@@ -36,13 +36,13 @@ class Identity:
         account = self.only_account if self.shared else cluster.account
         if account is None:
             raise Refused(
-                f'The user "{cluster.owner}" has no Unix account to run as. '
+                f'the user "{cluster.owner}" has no Unix account to run as. '
                 "Ask an administrator to set one."
             )
         if account == self._own:
             return None
         if not self._can_switch:
-            raise Refused(f'This node runs only the jobs of "{self._own}", not of "{account}".')
+            raise Refused(f'this node runs only the jobs of "{self._own}", not of "{account}".')
         return account
 
 

@@ -9,11 +9,11 @@ from clustermgr.core.errors import Refused
 def wrap_in_image(program: Program, image: str, apptainer: str | None, *, gpus: bool) -> None:
     """Apptainer is started as the job's account, like any other program."""
     if apptainer is None:
-        raise Refused(f'This node has no Apptainer to run the image "{image}" with.')
+        raise Refused(f'this node has no Apptainer to run the image "{image}" with.')
     first, *arguments = program.command
     # An empty first word asks for the image's own entry point.
     command = [apptainer, "--quiet", "exec" if first else "run", "--pwd", program.folder]
-    command += ["--bind", _bind(program.folder)]
+    command += ["--mount", _mount(program.folder), "--no-eval"]  # no shell reads the arguments
     if gpus:
         command.append("--nv")
     if "://" not in image:
@@ -23,6 +23,7 @@ def wrap_in_image(program: Program, image: str, apptainer: str | None, *, gpus: 
     program.env["APPTAINERENV_CUDA_VISIBLE_DEVICES"] = program.env["CUDA_VISIBLE_DEVICES"]
 
 
-def _bind(folder: str) -> str:
-    """Apptainer splits the option's value at commas and colons."""
-    return folder.replace(",", "\\,").replace(":", "\\:")
+def _mount(folder: str) -> str:
+    """--bind would split the path at commas and colons. This option is a row of CSV."""
+    quoted = folder.replace('"', '""')
+    return f'type=bind,"source={quoted}","destination={quoted}"'

@@ -3,11 +3,12 @@
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
 from typing import IO
 
 from clustermgr.agent.keeper.wire import Program
+from clustermgr.agent.local.confined import Found, Unfit, find_inside
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import Message, Report, ResultFile
 from clustermgr.core.specs import JobSpec, ReturnOutputs
@@ -33,10 +34,6 @@ class Harvest(Message):
     preserve_relative_paths: bool = False
     when: ReturnOutputs = ReturnOutputs.ON_EXIT
     success_exit_code: int = 0
-
-
-class _Unfit(Exception):
-    """Not a file or folder of the job's own."""
 
 
 def harvest_for(spec: JobSpec, program: Program, *, uid: int, restored: list[str]) -> Harvest:
@@ -104,37 +101,38 @@ class _Collector:
     def _new_files(self) -> Iterator[str]:
         harvest = self._harvest
         try:
-            with self._open(".") as (handle, _):
-                names = sorted(os.listdir(handle))
-        except (OSError, _Unfit):
+            with self._find(".") as folder:
+                names = sorted(os.listdir(folder.handle))
+        except (OSError, Unfit):
             self._complain(".", "the job removed or closed its own folder")
             return
         for name in names:
             try:
-                with self._open(name) as (_, found):
-                    changed = name not in harvest.inputs or found.st_mtime != harvest.staged_at
-            except (OSError, _Unfit):
+                with self._find(name) as found:
+                    status = found.status
+            except (OSError, Unfit):
                 continue  # nobody asked for a pipe, or for a link that leads elsewhere
-            if changed and stat.S_ISREG(found.st_mode) and name not in STREAM_FILES:
+            changed = name not in harvest.inputs or status.st_mtime != harvest.staged_at
+            if changed and stat.S_ISREG(status.st_mode) and name not in STREAM_FILES:
                 yield name
 
     def _take(self, name: str, target: str, depth: int = 0) -> None:
         children: list[str] = []
         try:
             if len(self.results) >= MAX_RESULTS or depth > MAX_DEPTH:
-                raise _Unfit(
+                raise Unfit(
                     f"a job may return {MAX_RESULTS:,} files, {MAX_DEPTH} folders deep. "
                     "Pack them into an archive"
                 )
             target.encode()
-            with self._open(name) as (handle, found):
-                if stat.S_ISREG(found.st_mode):
-                    with open(handle, "rb") as file:
-                        executable = bool(found.st_mode & stat.S_IXUSR)
+            with self._find(name) as found:
+                if stat.S_ISREG(found.status.st_mode):
+                    with open(found.handle, "rb") as file:
+                        executable = bool(found.status.st_mode & stat.S_IXUSR)
                         self.results[target] = ResultFile(target, self._upload(file), executable)
-                elif depth and os.path.islink(f"{self._harvest.folder}/{name}"):
-                    raise _Unfit("it is a link to a folder")
-                elif not (children := sorted(os.listdir(handle))) and target != ".":
+                elif depth and found.is_link:  # it could lead back to its own parent
+                    raise Unfit("it is a link to a folder")
+                elif not (children := sorted(os.listdir(found.handle))) and target != ".":
                     self.results[target] = ResultFile(target)
         except FileNotFoundError:
             self._complain(name, "the job did not make it")
@@ -142,32 +140,16 @@ class _Collector:
             self._complain(name, "its name is not UTF-8")
         except OSError as error:
             self._complain(name, str(error.strerror).lower())
-        except (_Unfit, Refused, ValueError) as error:
-            self._complain(name, str(error).rstrip("."))
+        except (Unfit, Refused, ValueError) as error:
+            self._complain(name, str(error))
         for child in children:
             if (source := str(PurePosixPath(name, child))) not in STREAM_FILES:
                 path = str(PurePosixPath(target, child))
                 self._take(source, self._remaps.get(path, path), depth + 1)
 
-    @contextmanager
-    def _open(self, name: str) -> Iterator[tuple[str, os.stat_result]]:
-        """A path that keeps meaning the very file that was checked, whatever is renamed later.
-
-        We may be root, so links are followed only to what the job's account owns in its folder.
-        """
-        folder = self._harvest.folder
-        descriptor = os.open(f"{folder}/{name}", os.O_PATH)
-        try:
-            handle, found = f"/proc/self/fd/{descriptor}", os.fstat(descriptor)
-            inside = PurePosixPath(os.readlink(handle)).is_relative_to(folder)
-            if not inside or found.st_uid != self._harvest.uid:
-                raise _Unfit("it is a link that leads out of the job's folder")
-            if not stat.S_ISREG(found.st_mode) and not stat.S_ISDIR(found.st_mode):
-                raise _Unfit("it is neither a file nor a folder")
-            yield handle, found
-        finally:
-            os.close(descriptor)
+    def _find(self, name: str) -> AbstractContextManager[Found]:
+        return find_inside(self._harvest.folder, name, self._harvest.uid)
 
     def _complain(self, name: str, cause: str) -> None:
         shown = name.encode(errors="replace").decode()
-        self.problem = self.problem or f'The output "{shown}" cannot be returned: {cause}.'
+        self.problem = self.problem or f'the output "{shown}" cannot be returned: {cause}'

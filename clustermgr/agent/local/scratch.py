@@ -14,9 +14,10 @@ from pathlib import Path, PurePosixPath
 from clustermgr.agent.local.cache import Cache
 from clustermgr.agent.local.results import Harvest, harvest_for
 from clustermgr.agent.local.tasks import Prepared
-from clustermgr.core.errors import Refused
+from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.specs import Input
 
+DEFAULT_BASE = Path("/var/tmp")  # /tmp is often memory
 _NAME_ERRORS = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
@@ -28,8 +29,20 @@ def scratch_root(state: Path, chosen: Path | None) -> Path:
     """Other accounts cannot enter the state folder, so root's scratch folders lie elsewhere."""
     if chosen is None and os.geteuid() != 0:
         return state / "scratch"
-    base = chosen or Path(os.environ.get("TMPDIR") or "/var/tmp")
+    if chosen and os.geteuid() == 0 and not _anyone_can_reach(chosen):
+        raise BadInput(
+            f"Jobs' accounts cannot enter {chosen}. Give --scratch a folder that they can."
+        )
+    temporary = Path(os.environ.get("TMPDIR") or DEFAULT_BASE)
+    base = chosen or (temporary if _anyone_can_reach(temporary) else DEFAULT_BASE)
     return base.resolve() / f"clustermgr-scratch-{zlib.crc32(os.fsencode(state)):08x}"
+
+
+def _anyone_can_reach(folder: Path) -> bool:
+    real = folder.resolve()
+    return real.is_dir() and all(
+        path.stat().st_mode & stat.S_IXOTH for path in (real, *real.parents)
+    )
 
 
 def stage(job: Prepared, cache: Cache) -> Harvest:
@@ -45,7 +58,7 @@ def stage(job: Prepared, cache: Cache) -> Harvest:
         try:
             _place(entry, folder, job, cache)
         except Refused as error:
-            raise BadTransfer(f'The input "{entry.name}" cannot be put in place. {error}') from None
+            raise BadTransfer(f'the input "{entry.name}" cannot be put in place: {error}') from None
     if job.account:
         for parent, folders, files in os.walk(folder, topdown=False):
             for name in (*folders, *files):
@@ -61,7 +74,7 @@ def _owner(account: str | None) -> tuple[int, int]:
         user = pwd.getpwnam(account)
     except KeyError:
         raise Refused(
-            f'This node has no Unix account "{account}". Ask an administrator to add it.'
+            f'this node has no Unix account "{account}". Ask an administrator to add it.'
         ) from None
     return user.pw_uid, user.pw_gid
 
@@ -94,7 +107,7 @@ def _stays_inside(name: str) -> bool:
 
 def _place(entry: Input, folder: Path, job: Prepared, cache: Cache) -> None:
     if not _stays_inside(entry.name):
-        raise Refused("Its name leads out of the job's folder.")
+        raise Refused("its name leads out of the job's folder.")
     path = folder / entry.name
     try:
         (path.parent if entry.digest or entry.url else path).mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,225 @@
+"""The agent's side of sync, with no network and a clock that only moves when told."""
+
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from clustermgr.agent import backlog
+from clustermgr.agent.backlog import Backlog
+from clustermgr.agent.protocol import BATCH_SECONDS, LONGEST_RETRY_SECONDS, Protocol
+from clustermgr.core.messages import (
+    MAX_OUTPUT_BYTES_PER_SYNC,
+    ClusterSpec,
+    Desired,
+    Launch,
+    NodeFacts,
+    NodeStatus,
+    OutputPiece,
+    Report,
+    SyncReply,
+)
+from clustermgr.core.resources import Resources
+from clustermgr.core.specs import JobSpec
+from clustermgr.core.states import Ending, Stream
+
+FACTS = NodeFacts(agent_version="1", boot_id="b", capacity=Resources(8, 1024, 0))
+
+
+def reply(version, desired=(), *, launch=(), standby=(), epoch="e1", **fields):
+    shape = {
+        "name": "c",
+        "cluster": 1,
+        "index": 0,
+        "attempt": 1,
+        "group": 1,
+        "booked": Resources(1),
+    }
+    return SyncReply(
+        epoch=epoch,
+        version=version,
+        heartbeat_seconds=10,
+        desired=[each if isinstance(each, Desired) else Desired(each) for each in desired],
+        launches=[Launch(container=n, standby=n in standby, **shape) for n in (*launch, *standby)],
+        clusters={1: ClusterSpec(JobSpec(command=["true"]), [], "alice", "alice")},
+        **fields,
+    )
+
+
+def ended(container):
+    return Report(container, started_at=1, ending=Ending.EXITED, exit_code=0)
+
+
+class Agent:
+    """A protocol that has greeted the server, and whose wait is parked."""
+
+    def __init__(self):
+        self.protocol, self.now, self.wait = Protocol("instance"), 100.0, None
+        self.protocol.describe(FACTS, NodeStatus(), self.now)
+        self.greeting = self.report()
+        self.answer(self.greeting, reply(1))
+        self.report(after=5)
+
+    def report(self, after=0):
+        """The request with news that is due after that long, if any."""
+        self.now += after
+        due = {request.wait: request for request in self.protocol.requests(self.now, self.now)}
+        self.wait = due.get(True, self.wait)
+        return due.get(False)
+
+    def answer(self, request, reply):
+        return self.protocol.answered(request, reply, self.now)
+
+    def told(self, reply):
+        return self.answer(self.wait, reply)
+
+    def heard(self, *reports, output=()):
+        self.protocol.heard(reports, output, self.now)
+
+
+@pytest.fixture
+def agent():
+    return Agent()
+
+
+def test_at_rest_there_is_one_wait_per_heartbeat_and_it_carries_the_status(agent):
+    assert (agent.greeting.facts, agent.wait.facts, agent.wait.version) == (FACTS, None, 1)
+    assert agent.protocol.due_at == math.inf
+    agent.protocol.describe(FACTS, NodeStatus(cpus_used=2), agent.now)
+    agent.told(None)
+    assert agent.report(after=1) is None
+    assert agent.wait.status.cpus_used == 2
+
+
+def test_a_change_of_health_does_not_wait_for_the_heartbeat(agent):
+    agent.protocol.describe(FACTS, NodeStatus(problem="full"), agent.now)
+    assert agent.report().status.problem == "full"
+
+
+def test_facts_are_sent_again_when_asked_for_or_lost(agent):
+    agent.told(reply(1, send_facts=True))
+    agent.protocol.failed(agent.report(), agent.now)
+    assert agent.report(after=1).facts == FACTS
+
+
+def test_a_repeated_or_late_reply_starts_nothing_twice(agent):
+    first = reply(2, [7], launch=[7])
+    assert [start.launch.container for start in agent.told(first).starts] == [7]
+    assert not agent.told(first)
+    agent.heard(ended(7))
+    for version in (2, 3):  # whether or not recording the end moved the version
+        agent.answer(agent.report() or agent.greeting, reply(version))
+        assert not agent.told(first)
+    assert not agent.protocol.held
+
+
+def test_a_new_epoch_wins_whatever_its_version_and_the_old_one_never_returns(agent):
+    asked_before = agent.wait
+    assert agent.told(reply(0, [7], launch=[7], epoch="e2")).starts
+    assert not agent.answer(asked_before, reply(9, [8], launch=[8], epoch="e1"))
+    assert (agent.protocol.epoch, agent.protocol.version) == ("e2", 0)
+
+
+def test_a_container_that_was_stopped_before_it_arrived_never_starts(agent):
+    assert not agent.told(reply(2, [Desired(7, stop=True)], launch=[7])).starts
+    assert agent.report().reports == [Report(7, ending=Ending.NEVER_STARTED)]
+
+
+def test_only_what_changed_reaches_the_executor(agent):
+    agent.told(reply(2, [7], launch=[7]))
+    assert not agent.told(reply(3, [Desired(7, stdout_bytes=9)]))
+    for version, field in enumerate([{"time_limit_seconds": 5}, {"signals": [10]}, {"stop": True}]):
+        wanted = Desired(7, **field)
+        assert agent.told(reply(4 + version, [wanted])).changes == [wanted]
+
+
+def test_a_stale_container_is_held_until_it_is_dead(agent):
+    agent.heard(Report(7, started_at=1))
+    orders = agent.answer(agent.report(after=1), reply(5))
+    assert (orders.changes, orders.forget) == ([Desired(7, stop=True)], [])
+    agent.heard(ended(7))
+    request = agent.report()
+    assert request.holding == [7]
+    assert agent.answer(request, reply(5)).forget == [7]
+    assert agent.report().holding == []
+
+
+def test_an_end_goes_at_once_and_a_start_waits_in_case_it_follows(agent):
+    agent.told(reply(2, [7], launch=[7]))
+    agent.heard(Report(7, started_at=1))
+    assert agent.report(after=BATCH_SECONDS / 10) is None
+    agent.heard(ended(7))
+    assert agent.report().reports == [ended(7)]
+
+
+def test_with_standbys_a_flood_is_sent_in_batches(agent):
+    containers = range(1, 1001)
+    agent.told(reply(2, containers, launch=[1], standby=containers[1:]))
+    batches = []
+    for container in containers:
+        agent.heard(ended(container), *[Report(container + 1, started_at=1)][: 1000 - container])
+        if request := agent.report(after=0.001):
+            batches.append([report.container for report in request.reports if report.ending])
+            agent.answer(request, reply(2 + container, containers[container:]))
+    assert 10 <= len(batches) <= 20
+    assert [container for batch in batches for container in batch] == list(containers)
+
+
+def test_a_lost_request_is_said_again_with_growing_pauses(agent):
+    piece = OutputPiece(7, Stream.STDOUT, 0, b"hi")
+    agent.told(reply(2, [7], launch=[7]))
+    agent.heard(ended(7), output=[piece])
+    pauses = []
+    for _ in range(9):
+        request = agent.report(after=pauses[-1] + 1e-6 if pauses else 0)
+        assert (request.reports, request.output) == ([ended(7)], [piece])
+        agent.protocol.failed(request, agent.now)
+        pauses.append(round(agent.protocol.due_at - agent.now, 3))
+    assert pauses == sorted(pauses)
+    assert pauses[0] < pauses[-1] == LONGEST_RETRY_SECONDS
+
+
+def test_news_that_comes_while_a_request_is_out_is_not_taken_as_sent(agent):
+    agent.told(reply(2, [7], launch=[7]))
+    agent.heard(Report(7, started_at=1), output=[OutputPiece(7, Stream.STDOUT, 0, b"a")])
+    request = agent.report(after=1)
+    agent.heard(ended(7), output=[OutputPiece(7, Stream.STDOUT, 1, b"b")])
+    assert agent.report() is None
+    assert agent.answer(request, reply(2, [7])).delivered[0].offset == 1
+    request = agent.report()
+    assert (request.reports, request.output) == (
+        [ended(7)],
+        [OutputPiece(7, Stream.STDOUT, 1, b"b")],
+    )
+
+
+def test_an_end_follows_its_output_and_a_flood_holds_up_no_other_job(agent):
+    agent.told(reply(2, [7, 8], launch=[7, 8]))
+    flood = OutputPiece(7, Stream.STDOUT, 0, bytes(MAX_OUTPUT_BYTES_PER_SYNC + 5))
+    agent.heard(ended(7), ended(8), output=[flood, OutputPiece(8, Stream.STDERR, 0, b"hi")])
+    first = agent.report()
+    assert first.reports == [Report(7, started_at=1), ended(8)]
+    assert [len(piece.data) for piece in first.output] == [2, MAX_OUTPUT_BYTES_PER_SYNC - 2]
+    agent.answer(first, reply(3, [7]))
+    second = agent.report()
+    assert (second.reports, sum(len(piece.data) for piece in second.output)) == ([ended(7)], 7)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(st.lists(st.tuples(st.binary(max_size=12), st.integers(0, 4), st.integers(0, 9))))
+def test_a_backlog_stays_small_and_loses_only_the_middle(steps):
+    kept, stream, received = 8, b"", {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backlog, "OUTPUT_KEPT_BYTES", kept)
+        waiting = Backlog()
+        for data, repeated, room in [*steps, (b"", 0, 99)]:
+            start, stream = max(0, len(stream) - repeated), stream + data
+            waiting.add(start, stream[start:])
+            assert len(waiting) <= 2 * kept
+            for offset, piece in list(waiting.pieces(limit=room)):
+                assert offset > max(received, default=-1)
+                received |= dict(enumerate(piece, offset))
+                waiting.drop_before(offset + len(piece))
+    assert received.items() <= set(enumerate(stream))
+    assert received.keys() >= {*range(len(stream))[:kept], *range(len(stream))[-kept:]}
