@@ -8,6 +8,7 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -113,6 +114,7 @@ def prune() -> Iterator[None]:
     for expired in _expired_odds_and_ends(now):
         while expired.filter(pk__in=expired.values("pk")[:ROWS_PER_STEP]).delete()[0]:
             yield
+    _drop_abandoned_uploads(now)
     sweep = _Sweep(now)
     yield from sweep.drop_files(StoredFile.objects.all())
     sweep.measure()
@@ -132,6 +134,14 @@ def _expired_odds_and_ends(now: datetime) -> list[QuerySet]:
         Token.objects.filter(spent, kind__in=[Token.Kind.JOIN, Token.Kind.LINK]),
         QueueSample.objects.filter(at__lt=now - SAMPLES_KEPT),
     ]
+
+
+def _drop_abandoned_uploads(now: datetime) -> None:
+    """A server that is killed leaves behind the files that it was receiving."""
+    for path in settings.HOME.folder("uploads").iterdir():
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < (now - ALWAYS_KEPT).timestamp():
+                path.unlink()
 
 
 class _Sweep:

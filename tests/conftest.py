@@ -16,6 +16,7 @@ pytest_plugins = ["tests.fixtures", "tests.live"]
 for name in list(os.environ):
     if name.startswith("CLUSTERMGR_") or name == "DATABASE_URL":
         del os.environ[name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many commands compiles all anew
 os.environ["CLUSTERMGR_HOME"] = tempfile.mkdtemp(prefix="clustermgr-tests-")
 os.environ["DJANGO_SETTINGS_MODULE"] = "clustermgr.settings"
 HOME = Home.find()

@@ -1,9 +1,10 @@
 """Real clusters for end-to-end tests: `clustermgr up` and its agents, as users would start them.
 
 `live` is one cluster that all tests share, so leave its nodes, queues and processes alone.
-`start_cluster(*up_arguments, env={...})` makes one for a single test, in about four seconds.
+`start_cluster(*up_arguments, env={...})` makes one for a single test, in about three seconds.
 """
 
+import functools
 import os
 import shutil
 import signal
@@ -22,6 +23,7 @@ from clustermgr.launcher.postgres import Postgres
 from tests.waiting import wait_until
 
 CLUSTERMGR = [sys.executable, "-P", "-m", "clustermgr"]
+HOME = Home.find()  # this pytest process's own, which goes when it ends
 
 
 class Installation:
@@ -142,6 +144,15 @@ class LiveCluster(Installation):
         super().close()
 
 
+@functools.cache
+def _migrated_home():
+    """Copying an empty, migrated database halves the cost of starting a cluster."""
+    template = Installation(HOME.path / "template")
+    template.run("manage", "migrate", "--skip-checks")
+    (template.home / "secret").unlink()
+    return template.home
+
+
 class Clusters:
     def __init__(self):
         # Not under tmp_path, which is closed to the other accounts that jobs may run as.
@@ -150,7 +161,11 @@ class Clusters:
         self.made = []
 
     def __call__(self, *arguments, env=None):
-        return self.unstarted(*arguments, env=env).up()
+        cluster = self.unstarted(*arguments, env=env)
+        if "DATABASE_URL" not in cluster.env:
+            # `cp` keeps the owner, which as root is PostgreSQL's own account.
+            subprocess.run(["cp", "-a", _migrated_home(), cluster.home], check=True)
+        return cluster.up()
 
     def unstarted(self, *arguments, env=None, name=None):
         home = self.folder / (name or f"home{len(self.made)}")

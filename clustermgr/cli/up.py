@@ -138,7 +138,8 @@ def down() -> None:
         postgres = Postgres(home)
         postgres.stop_if_unused()
     if running or jobs:
-        notice(f"Stopped the cluster and {plural(jobs, 'job')} on this machine.")
+        also = f", and {plural(jobs, 'job')} on this machine" if jobs else ""
+        notice(f"Stopped the cluster{also}.")
     else:
         notice(f"No cluster was running from {home.path}.")
     if postgres.process():

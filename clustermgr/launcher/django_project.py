@@ -2,6 +2,8 @@
 
 import os
 import re
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -38,6 +40,8 @@ def entered() -> Iterator[None]:
     """Django loaded and its database running, migrated or not."""
     from django.db import connections
 
+    # Leave by the same door as Ctrl-C, which lets the private PostgreSQL stop.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with database(Home.find()):
         set_up()
         try:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 from clustermgr.client.config import Config
@@ -83,7 +84,7 @@ def started(
         supervisor.add(Part("scheduler", []))
         link = Connection(address.local_url, token=prepared.token, pin=address.local_pin)
         with closing(link):
-            _wait_for(supervisor, "server", lambda: _answer(link, "/healthz") is not None)
+            _wait_for(supervisor, "server", lambda: _get(link, "/healthz")[0] == HTTPStatus.OK)
             if agent_arguments is not None:
                 code = JoinCode(address.local_url, prepared.join_secret, address.local_pin)
                 environment = {"CLUSTERMGR_JOIN_CODE": code.encode()}  # not for `ps` to show
@@ -108,17 +109,19 @@ def _wait_for(supervisor: Supervisor, name: str, is_ready: Callable[[], bool]) -
         time.sleep(0.05)
 
 
-def _answer(link: Connection, path: str) -> bytes | None:
+def _get(link: Connection, path: str) -> tuple[int, bytes]:
     try:
-        status, body = link.request("GET", path, timeout=1)
+        return link.request("GET", path, timeout=5)
     except Unreachable:
-        return None
-    return body if status == 200 else None
+        return 0, b""
 
 
 def _has_a_node(link: Connection) -> bool:
-    nodes = _answer(link, f"/api/v1/nodes/?page_size=1&retired=false&states={','.join(HEARD_FROM)}")
-    return bool(nodes and json.loads(nodes)["results"])
+    status, body = _get(link, f"/api/v1/nodes/?retired=false&states={','.join(HEARD_FROM)}")
+    if status == HTTPStatus.OK:
+        return bool(json.loads(body)["results"])
+    # Our own user may have been disabled, which must not keep the cluster from starting.
+    return status == HTTPStatus.UNAUTHORIZED
 
 
 @contextmanager

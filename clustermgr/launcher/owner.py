@@ -1,5 +1,6 @@
 """The person who runs `up`: their account, and the client.toml that lets them in."""
 
+import logging
 import os
 import pwd
 import shutil
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from clustermgr.client import config
 from clustermgr.core.errors import BadInput, Refused, Unreachable
+
+logger = logging.getLogger("up")
 
 
 def account() -> pwd.struct_passwd:
@@ -57,5 +60,7 @@ def _save_as(caller: pwd.struct_passwd, ours: config.Config) -> None:
         os.setuid(caller.pw_uid)
         os.environ["XDG_CONFIG_HOME"] = os.path.join(caller.pw_dir, ".config")
         _save(ours)
+    except OSError as error:
+        logger.warning("%s gets no client.toml: %s", caller.pw_name, error)
     finally:
         os._exit(0)

@@ -33,8 +33,6 @@ class _Uvicorn(uvicorn.Server):
 
 def serve(listener: socket.socket, address: Address) -> None:
     os.environ.update(address.environment)
-    # uvicorn raises the signal again once it has stopped, and the database must still be let go.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # a socket for each agent
     with django_project.entered():
@@ -62,6 +60,8 @@ def serve(listener: socket.socket, address: Address) -> None:
             ssl_keyfile=certificate.key if certificate else None,
         )
         logger.info("Serving %s.", address.url)
+        for number in STOP_SIGNALS:  # uvicorn raises it again after stopping; that is no failure
+            signal.signal(number, lambda *_: sys.exit())
         _Uvicorn(config).run([listener])
 
 

@@ -122,10 +122,12 @@ class Postgres:
         if process := self.process():
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signal.SIGINT)
+                process.resume()
             while self._is_ours(process):
                 time.sleep(0.01)
-        if self._child:
-            self._child.poll()
+        if self._child:  # interrupted early, it has not yet written its pid file
+            self._child.terminate()
+            self._child.wait()
 
     def process(self) -> psutil.Process | None:
         """The postmaster, if it runs."""

@@ -1,5 +1,6 @@
 import hashlib
 import io
+import os
 from datetime import timedelta
 
 import psycopg
@@ -153,6 +154,15 @@ def test_a_file_stays_while_it_is_fresh_or_any_job_cluster_uses_it(pool):
     assert set(StoredFile.objects.values_list("pk", flat=True)) == {fresh, shared}
     assert [is_on_disk(digest) for digest in (unused, fresh, shared)] == [False, True, True]
     assert retention.disk_use().storage_bytes == 2
+
+
+def test_an_upload_that_a_killed_server_left_goes(db, settings):
+    left, arriving = (settings.FILE_UPLOAD_TEMP_DIR / name for name in ("left", "arriving"))
+    left.touch()
+    arriving.touch()
+    os.utime(left, (0, 0))
+    prune()
+    assert (left.exists(), arriving.exists()) == (False, True)
 
 
 def test_no_file_goes_while_a_backup_is_being_written(pool):

@@ -1,7 +1,6 @@
 """The checks that need no database."""
 
 import ipaddress
-import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from urllib.parse import urlsplit
 import pynvml
 from cryptography import x509
 
-from clustermgr.agent.keeper.cgroups import own_cgroups
+from clustermgr.agent.keeper.cgroups import usable_version
 from clustermgr.client import config
 from clustermgr.core.errors import ClusterError
 from clustermgr.core.http import Connection
@@ -58,8 +57,7 @@ def disk(home: Home) -> Finding:
 
 
 def cgroups() -> Finding:
-    version, own = own_cgroups()
-    if "memory" in own and os.access(own["memory"], os.W_OK):
+    if version := usable_version():
         return ok("cgroups", f"An agent started here may limit jobs with cgroup v{version}.")
     text = "An agent started here may make no cgroups, so it only watches jobs' memory."
     return warning("cgroups", text, CGROUPS_FIX)

@@ -1,0 +1,110 @@
+import json
+import zipfile
+
+import psycopg
+import pytest
+
+from clustermgr.launcher.home import Home
+from clustermgr.launcher.postgres import Postgres
+from tests.live import Clusters
+from tests.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def backup(live, tmp_path_factory):
+    """Of the running shared cluster, with a job that left output and a file. Also that job's id."""
+    folder = tmp_path_factory.mktemp("backup")
+    (folder / "input").write_text("sent along\n")
+    job = live.run("run", "--terse", "--send", "input", "--", "cat", "input", cwd=folder)
+    live.run("wait", job.stdout.strip())
+    live.run("backup", folder / "backup.zip")
+    return folder / "backup.zip", job.stdout.strip()
+
+
+@pytest.fixture
+def outside_database(postgres):
+    with psycopg.connect(postgres.url, autocommit=True) as admin:
+        admin.execute("CREATE DATABASE outside")
+        yield postgres.url.replace("/clustermgr?", "/outside?")
+        admin.execute("DROP DATABASE outside WITH (FORCE)")
+
+
+def rewritten(backup, path, name, change):
+    with zipfile.ZipFile(backup) as old, zipfile.ZipFile(path, "w") as new:
+        for member in old.namelist():
+            new.writestr(member, change(old.read(member)) if member == name else old.read(member))
+    return path
+
+
+def test_a_backup_comes_back_into_an_outside_postgresql(live, backup, outside_database):
+    path, job = backup
+    assert path.stat().st_mode & 0o777 == 0o600
+    with Clusters() as clusters:
+        copy = clusters.unstarted("--no-agent", env={"DATABASE_URL": outside_database})
+        broken = rewritten(
+            path, copy.home.with_suffix(".zip"), "database.sql", lambda sql: sql + b"?;"
+        )
+        assert "syntax error" in copy.run("restore", broken, check=False).stderr
+
+        copy.run("restore", path)  # which shows that the failed one left nothing
+        assert "not empty" in copy.run("restore", path, check=False).stderr
+        copy.up()
+        as_before = {"CLUSTERMGR_TOKEN": live.token}
+        assert copy.run("logs", f"{job}.0", env=as_before).stdout == "sent along\n"
+        assert (copy.home / "secret").read_text() == (live.home / "secret").read_text()
+        files = [file for file in (copy.home / "storage").rglob("*") if file.is_file()]
+        assert b"sent along\n" in [file.read_bytes() for file in files]
+        assert not (copy.home / "postgresql").exists()
+
+
+def test_after_a_restore_each_node_keeps_only_the_work_that_both_sides_know(
+    start_cluster, start_long_job, tmp_path
+):
+    old = start_cluster("--no-agent")
+    old.add_agent("--cpus=3")
+    confirmed, unconfirmed = start_long_job(old, "confirmed"), start_long_job(old, "unconfirmed")
+    old.run("backup", tmp_path / "backup.zip")
+    [(epoch,)] = old.query("SELECT epoch FROM nodes_installation")
+    old.run("rm", unconfirmed.id)
+    old.run("wait", unconfirmed.id, check=False)
+    forgotten = start_long_job(old, "forgotten")
+    [(last_container,)] = old.query("SELECT max(id) FROM jobs_container")
+    old.stop()
+
+    new = start_cluster.unstarted("--no-agent")
+    new.run("restore", tmp_path / "backup.zip")
+    new.port = old.port
+    new.up()
+    wait_until(lambda: not forgotten.is_running and len(unconfirmed.starts) == 2)
+    confirmed.end(), unconfirmed.end()
+    new.run("wait", confirmed.id, unconfirmed.id)
+
+    assert len(confirmed.starts) == 1
+    endings = new.query("SELECT ending FROM jobs_attempt ORDER BY id")
+    assert [ending.lower() for (ending,) in endings] == ["exited", "lost", "exited"]
+    assert new.query("SELECT epoch FROM nodes_installation") != [(epoch,)]
+    assert new.query("SELECT max(id) FROM jobs_container")[0][0] > last_container
+    assert int(new.run("run", "--terse", "--", "true").stdout) > int(forgotten.id)
+
+
+def from_the_future(manifest):
+    return json.dumps({**json.loads(manifest), "migrations": [["jobs", "9999_later"]]})
+
+
+def test_a_damaged_or_newer_backup_is_refused_before_a_database_is_made(backup, start_cluster):
+    empty, whole = start_cluster.unstarted(), backup[0].read_bytes()
+    path, middle = empty.home.with_suffix(".zip"), len(whole) // 2
+    for damaged in (whole[:middle], whole[:200] + bytes(200) + whole[400:middle] + whole[middle:]):
+        path.write_bytes(damaged)
+        result = empty.run("restore", path, check=False)
+        assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+        assert "not a whole clustermgr backup" in result.stderr
+    rewritten(backup[0], path, "manifest.json", from_the_future)
+    assert "newer clustermgr" in empty.run("restore", path, check=False).stderr
+    assert Postgres(Home(empty.home)).major is None
+
+
+def test_a_folder_with_no_cluster_is_not_backed_up_as_an_empty_one(start_cluster):
+    result = start_cluster.unstarted().run("backup", "backup.zip", check=False)
+    assert result.returncode == 1
+    assert "no cluster to back up" in result.stderr

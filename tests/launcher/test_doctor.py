@@ -1,0 +1,88 @@
+import json
+import shutil
+from datetime import timedelta
+
+import pytest
+
+from clustermgr.launcher import tls
+from clustermgr.launcher.doctor import cluster, machine
+from clustermgr.launcher.doctor.findings import clock
+from clustermgr.launcher.home import Home
+from nodes.models import Node
+
+
+def levels(result):
+    return {finding["topic"]: finding["level"] for finding in json.loads(result.stdout)}
+
+
+def test_a_running_cluster_is_checked_from_end_to_end(live):
+    found = levels(live.run("doctor", "--json", check=False))
+    assert {"state", "disk", "cgroups", "GPUs", "nodes"} < found.keys()
+    for topic in ("server", "clock", "TLS", "database", "retention", "scheduler"):
+        assert found[topic] == "ok"
+
+
+def test_a_refused_token_is_a_problem_and_no_database_is_made_to_find_that(live, start_cluster):
+    laptop = start_cluster.unstarted(env={"CLUSTERMGR_URL": live.url, "CLUSTERMGR_TOKEN": "old"})
+    result = laptop.run("doctor", check=False)
+    assert result.returncode == 1
+    assert "refuses your token" in result.stdout
+    assert "clustermgr login" in result.stdout
+    assert not laptop.home.exists()
+
+
+def test_nodes_that_need_attention_are_named(pool):
+    pool.add_node("fine", enforcement="cgroup v2")
+    pool.add_node("old", enforcement="cgroup v1", agent_version="0.9")
+    pool.add_node("loose", enforcement="process tree")
+    pool.add_node("gone", enforcement="cgroup v2").go_silent()
+    found = list(cluster.nodes(list(Node.objects.all())))
+    assert [finding.text.split()[-1] for finding in found] == ["gone.", "old.", "loose."]
+    assert all(finding.fix for finding in found)
+
+
+def test_a_database_that_does_not_sync_and_a_missing_scheduler_are_found(db):
+    assert "fsync off" in next(cluster.database()).text
+    assert cluster.scheduler().level == "problem"
+
+
+@pytest.mark.parametrize(
+    ("url", "days", "level", "words"),
+    [
+        ("https://head:8088", 100, "ok", "good until"),
+        ("https://other:8088", 100, "warning", "does not name other"),
+        ("https://head:8088", 5, "warning", "expires on"),
+        ("https://head:8088", 0.5, "problem", "expired on"),
+    ],
+)
+def test_a_certificate_is_judged_by_name_and_age(tmp_path, monkeypatch, url, days, level, words):
+    monkeypatch.setattr(tls, "OWN_LIFETIME", timedelta(days=days))
+    finding = machine.tls(url, tls.own_certificate(Home(tmp_path), ["head"]).file.read_text())
+    assert finding.level == level
+    assert words in finding.text
+
+
+def test_plain_http_is_fine_only_on_loopback():
+    assert machine.tls("http://127.0.0.1:8088", None).level == "ok"
+    assert machine.tls("http://head:8088", None).level == "warning"
+
+
+def test_a_wrong_clock_and_a_full_disk_say_how_far_off_they_are(tmp_path, monkeypatch):
+    assert clock(-125, "the server").text == "It is 2m 5s behind the server's."
+    nearly_full = shutil.disk_usage(tmp_path)._replace(free=300 * 2**20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: nearly_full)
+    finding = machine.disk(Home(tmp_path / "not yet made"))
+    assert (finding.level, finding.text) == ("problem", f"300 MiB is free under {tmp_path}.")
+
+
+def test_a_card_that_nvml_cannot_see_is_found(tmp_path, monkeypatch):
+    def no_driver():
+        raise machine.pynvml.NVMLError(machine.pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+
+    card = tmp_path / "0000:01:00.0"
+    card.mkdir()
+    (card / "vendor").write_text("0x10de\n")
+    (card / "class").write_text("0x030200\n")
+    monkeypatch.setattr(machine, "PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(machine.pynvml, "nvmlInit", no_driver)
+    assert "1 NVIDIA card, but NVML says: Driver Not Loaded" in machine.gpus().text

@@ -1,0 +1,63 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import psycopg
+import pytest
+from django.core.management import call_command
+
+from clustermgr.launcher.home import Home
+from clustermgr.launcher.postgres import Postgres
+from scheduler import advisory
+from tests.live import Clusters
+from tests.waiting import wait_until
+
+MANAGE = [sys.executable, Path(__file__).parents[2] / "manage.py"]
+
+
+@pytest.fixture(scope="module")
+def migrated():
+    """A state folder that only `manage.py migrate` has touched."""
+    with Clusters() as clusters:
+        cluster = clusters.unstarted()
+        subprocess.run([*MANAGE, "migrate", "-v0"], env=cluster.env, check=True)
+        assert cluster.part("postgres") is None
+        with Postgres(Home(cluster.home)).in_use():
+            yield cluster
+
+
+def test_a_migration_waits_its_turn_and_follows_a_backup(migrated):
+    migrated.query(
+        "DROP TABLE django_session; DELETE FROM django_migrations WHERE app = 'sessions'"
+    )
+    with psycopg.connect(migrated.database_url) as other:
+        other.execute("SELECT pg_advisory_lock(%s, %s)", [advisory.OURS, advisory.MIGRATIONS])
+        migrated.start("manage", "migrate")
+        wait_until(lambda: migrated.query("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    assert migrated.process.wait(timeout=120) == 0
+
+    assert migrated.query("SELECT count(*) FROM django_session") == [(0,)]
+    [backup] = (migrated.home / "backups").iterdir()
+    with zipfile.ZipFile(backup) as archive:
+        before = archive.read("database.sql")
+    assert b"jobs_application" in before
+    assert b"CREATE TABLE public.django_session" not in before
+
+
+def test_code_older_than_its_database_stops_and_touches_nothing(migrated):
+    later = (
+        "INSERT INTO django_migrations (app, name, applied) VALUES ('jobs', '9999_later', now())"
+    )
+    migrated.query(later)
+    result = migrated.run("up", "--port=0", check=False)
+    migrated.query("DELETE FROM django_migrations WHERE name = '9999_later'")
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "written by a newer clustermgr" in result.stderr
+    assert migrated.query("SELECT count(*) FROM auth_user") == [(0,)]
+    assert not (migrated.home / "client.toml").exists()
+
+
+@pytest.mark.django_db
+def test_the_migrations_match_the_models():
+    call_command("makemigrations", "--check", "--dry-run")

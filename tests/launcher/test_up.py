@@ -1,0 +1,115 @@
+import re
+import signal
+import ssl
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+
+PARTS = ("server", "scheduler", "agent", "postgres")
+
+
+def test_the_demo_runs_over_tls_from_a_path_with_spaces_and_the_link_logs_in(start_cluster):
+    cluster = start_cluster.unstarted("--demo", "--listen=127.0.0.1", name="my state").up()
+    assert cluster.url.startswith("https://127.0.0.1:")
+    cluster.run("wait", "1")
+    assert "clustermgr logs 1.11" in cluster.log
+    assert "pi is about 3.14" in cluster.run("logs", "1.11").stdout
+
+    as_curl_would = ssl.create_default_context(cafile=cluster.home / "tls" / "certificate.pem")
+    as_curl_would.verify_flags |= ssl.VERIFY_X509_STRICT
+    link = re.search(r"Log in +(\S+)", cluster.log)[1]
+    with urllib.request.urlopen(link, context=as_curl_would) as page:
+        assert "Secure" in page.headers["Set-Cookie"]
+
+    node = cluster.add_agent("--cpus=1")  # whose join code pins the certificate
+    assert "hi" in cluster.run("run", "--wait", "--on", node.name, "--", "echo", "hi").stdout
+    assert "no issues" in cluster.run("manage", "check", "--deploy").stdout
+    assert cluster.token not in cluster.log
+    for name in ("client.toml", "secret", "tls/key.pem"):
+        assert (cluster.home / name).stat().st_mode & 0o777 == 0o600
+
+
+def test_a_job_outlives_every_part_and_up_itself_until_down(start_cluster, start_long_job):
+    cluster = start_cluster("--cpus=2")
+    token, job = cluster.token, start_long_job(cluster)
+
+    killed = {name: cluster.part(name) for name in PARTS}
+    for process in killed.values():
+        process.kill()
+    cluster.wait_for(lambda: all(cluster.part(name) not in (None, killed[name]) for name in PARTS))
+    cluster.wait_for(lambda: not cluster.run("run", "--wait", "--", "true", check=False).returncode)
+
+    frozen = cluster.part("server")
+    frozen.suspend()  # so that it still holds the port when the next `up` comes
+    cluster.stop(signal.SIGKILL)
+    assert cluster.up().token == token
+
+    assert cluster.stop(signal.SIGINT) == 0
+    assert "1 job still running" in cluster.log
+    assert not any(cluster.part(name) for name in PARTS)
+    assert job.is_running
+
+    cluster.up()
+    job.end()
+    cluster.run("wait", job.id)
+    assert len(job.starts) == 1
+
+    last = start_long_job(cluster, "last")
+    assert "1 job" in cluster.run("down").stderr
+    assert cluster.process.wait(timeout=60) == 0
+    assert not last.is_running
+    assert not any(cluster.part(name) for name in PARTS)
+
+
+def test_down_clears_up_after_a_killed_up(start_cluster):
+    cluster = start_cluster("--no-agent")
+    assert cluster.part("agent") is None
+    cluster.stop(signal.SIGKILL)
+    cluster.run("down")
+    assert not any(cluster.part(name) for name in PARTS)
+
+
+def test_a_second_up_on_the_same_state_is_refused_and_harms_nothing(live):
+    second = live.run("up", "--port=0", check=False)
+    assert second.returncode == 1
+    assert f"already running from {live.home} (process {live.process.pid})" in second.stderr
+    live.run("q")
+
+
+def test_a_port_in_use_is_refused_before_a_database_is_made(live, start_cluster):
+    other = start_cluster.unstarted()
+    result = other.run("up", f"--port={live.port}", check=False)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert f"Port {live.port} of 127.0.0.1 is in use" in result.stderr
+    assert not (other.home / "postgresql").exists()
+
+
+@pytest.mark.parametrize(
+    ("env", "status", "message"),
+    [
+        ({"DATABASE_URL": "postgres:///jobs?host={home}"}, 3, "Cannot reach the database"),
+        ({"CLUSTERMGR_HOME": "/dev/null/state"}, 1, "Cannot make the state folder"),
+    ],
+)
+def test_a_bad_setting_stops_up_with_one_line(start_cluster, env, status, message):
+    cluster = start_cluster.unstarted()
+    env = {name: value.format(home=cluster.home) for name, value in env.items()}
+    result = cluster.run("up", "--port=0", env=env, check=False)
+    assert (result.returncode, result.stderr.count("\n")) == (status, 1)
+    assert message in result.stderr
+
+
+def test_a_second_server_shares_the_database_and_leaves_it_running(live, start_cluster):
+    second = start_cluster.unstarted(env={"DATABASE_URL": live.database_url})
+    second.start("server", "--port=0")
+    url = second.wait_for(lambda: re.search(r"Serving (\S+)\.$", second.log, re.M))[1]
+    live.run("run", "--wait", "--", "true", env={"CLUSTERMGR_URL": url})
+    assert second.stop() == 0
+    live.run("q")
+
+
+def test_the_supervisor_does_without_django():
+    check = "import sys, clustermgr.cli.up; sys.exit('django' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
