@@ -6,6 +6,8 @@ from django.urls import include, path
 from clustermgr.web.health import healthz
 from clustermgr.web.metrics import MetricsView
 
+handler500 = "clustermgr.web.errors.server_error"
+
 urlpatterns = [
     path("healthz", healthz, name="healthz"),
     path("metrics", MetricsView.as_view(), name="metrics"),

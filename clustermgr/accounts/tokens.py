@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.contrib.auth.models import User
+from django.db import connection
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
@@ -14,6 +15,16 @@ from clustermgr.accounts.models import Token
 # Writing the time of every use would put a commit into every request.
 USE_NOTED_EVERY = timedelta(minutes=10)
 JOIN_LIFETIME = timedelta(hours=24)
+
+_TOKEN_COLUMNS = [field.attname for field in Token._meta.fields]
+_USER_COLUMNS = [field.attname for field in User._meta.fields]
+# Every request runs this, and the ORM would take several times longer to write it than
+# PostgreSQL takes to answer.
+_TOKEN_WITH_USER = f"""
+SELECT t.{", t.".join(_TOKEN_COLUMNS)}, u.{", u.".join(_USER_COLUMNS)}
+FROM accounts_token AS t LEFT JOIN auth_user AS u ON u.id = t.user_id
+WHERE t.digest = %s
+"""
 
 
 class Issued(NamedTuple):
@@ -51,9 +62,8 @@ def live() -> QuerySet[Token]:
 
 def find(secret: str) -> Token | None:
     """The token behind a secret, with its user, if it may still be used."""
-    try:
-        token = Token.objects.select_related("user").get(digest=_digest(secret))
-    except Token.DoesNotExist:
+    token = _with_user(_digest(secret))
+    if token is None:
         return None
     now = timezone.now()
     expired = token.expires_at is not None and token.expires_at <= now
@@ -68,6 +78,18 @@ def revoke(token: Token) -> bool:
     return bool(
         Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now())
     )
+
+
+def _with_user(digest: str) -> Token | None:
+    with connection.cursor() as cursor:
+        cursor.execute(_TOKEN_WITH_USER, [digest])
+        row = cursor.fetchone()
+    if row is None:
+        return None
+    token = Token.from_db(connection.alias, _TOKEN_COLUMNS, row[: len(_TOKEN_COLUMNS)])
+    if token.user_id:
+        token.user = User.from_db(connection.alias, _USER_COLUMNS, row[len(_TOKEN_COLUMNS) :])
+    return token
 
 
 def _note_use(token: Token, now: datetime) -> None:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from django import db
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import PermissionDenied, SuspiciousOperation
-from django.http import Http404, HttpRequest, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.views import defaults
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.response import Response
@@ -28,6 +29,7 @@ CODES = {
     413: "too_large",
     415: "unsupported_media_type",
     429: "throttled",
+    500: "server_error",
     503: "unavailable",
     507: "disk_full",
 }
@@ -115,3 +117,12 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Response | N
 def no_such_route(request: HttpRequest) -> JsonResponse:
     hint = "Routes end with a slash, and /api/v1/docs/ lists them."
     return Problem(404, f"There is no route {request.path}. {hint}").response()
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    """Django's page for a browser, and the usual shape for a program."""
+    if "text/html" in request.headers.get("Accept", ""):
+        return defaults.server_error(request)
+    return Problem(
+        500, "The server failed, through no fault of yours. Its log says why."
+    ).response()

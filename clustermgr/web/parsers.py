@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import msgspec
 from rest_framework.negotiation import DefaultContentNegotiation
@@ -15,9 +15,20 @@ from clustermgr.web.limits import MAX_JSON_DEPTH
 T = TypeVar("T")
 
 _ESCAPED_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
-_FIELD_IN_ERROR = re.compile(
-    r"(?:.*? field `(?P<name>[^`]*)`)?.*?(?:`\$\.?(?P<path>[^`]*)`)?$", re.S
-)
+_COMPLAINT = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$\.?([^`]*)`)?", re.DOTALL)
+_ABOUT_A_MEMBER = re.compile(r"Object (missing required|contains unknown) field `(.*)`", re.DOTALL)
+# msgspec's words, and ours. People read these on the command line too.
+_WORDING = {
+    r"Expected `\w+` of length >= 1": "must not be empty",
+    r"Expected `str` of length <= (\d+)": r"must have at most \1 characters",
+    r"Expected `\w+` of length <= (\d+)": r"must have at most \1 items",
+    r"Expected `\w+` <= (.*)": r"must be at most \1",
+    r"Expected `\w+` >= (.*)": r"must be at least \1",
+    r"Expected `str` matching regex (.*)": r"must match \1",
+    r"Expected `(.*)`, got `(.*)`": r"must be of type \1, not \2",
+    r"Invalid enum value (.*)": r"cannot be \1",
+    r"(.*)": r"is wrong: \1",
+}
 _TOO_DEEP = f"The body is nested more than {MAX_JSON_DEPTH} deep."
 
 
@@ -28,16 +39,25 @@ def decode(body: bytes, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=shape)
     except msgspec.ValidationError as error:
-        raise BadInput(f"{error}.", field=_field_in(str(error))) from None
+        raise _in_plain_words(error) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadInput(f"The body is not JSON in UTF-8: {error}.") from None
     except RecursionError:
         raise BadInput(_TOO_DEEP) from None
 
 
-def _field_in(message: str) -> str | None:
-    match = _FIELD_IN_ERROR.match(message)
-    return ".".join(filter(None, match.group("path", "name"))) or None if match else None
+def _in_plain_words(error: msgspec.ValidationError) -> BadInput:
+    complaint, path = cast(re.Match[str], _COMPLAINT.fullmatch(str(error))).groups()
+    if member := _ABOUT_A_MEMBER.fullmatch(complaint):
+        field = ".".join(filter(None, (path, member[2][:100])))
+        fault = "is missing" if member[1] == "missing required" else "is an unknown field"
+        return BadInput(f"{field} {fault}.", field=field)
+    fault = next(
+        match.expand(ours)
+        for theirs, ours in _WORDING.items()
+        if (match := re.fullmatch(theirs, complaint[:300], re.DOTALL))
+    )
+    return BadInput(f"{path or 'The body'} {fault}.", field=path or None)
 
 
 def check_depth(values: Iterable[Any]) -> None:

@@ -1,8 +1,11 @@
+from copy import copy
 from typing import Any
 
 from rest_framework import serializers
 
 from clustermgr.accounts.permissions import may_see_private
+
+_fields: dict[type, dict[str, serializers.Field]] = {}
 
 
 class PrivateFieldsSerializer(serializers.ModelSerializer):
@@ -10,6 +13,13 @@ class PrivateFieldsSerializer(serializers.ModelSerializer):
 
     Rows must have an `owner_id`, and those fields must allow null.
     """
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        # Building them from the model again would be a quarter of a short request's work.
+        kind = type(self)
+        if kind not in _fields:
+            _fields[kind] = super().get_fields()
+        return {name: copy(field) for name, field in _fields[kind].items()}
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
         shown = super().to_representation(instance)

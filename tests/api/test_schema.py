@@ -1,4 +1,4 @@
-"""The OpenAPI schema is valid, and schemathesis finds no call on which the server departs from it."""
+"""The OpenAPI schema is valid, and schemathesis finds no call that departs from it."""
 
 import io
 import os
