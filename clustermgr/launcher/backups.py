@@ -32,6 +32,7 @@ MANIFEST = "manifest.json"
 DUMP = "database.sql"
 SECRETS = ("secret", "tls")
 FILES = "storage"
+HEADER_BYTES = 4096
 
 # After a restore, ids go on from beyond any that were given out since the backup, so that a node
 # or a script never takes new work for old. Each jumps by a margin, plus a generous rate times the
@@ -113,6 +114,8 @@ def restore(archive: ZipFile, manifest: Manifest) -> None:
         # psql stops reading at its first error, which it then reports.
         with suppress(BrokenPipeError), script, archive.open(DUMP) as dump:
             script.write(b"BEGIN;\n")
+            # The one line of PostgreSQL 17's dumps that 15 and 16 do not know.
+            script.write(dump.read(HEADER_BYTES).replace(b"SET transaction_timeout = 0;", b"", 1))
             shutil.copyfileobj(dump, script)
             script.write(f"{_fresh_start(manifest)}\nCOMMIT;\nANALYZE;\n".encode())
 

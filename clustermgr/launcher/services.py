@@ -13,7 +13,14 @@ from clustermgr.launcher.supervisor import PYTHON
 
 UNIT_NAMES = {"up": "clustermgr.service", "agent": "clustermgr-agent.service"}
 # What the part was set up with, apart from CLUSTERMGR_*.
-CARRIED = ("CONDOR_CONFIG", "DATABASE_URL", "PATH", "SUDO_USER")
+CARRIED = (
+    "CONDOR_CONFIG",
+    "DATABASE_URL",
+    "PATH",
+    "SUDO_USER",
+    "XDG_CONFIG_HOME",
+    "XDG_STATE_HOME",
+)
 NOT_CARRIED = ("CLUSTERMGR_TOKEN", "CLUSTERMGR_URL")
 
 UNIT = """\
