@@ -75,7 +75,3 @@ class QueueViewSet(ApiViewSet):
         name, content = queue_files.export_file()
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
         return HttpResponse(content, content_type=XML, headers=headers)
-
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        """A caller may accept only XML from `export`, whose errors are still JSON."""
-        return super().perform_content_negotiation(request, force or self.action == "export")

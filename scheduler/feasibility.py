@@ -73,7 +73,14 @@ class Feasibility:
     def _check_every_node(
         self, tree: Tree, queue: Queue, partitions: Partitions, needs: Needs, request: Resources
     ) -> None:
-        why = why_never(needs, request, account_of(self._owner), self._nodes[partitions])
+        nodes = self._nodes[partitions]
+        if needs.nodes > len(nodes):
+            raise Refused(
+                f"This job needs {needs.nodes:,} nodes at once, but the cluster has only "
+                f"{len(nodes):,} that it may use. Ask for fewer, or add machines.",
+                field="nodes",
+            )
+        why = why_never(needs, request, account_of(self._owner), nodes)
         if why is None:
             return
         better = [

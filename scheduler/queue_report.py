@@ -88,6 +88,11 @@ class QueueReport(Load):
         return self.path.count(".")
 
     @property
+    def entitled(self) -> Resources:
+        """What its use is measured against."""
+        return self.fair_share or self.guarantee
+
+    @property
     def user_list(self) -> list[UserReport]:
         return [self.users[name] for name in sorted(self.users)]
 

@@ -5,8 +5,6 @@ from types import ModuleType
 from xml.etree import ElementTree
 
 import msgspec
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import DefusedXMLParser
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Model
@@ -14,6 +12,7 @@ from msgspec import Struct
 
 from clustermgr.accounts.permissions import require_administrator
 from clustermgr.core.errors import BadInput
+from clustermgr.web.xml import parse_xml
 from scheduler.models import Queue
 from scheduler.policies.config import Kind
 from scheduler.queue_files import capacity, fair
@@ -56,7 +55,7 @@ def import_file(data: bytes, actor: User, *, dry_run: bool = False) -> Imported:
 
 
 def read_file(data: bytes) -> Draft:
-    element = _parse(data)
+    element = parse_xml(data)
     formats = {form.ROOT_TAG: form for form in (capacity, fair)}
     if element.tag not in formats:
         raise BadInput(
@@ -67,19 +66,6 @@ def read_file(data: bytes) -> Draft:
     for key, text in draft.own_keys.items():
         _apply_own_key(draft, key, text)
     return draft
-
-
-def _parse(data: bytes) -> ElementTree.Element:
-    parser = DefusedXMLParser(target=ElementTree.TreeBuilder())
-    expat = parser.parser
-    try:
-        return ElementTree.fromstring(data, parser)
-    except DefusedXmlException:
-        raise BadInput(
-            f"Line {expat.CurrentLineNumber}: XML entities are not allowed. Write the value out."
-        ) from None
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise BadInput(f"The file is not well-formed XML: {error}.") from None
 
 
 def _apply_own_key(draft: Draft, key: str, text: str) -> None:

@@ -63,6 +63,10 @@ ADMIN  POST   /api/v1/labels/  {"name": "new"}
 PUBLIC GET    /api/v1/labels/spare/
 ADMIN  PATCH  /api/v1/labels/spare/  {"exclusive": false}
 ADMIN  DELETE /api/v1/labels/spare/
+PUBLIC GET    /api/v1/queues/
+PUBLIC GET    /api/v1/queues/default/
+USER   GET    /api/v1/queues/export/
+ADMIN  POST   /api/v1/queues/import/  <allocations/>
 USER   GET    /api/v1/users/
 ADMIN  POST   /api/v1/users/  {"username": "new"}
 USER   POST   /api/v1/users/me/password/  {"new_password": "a long enough password"}
@@ -75,6 +79,44 @@ USER   GET    /api/v1/tokens/
 USER   POST   /api/v1/tokens/
 OWNER  DELETE /api/v1/tokens/{token}/
 ANYONE POST   /api/v1/login/  {"username": "carol", "password": "carol's password"}
+
+PUBLIC GET    /ws/v1/cluster
+PUBLIC GET    /ws/v1/cluster/info
+PUBLIC GET    /ws/v1/cluster/metrics
+PUBLIC GET    /ws/v1/cluster/scheduler
+PUBLIC GET    /ws/v1/cluster/userinfo
+PUBLIC GET    /ws/v1/cluster/appstatistics
+PUBLIC GET    /ws/v1/cluster/nodes
+PUBLIC GET    /ws/v1/cluster/nodes/busy:0
+PUBLIC GET    /ws/v1/cluster/apps
+PUBLIC GET    /ws/v1/cluster/apps/{failed}
+PUBLIC GET    /ws/v1/cluster/apps/{held}
+ADMIN  POST   /ws/v1/cluster/nodes/busy:0/resource  {"resource": {"memory": 1024, "vCores": 1}}
+USER   POST   /ws/v1/cluster/apps  {}
+USER   POST   /ws/v1/cluster/apps/new-application
+PUBLIC GET    /ws/v1/cluster/apps/{application}/state
+OWNER  PUT    /ws/v1/cluster/apps/{application}/state  {"state": "KILLED"}
+PUBLIC GET    /ws/v1/cluster/apps/{application}/queue
+OWNER  PUT    /ws/v1/cluster/apps/{application}/queue  {"queue": "default"}
+PUBLIC GET    /ws/v1/cluster/apps/{application}/priority
+OWNER  PUT    /ws/v1/cluster/apps/{application}/priority  {"priority": 1}
+PUBLIC GET    /ws/v1/cluster/apps/{application}/timeouts
+PUBLIC GET    /ws/v1/cluster/apps/{application}/timeouts/LIFETIME
+OWNER  PUT    /ws/v1/cluster/apps/{application}/timeout  {"type": "LIFETIME", "expiryTime": "UNLIMITED"}
+PUBLIC GET    /ws/v1/cluster/apps/{failed}/appattempts
+PUBLIC GET    /ws/v1/cluster/apps/{failed}/appattempts/{failed_attempt}
+PUBLIC GET    /ws/v1/cluster/apps/{failed}/appattempts/{failed_attempt}/containers
+PUBLIC GET    /ws/v1/cluster/apps/{failed}/appattempts/{failed_attempt}/containers/{failed_container}
+OWNER  POST   /ws/v1/cluster/containers/{container}/signal/GRACEFUL_SHUTDOWN
+PUBLIC GET    /ws/v1/cluster/get-node-labels
+PUBLIC GET    /ws/v1/cluster/get-node-to-labels
+PUBLIC GET    /ws/v1/cluster/label-mappings
+PUBLIC GET    /ws/v1/cluster/nodes/busy:0/get-labels
+ADMIN  POST   /ws/v1/cluster/add-node-labels  {"nodeLabelInfo": {"name": "new"}}
+ADMIN  POST   /ws/v1/cluster/remove-node-labels?labels=spare
+ADMIN  POST   /ws/v1/cluster/replace-node-to-labels  {"nodeToLabels": {"nodeId": "idle:0"}}
+ADMIN  POST   /ws/v1/cluster/nodes/idle:0/replace-labels?labels=spare
+ANYONE GET    /node/containerlogs/{container}/alice
 
 JOIN   POST   /agent/join  {"name": "new", "instance": "new"}
 NODE   POST   /agent/sync  {}
@@ -127,4 +169,4 @@ PUBLIC GET    /cluster/queue/root.default
 """
 
 # These only say that there is no such route, whoever asks and however.
-NOT_FOUND_PATHS = ["/api/v1/nothing"]
+NOT_FOUND_PATHS = ["/api/v1/nothing", "/ws/v1/nothing"]

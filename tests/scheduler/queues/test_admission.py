@@ -135,7 +135,8 @@ def test_with_no_nodes_any_request_waits_and_says_so(pool):
     ("needs", "message"),
     [
         ({"memory_mib": 2**19}, "needs 1 CPU, 512 GiB.*the largest, big, has 16 CPUs, 256 GiB"),
-        ({"nodes": 3}, "on each of 3 nodes"),
+        ({"nodes": 3}, "needs 3 nodes at once, but the cluster has only 2"),
+        ({"nodes": 2, "cpus": 8}, "on each of 2 nodes; 1 of 2 nodes is too small"),
         ({"requirements": 'OpSys == "LINUX" && Arch == "ARM"'}, 'do not meet Arch == "ARM"'),
         ({"gpus": 1}, 'Nodes with the label "gpu" could'),
         ({"gpus": 4, "label": "gpu"}, 'No node with the label "gpu".*the largest, g1'),

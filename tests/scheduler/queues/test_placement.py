@@ -100,8 +100,7 @@ def test_by_default_the_fair_scheduler_gives_each_user_a_queue_that_outlives_imp
     assert not import_fair(pool, inside % 3).changes
     import_fair(pool, inside % 4)
     assert (find("alice").max_running, find("alice").retired) == (4, False)
-    with pytest.raises(NotFound):
-        placed(pool, queue="two words")
+    assert placed(pool, queue="not a name") == "root.alice"
 
 
 def test_fair_rules_are_tried_in_order(pool):

@@ -1,0 +1,1 @@
+"""Our things in YARN's fields. Plain functions, as DRF's serializers are four times slower."""
