@@ -1,7 +1,7 @@
 """Containers' stdout and stderr. The start and the end of each stream are kept."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import F
 from django.db.models.functions import Length
@@ -30,8 +30,9 @@ def append(ledger: Ledger, live: Mapping[int, Live], pieces: Iterable[OutputPiec
     if not pieces:
         return
     containers = Container.objects.filter(pk__in={piece.container for piece in pieces})
-    sizes: dict[int, Any] = {
-        row["id"]: row for row in containers.values("id", "stdout_bytes", "stderr_bytes")
+    sizes = {
+        pk: {"stdout_bytes": stdout, "stderr_bytes": stderr}
+        for pk, stdout, stderr in containers.values_list("pk", "stdout_bytes", "stderr_bytes")
     }
     chunks = []
     for piece in pieces:
@@ -47,10 +48,10 @@ def append(ledger: Ledger, live: Mapping[int, Live], pieces: Iterable[OutputPiec
         row[column] = max(row[column], end)
         ledger.announce(topics.output(live[piece.container].job_id))
     OutputChunk.objects.bulk_create(chunks)
-    sql.update_rows(Container, list(sizes.values()))
-    for row in sizes.values():
+    sql.update_rows(Container, sizes)
+    for pk, row in sizes.items():
         for stream in Stream:
-            _drop_middle(row["id"], stream, row[f"{stream}_bytes"])
+            _drop_middle(pk, stream, row[f"{stream}_bytes"])
 
 
 def _drop_middle(container_id: int, stream: Stream, size: int) -> None:

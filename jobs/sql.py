@@ -2,6 +2,10 @@
 
 Sets of rows travel as one JSON parameter: it is encoded in C, and the statement's text stays
 the same size however many rows there are.
+
+These tables can grow a thousandfold between two runs of ANALYZE, and with stale statistics
+PostgreSQL has chosen joins that took minutes. So no statement here leaves it a join to plan:
+rows are reached by their keys.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -29,50 +33,44 @@ LAST_JOB_ID = "SELECT last_value FROM jobs_application_id_seq WHERE is_called"
 
 # The first few waiting jobs of each of many groups need LATERAL. Their attempts come along.
 TAKE_WAITING_JOBS = """
-WITH chosen AS MATERIALIZED (
-    SELECT job.id, wanted.standby, wanted.place, job.index
-    FROM json_to_recordset(%(wanted)s::json)
-             AS wanted(place int, group_id bigint, skip int, count int, standby bool),
-         LATERAL (SELECT id, index FROM jobs_application
-                  WHERE group_id = wanted.group_id AND state = 'ACCEPTED' AND NOT standby
-                  ORDER BY index OFFSET wanted.skip LIMIT wanted.count) AS job
-), taken AS (
-    UPDATE jobs_application AS job
-    SET attempt_count = job.attempt_count + 1,
-        standby = chosen.standby,
-        state = CASE WHEN chosen.standby THEN job.state ELSE 'RUNNING' END,
-        state_since = CASE WHEN chosen.standby THEN job.state_since ELSE %(now)s END
-    FROM chosen
-    WHERE job.id = chosen.id AND job.id = ANY(ARRAY(SELECT id FROM chosen))
-    RETURNING job.id, job.attempt_count
+WITH taken AS (
+    UPDATE jobs_application
+    SET attempt_count = attempt_count + 1, standby = %(standby)s,
+        state = CASE WHEN %(standby)s THEN state ELSE 'RUNNING' END,
+        state_since = CASE WHEN %(standby)s THEN state_since ELSE %(now)s END
+    WHERE id = ANY(ARRAY(
+        SELECT job.id
+        FROM json_each_text(%(wanted)s::json) AS wanted,
+             LATERAL (SELECT id FROM jobs_application
+                      WHERE group_id = wanted.key::bigint AND state = 'ACCEPTED' AND NOT standby
+                      ORDER BY index LIMIT wanted.value::int) AS job))
+    RETURNING id, group_id, index, attempt_count, nextval('jobs_attempt_id_seq') AS attempt_id
 ), attempts AS (
-    INSERT INTO jobs_attempt (application_id, number, placed_at)
-    SELECT id, attempt_count, %(now)s FROM taken
-    RETURNING id, application_id
+    INSERT INTO jobs_attempt (id, application_id, number, placed_at)
+    SELECT attempt_id, id, attempt_count, %(now)s FROM taken
 )
-SELECT chosen.place, attempts.id
-FROM attempts JOIN chosen ON chosen.id = attempts.application_id
-ORDER BY chosen.place, chosen.index
+SELECT group_id, attempt_id FROM taken ORDER BY group_id, index
 """
 
+# Containers (c) with their attempts (t) and jobs (j). OFFSET 0 keeps each a lookup by key.
+CONTAINERS_WITH_JOBS = """jobs_container AS c,
+     LATERAL (SELECT * FROM jobs_attempt WHERE id = c.attempt_id OFFSET 0) AS t,
+     LATERAL (SELECT * FROM jobs_application WHERE id = t.application_id OFFSET 0) AS j"""
+
 # Runs for every report; four model objects per container would cost more than the job.
-LIVE_CONTAINERS = """
+LIVE_CONTAINERS = f"""
 SELECT c.id, c.node_id, c.cpus, c.memory_mib, c.gpus, c.standby, c.started_at, c.message,
        t.id, t.number, t.placed_at, t.started_at, t.stop, t.stop_reason, t.stop_hold_code,
        t.stop_hold_subcode,
        j.id, j.cluster_id, j.index, j.group_id, j.changes::text, j.started_at, j.retries_used
-FROM jobs_container AS c
-JOIN jobs_attempt AS t ON t.id = c.attempt_id
-JOIN jobs_application AS j ON j.id = t.application_id
-WHERE c.id = ANY(%(ids)s::bigint[]) AND c.ended_at IS NULL
+FROM {CONTAINERS_WITH_JOBS}
+WHERE c.id = ANY(%(ids)s::bigint[]) AND c.ending = ''
 """
 
 # Every job cluster that some containers belong to, to lock before reading those containers.
-CLUSTERS_OF_CONTAINERS = """
+CLUSTERS_OF_CONTAINERS = f"""
 SELECT DISTINCT j.cluster_id
-FROM jobs_container AS c
-JOIN jobs_attempt AS t ON t.id = c.attempt_id
-JOIN jobs_application AS j ON j.id = t.application_id
+FROM {CONTAINERS_WITH_JOBS}
 WHERE c.id = ANY(%(ids)s::bigint[])
 """
 
@@ -85,28 +83,27 @@ DELETE FROM jobs_attempt WHERE id = ANY(%(ids)s::bigint[])
 # A different increment for each row: the ORM would send one UPDATE per group.
 ADD_TO_GROUPS = """
 UPDATE jobs_jobgroup AS g
-SET waiting = g.waiting + d.waiting, standby = g.standby + d.standby,
-    running = g.running + d.running,
-    waiting_since = CASE WHEN g.waiting + g.standby = 0 THEN %(now)s ELSE g.waiting_since END,
-    reason = CASE WHEN g.waiting + d.waiting = 0 THEN '' ELSE g.reason END,
-    reason_code = CASE WHEN g.waiting + d.waiting = 0 THEN '' ELSE g.reason_code END,
-    expected_start = CASE WHEN g.waiting + d.waiting > 0 THEN g.expected_start END
-FROM json_to_recordset(%(rows)s::json) AS d(id bigint, waiting int, standby int, running int)
-WHERE g.id = d.id AND g.id = ANY(%(ids)s::bigint[])
+SET (waiting, standby, running, waiting_since, reason, reason_code, expected_start) = (
+    SELECT g.waiting + d.waiting, g.standby + d.standby, g.running + d.running,
+           CASE WHEN g.waiting + g.standby = 0 THEN %(now)s ELSE g.waiting_since END,
+           CASE WHEN g.waiting + d.waiting > 0 THEN g.reason ELSE '' END,
+           CASE WHEN g.waiting + d.waiting > 0 THEN g.reason_code ELSE '' END,
+           CASE WHEN g.waiting + d.waiting > 0 THEN g.expected_start END
+    FROM jsonb_to_record(%(rows)s::jsonb -> g.id::text) AS d(waiting int, standby int, running int))
+WHERE g.id = ANY(%(ids)s::bigint[])
 """
 
 # Likewise for nodes. An UPDATE locks rows in no set order, so they are locked by id first.
 ADD_TO_NODES = """
-WITH locked AS MATERIALIZED (
-    SELECT id FROM nodes_node WHERE id = ANY(%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE
-)
 UPDATE nodes_node AS n
-SET booked_cpus = n.booked_cpus + d.cpus, booked_memory_mib = n.booked_memory_mib + d.memory_mib,
-    booked_gpus = n.booked_gpus + d.gpus, container_count = n.container_count + d.containers,
+SET (booked_cpus, booked_memory_mib, booked_gpus, container_count) = (
+        SELECT n.booked_cpus + d.cpus, n.booked_memory_mib + d.memory_mib,
+               n.booked_gpus + d.gpus, n.container_count + d.containers
+        FROM jsonb_to_record(%(rows)s::jsonb -> n.id::text)
+             AS d(cpus int, memory_mib bigint, gpus int, containers int)),
     version = n.version + 1, changed_in = txid_current()
-FROM json_to_recordset(%(rows)s::json)
-     AS d(id bigint, cpus int, memory_mib bigint, gpus int, containers int)
-WHERE n.id = d.id AND n.id = ANY(ARRAY(SELECT id FROM locked))
+WHERE n.id = ANY(ARRAY(
+    SELECT id FROM nodes_node WHERE id = ANY(%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE))
 """
 
 # bulk_create's update_conflicts can replace a total, but not add to it.
@@ -150,20 +147,19 @@ def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
         )
 
 
-def update_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
-    """bulk_update without its CASE per row and column. Rows that name the same columns, `id`
-    among them, share a statement."""
+def run_by_id(statement: str, rows: Mapping[int, Row], **parameters: Any) -> None:
+    """Run an UPDATE of the rows in `ids`, in which each finds its own values in `rows`."""
+    if rows:
+        run(statement, rows=as_json(rows), ids=as_array(rows), **parameters)
+
+
+def update_rows(model: type[models.Model], rows: Mapping[int, Row]) -> None:
+    """bulk_update without its CASE per row and column. A column that a row omits stays."""
     table = model._meta.db_table
-    by_columns: dict[tuple[str, ...], list[Row]] = {}
-    for row in rows:
-        by_columns.setdefault(tuple(row), []).append(row)
-    for columns, alike in by_columns.items():
-        assignments = ", ".join(f'"{name}" = new."{name}"' for name in columns if name != "id")
-        # The planner cannot see into the JSON; the list of ids keeps it on the primary key.
-        run(
-            f"UPDATE {table} AS old SET {assignments} "
-            f"FROM json_populate_recordset(NULL::{table}, %(rows)s::json) AS new "
-            "WHERE old.id = new.id AND old.id = ANY(%(ids)s::bigint[])",
-            rows=as_json(alike),
-            ids=as_array([row["id"] for row in alike]),
-        )
+    columns = ", ".join(f'"{name}"' for name in sorted(set().union(*rows.values())))
+    run_by_id(
+        f"UPDATE {table} AS old SET ({columns}) = (SELECT {columns} "
+        "FROM jsonb_populate_record(old, %(rows)s::jsonb -> old.id::text)) "
+        "WHERE id = ANY(%(ids)s::bigint[])",
+        rows,
+    )

@@ -1,24 +1,24 @@
 """The scheduler's handwritten SQL. Each statement says why the ORM would not do."""
 
+from jobs.sql import CONTAINERS_WITH_JOBS
+
 # One statement sees one moment, so the version always belongs to these very containers.
 # It is read for every sync, and as one JSON text it is decoded in C.
-NODE_WORK = """
+NODE_WORK = f"""
 WITH live AS (
     SELECT j.group_id, json_build_array(
         c.id, c.node_version, c.started_at IS NOT NULL, t.stop > 0, c.signals,
         c.stdout_bytes, c.stderr_bytes, c.cpus, c.memory_mib, c.gpus, c.gpu_indexes, c.standby,
         c.rank, t.id, t.number, j.id, j.cluster_id, j.index, j.group_id, j."values", j.changes
     ) AS container
-    FROM jobs_container AS c
-    JOIN jobs_attempt AS t ON t.id = c.attempt_id
-    JOIN jobs_application AS j ON j.id = t.application_id
+    FROM {CONTAINERS_WITH_JOBS}
     WHERE c.node_id = %(node)s AND c.ended_at IS NULL
     ORDER BY c.id
 )
 SELECT json_build_object(
     'version', version,
     'containers', (SELECT coalesce(json_agg(container), '[]') FROM live),
-    'needs', (SELECT coalesce(json_object_agg(id, needs_json), '{}') FROM jobs_jobgroup
+    'needs', (SELECT coalesce(json_object_agg(id, needs_json), '{{}}') FROM jobs_jobgroup
               WHERE id = ANY(ARRAY(SELECT DISTINCT group_id FROM live)))
 )::text
 FROM nodes_node WHERE id = %(node)s
@@ -26,7 +26,7 @@ FROM nodes_node WHERE id = %(node)s
 
 # Everything that a pass reads, at one moment and in one round trip. Nodes come only if a
 # transaction changed them that the last read might not have seen.
-CLUSTER_STATE = """
+CLUSTER_STATE = f"""
 SELECT json_build_object(
     'horizon', txid_snapshot_xmin(txid_current_snapshot()),
     'revision', (SELECT revision FROM scheduler_schedulersettings),
@@ -50,9 +50,7 @@ SELECT json_build_object(
                 t.id, j.group_id, c.standby, c.cpus, c.memory_mib, c.gpus, c.gpu_indexes,
                 extract(epoch FROM coalesce(c.started_at, t.placed_at)), t.stop > 0
              )), '[]')
-             FROM jobs_container AS c
-             JOIN jobs_attempt AS t ON t.id = c.attempt_id
-             JOIN jobs_application AS j ON j.id = t.application_id
+             FROM {CONTAINERS_WITH_JOBS}
              WHERE c.node_id = n.id AND c.ended_at IS NULL)
         )), '[]')
         FROM nodes_node AS n LEFT JOIN nodes_nodelabel AS l ON l.id = n.label_id
@@ -84,9 +82,11 @@ WHERE application_name = %(holder)s AND datname = current_database()
 # Reasons are written without their job clusters' locks, so they must never wait for a row.
 STORE_REASONS = """
 UPDATE jobs_jobgroup AS g
-SET reason_code = r.code, reason = r.text, expected_start = to_timestamp(r.expected_start)
-FROM json_to_recordset(%(rows)s::json) AS r(id bigint, code text, text text, expected_start float8)
-WHERE g.id = r.id AND g.id = ANY(ARRAY(
+SET (reason_code, reason, expected_start) = (
+    SELECT code, text, to_timestamp(r.expected_start)
+    FROM jsonb_to_record(%(rows)s::jsonb -> g.id::text)
+         AS r(code text, text text, expected_start float8))
+WHERE g.id = ANY(ARRAY(
     SELECT id FROM jobs_jobgroup WHERE id = ANY(%(ids)s::bigint[]) AND waiting > 0
     FOR NO KEY UPDATE SKIP LOCKED))
 """

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
+from msgspec.structs import asdict
 
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import EventType
@@ -27,7 +28,7 @@ _COUNTS = {
     Stage.KILLED: ("killed_count",),
 }
 _CLUSTER_COLUMNS = (
-    *("id", "last_event", "ended_at", "blocked"),
+    *("last_event", "ended_at", "blocked"),
     *dict.fromkeys(name for names in _COUNTS.values() for name in names),
 )
 HOUR = 3600
@@ -121,41 +122,27 @@ class Ledger:
         )
 
     def _write_clusters(self) -> None:
-        clusters = [self.clusters[pk] for pk in self._changed_clusters]
-        for cluster in clusters:
+        rows = {}
+        for pk in self._changed_clusters:
+            cluster = self.clusters[pk]
             cluster.ended_at = None if cluster.live_count else cluster.ended_at or self.now
-        sql.update_rows(
-            JobCluster,
-            [{name: getattr(cluster, name) for name in _CLUSTER_COLUMNS} for cluster in clusters],
-        )
+            rows[pk] = {name: getattr(cluster, name) for name in _CLUSTER_COLUMNS}
+        sql.update_rows(JobCluster, rows)
 
     def _write_groups(self) -> None:
-        rows = [
-            {
-                "id": pk,
-                "waiting": changes[Stage.WAITING],
-                "standby": changes[Stage.STANDBY],
-                "running": changes[Stage.RUNNING],
-            }
+        counted = (Stage.WAITING, Stage.STANDBY, Stage.RUNNING)
+        rows = {
+            pk: {stage.name.lower(): changes[stage] for stage in counted}
             for pk, changes in self._groups.items()
-        ]
-        if rows:
-            ids = sql.as_array(self._groups)
-            sql.run(sql.ADD_TO_GROUPS, rows=sql.as_json(rows), ids=ids, now=self.now)
+        }
+        sql.run_by_id(sql.ADD_TO_GROUPS, rows, now=self.now)
 
     def _write_nodes(self) -> None:
-        rows = [
-            {
-                "id": pk,
-                "cpus": booked.cpus,
-                "memory_mib": booked.memory_mib,
-                "gpus": booked.gpus,
-                "containers": containers,
-            }
+        rows = {
+            pk: {**asdict(booked), "containers": containers}
             for pk, (booked, containers) in self._nodes.items()
-        ]
-        if rows:
-            sql.run(sql.ADD_TO_NODES, rows=sql.as_json(rows), ids=sql.as_array(self._nodes))
+        }
+        sql.run_by_id(sql.ADD_TO_NODES, rows)
 
     def _write_usage(self) -> None:
         rows = [

@@ -1,6 +1,6 @@
 """Giving waiting jobs their attempts and containers."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -37,34 +37,30 @@ def place(ledger: Ledger, starts: Sequence[Start]) -> int:
     group's jobs removed; such starts are dropped, and the next pass sees why.
     """
     room, versions = _lock_nodes({seat.node_id for start in starts for seat in start.seats})
-    alike: dict[tuple[int, bool], list[Start]] = {}
-    for start in starts:
-        if start.cluster_id in ledger.clusters and _claim(room, start):
-            alike.setdefault((start.group_id, start.standby), []).append(start)
-    if not alike:
-        return 0
-
-    # Real starts get a group's first jobs, and its standbys the ones behind them.
-    wanted = [
-        {
-            "place": place,
-            "group_id": group_id,
-            "skip": len(alike.get((group_id, False), ())) if standby else 0,
-            "count": len(group_starts),
-            "standby": standby,
-        }
-        for place, ((group_id, standby), group_starts) in enumerate(alike.items())
+    possible = [
+        each for each in starts if each.cluster_id in ledger.clusters and _claim(room, each)
     ]
-    attempts = sql.run(sql.TAKE_WAITING_JOBS, wanted=sql.as_json(wanted), now=ledger.now)
-
-    unfilled = [iter(group_starts) for group_starts in alike.values()]
-    made = [(attempt_id, next(unfilled[place])) for place, attempt_id in attempts]
+    # Real starts get a group's first jobs, and its standbys the ones behind them.
+    made = _take_jobs(ledger, possible, standby=False) + _take_jobs(ledger, possible, standby=True)
     _add_containers(ledger, made, versions)
     counts = Counter((start.cluster_id, start.group_id, start.standby) for _, start in made)
     for (cluster_id, group_id, standby), count in counts.items():
         stage = Stage.STANDBY if standby else Stage.RUNNING
         ledger.move(cluster_id, group_id, Stage.WAITING, stage, count)
     return len(made)
+
+
+def _take_jobs(ledger: Ledger, starts: list[Start], *, standby: bool) -> list[tuple[int, Start]]:
+    """Pair starts with new attempts of their groups' next jobs, as far as those last."""
+    by_group: dict[int, deque[Start]] = {}
+    for start in starts:
+        if start.standby == standby:
+            by_group.setdefault(start.group_id, deque()).append(start)
+    if not by_group:
+        return []
+    wanted = sql.as_json({group_id: len(alike) for group_id, alike in by_group.items()})
+    taken = sql.run(sql.TAKE_WAITING_JOBS, wanted=wanted, standby=standby, now=ledger.now)
+    return [(attempt_id, by_group[group_id].popleft()) for group_id, attempt_id in taken]
 
 
 def _lock_nodes(ids: set[int]) -> tuple[dict[int, Resources], dict[int, int]]:

@@ -127,9 +127,9 @@ class _Batch:
             sql.run(sql.FORGET_ATTEMPTS, ids=unused)
             for live in self.unused_standbys:
                 del self.containers[live.id], self.attempts[live.attempt_id]
-        sql.update_rows(Container, list(self.containers.values()))
-        sql.update_rows(Attempt, list(self.attempts.values()))
-        sql.update_rows(Application, list(self.jobs.values()))
+        sql.update_rows(Container, self.containers)
+        sql.update_rows(Attempt, self.attempts)
+        sql.update_rows(Application, self.jobs)
         Result.objects.bulk_create(self.results)
         if self.ended_with_gpus:
             GpuLease.objects.filter(container__in=self.ended_with_gpus).delete()
@@ -290,7 +290,7 @@ class _Batch:
 
 
 def _set(rows: dict[int, dict[str, Any]], pk: int, **columns: Any) -> None:
-    rows.setdefault(pk, {"id": pk}).update(columns)
+    rows.setdefault(pk, {}).update(columns)
 
 
 def _ad_at_exit(job_id: int, result: Mapping[str, Any]) -> Ad:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 
 from django.db import OperationalError, transaction
+from msgspec.structs import asdict
 from psycopg.errors import LockNotAvailable
 
 from jobs import sql as jobs_sql
@@ -116,36 +117,27 @@ class Scheduler:
     def _store_reasons(self, plan: Plan, now: float) -> None:
         """A first reason is stored at once; one whose numbers keep moving, once a second."""
         may_rewrite = abs(now - self._reasons_written_at) >= REASONS_REWRITTEN_SECONDS
-        rows = []
+        rows = {}
         for group_id, reason in plan.reasons.items():
             stored = self.cluster.groups[group_id]
             drift = abs((reason.expected_start or 0) - (stored.expected_start or 0))
             if (reason.text != stored.reason or drift > 1) and (may_rewrite or not stored.reason):
-                rows.append(
-                    {
-                        "id": group_id,
-                        "code": reason.code,
-                        "text": reason.text,
-                        "expected_start": reason.expected_start,
-                    }
-                )
+                rows[group_id] = asdict(reason)
         if rows:
-            ids = jobs_sql.as_array([row["id"] for row in rows])
             with self.leadership.transaction():
-                jobs_sql.run(sql.STORE_REASONS, rows=jobs_sql.as_json(rows), ids=ids)
+                jobs_sql.run_by_id(sql.STORE_REASONS, rows)
             if may_rewrite:
                 self._reasons_written_at = now
 
 
 def _give_notice(notices: Sequence[Preemption]) -> None:
-    rows = [
-        {
-            "id": each.attempt,
-            "notice": f"It will be stopped and requeued at "
+    rows = {
+        each.attempt: {
+            "notice": "It will be stopped and requeued at "
             f"{datetime.fromtimestamp(each.at, UTC):%H:%M:%S} UTC: {each.reason}.",
         }
         for each in notices
-    ]
+    }
     jobs_sql.update_rows(Attempt, rows)
 
 
