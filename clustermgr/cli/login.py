@@ -12,6 +12,7 @@ from clustermgr.cli.options import Parsed
 from clustermgr.cli.output import notice, say
 from clustermgr.client import config
 from clustermgr.client.connection import Connection
+from clustermgr.client.text_files import read_text
 from clustermgr.core import join
 from clustermgr.core.errors import BadInput, Forbidden
 
@@ -53,7 +54,7 @@ def login(address: str, user: str | None, token: str | None, pin: str | None) ->
         notice(f"Warning: {url} is plain HTTP, so others on the network can read it.", "yellow")
 
     if token == "-":
-        token = click.get_text_stream("stdin", encoding="utf-8-sig").readline()
+        token = read_text("-")
     token = _trade(Connection(url, secret, pin), user) if token is None else token.strip()
     name = Connection(url, token, pin).get("users/me/")["username"]
     path = config.save(config.Config(url, token, pin))

@@ -1,6 +1,8 @@
 """The entry point: it loads only the command that was asked for, and turns errors into a line."""
 
 import gc
+import io
+import sys
 from enum import IntEnum
 from importlib import import_module
 from typing import Any
@@ -93,6 +95,16 @@ class LazyGroup(click.Group):
             gc.freeze()
             gc.enable()
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            if close := get_close_matches(args[0], COMMANDS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
         for title, section in SECTIONS.items():
@@ -137,3 +149,5 @@ def main() -> None:
       clustermgr run --each lr=0.1,0.01 -- python train.py --lr {lr}
       clustermgr q
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell

@@ -1,5 +1,6 @@
 """How commands print: results on stdout, notices on stderr, and users' text only ever as text."""
 
+import os
 import re
 import shutil
 import sys
@@ -32,9 +33,11 @@ def printable(text: str, *, lines: bool = False) -> str:
 
 
 def paint(text: str, style: str | None) -> str:
+    if not style or os.environ.get("NO_COLOR"):
+        return text
     if style in ("dim", "bold"):
         return click.style(text, dim=style == "dim" or None, bold=style == "bold" or None)
-    return click.style(text, fg=style) if style else text
+    return click.style(text, fg=style)
 
 
 def say(text: str = "", style: str | None = None) -> None:

@@ -22,6 +22,7 @@ from clustermgr.core.states import Status, Stream
 from clustermgr.core.units import plural
 
 Counts = dict[str, int]
+SECONDS_BEFORE_BAR = 0.3
 
 
 def watch(cluster: JobCluster, *, with_output: bool = True) -> None:
@@ -77,20 +78,22 @@ def wait_for(poller: Poller, jobs: JobRange, size: int) -> Counts:
 def _wait_for_cluster(poller: Poller, cluster_id: int, size: int) -> Counts:
     path = f"job-clusters/{cluster_id}/"
     explain = explainer(poller, f"{path}why/")
-    # Most waits in scripts need no bar, and a short one is over before a bar could be loaded.
-    row = poller.poll(path, seconds=0.3 if sys.stderr.isatty() else QUIET_SECONDS)
+    # A short wait is over before a bar could be loaded.
+    row = poller.poll(path, seconds=SECONDS_BEFORE_BAR)
     if not is_active(row["counts"]):
         return row["counts"]
+    seen = None
     until = "changed" if sys.stderr.isatty() else "ended"
     with progress_bar(f"Job cluster {cluster_id}", size) as update:
         while is_active(counts := row["counts"]):
             update(sum(counts[status] for status in ENDED), describe_counts(counts))
+            is_quiet = row["last_event"] == seen or poller.seconds_left == 0
+            if is_quiet and not counts[Status.RUNNING]:
+                explain()
             poller.check_time(f"Job cluster {cluster_id} has {describe_counts(counts)}.")
             seen = row["last_event"]
             seconds = 30 if counts[Status.RUNNING] else QUIET_SECONDS
             row = poller.poll(path, seconds=seconds, until=until, after=seen)
-            if row["last_event"] == seen and not counts[Status.RUNNING]:
-                explain()
     return counts
 
 

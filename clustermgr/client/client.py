@@ -35,6 +35,8 @@ class Client:
         on_event: Callback | None = None,
     ) -> JobCluster:
         """Submit a job cluster. These handlers are called after the description's own."""
+        if not isinstance(description, HandlerList):
+            raise BadInput("Submit a JobDescription. JobDescription.from_file(path) reads a file.")
         given = HandlerList()
         if on_success is not None:
             given.on_success(on_success)
