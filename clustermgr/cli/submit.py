@@ -23,9 +23,28 @@ if TYPE_CHECKING:
     from clustermgr.client.cluster import JobCluster
 
 _MOST_DOTS = 1000
+# condor_submit's other flags: those that change nothing about the jobs, and those that would.
+_IGNORED_FLAGS = ("-debug", "-disable", "-factory", "-spool", "-unused", "-v", "-verbose")
+_REFUSED_FLAGS = {
+    **dict.fromkeys(("-name", "-pool", "-remote"), "Choose a cluster with `clustermgr login`."),
+    **dict.fromkeys(("-i", "-interactive"), "Use `clustermgr run --wait` to watch a job."),
+    **dict.fromkeys(("-dry-run", "-dump"), "Use --dry-run, which takes no file name."),
+}
 
 
-@click.command()
+class _CondorCommand(click.Command):
+    """Click would read an unknown -word as a row of one-letter options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for word in args:
+            if word in _REFUSED_FLAGS:
+                raise click.UsageError(f"{word} is not supported. {_REFUSED_FLAGS[word]}", ctx)
+            if word in _IGNORED_FLAGS:
+                notice(f"Warning: {word} has no effect here.", "yellow")
+        return super().parse_args(ctx, [w for w in args if w not in (*_IGNORED_FLAGS, "-file")])
+
+
+@click.command(cls=_CondorCommand)
 @click.argument("words", nargs=-1, metavar="FILE [NAME=VALUE]...")
 @click.option(
     *("-a", "-append", "--append", "appended"),
@@ -65,8 +84,8 @@ def submit(
     """
     if as_json and not dry:
         raise click.UsageError("--json goes with --dry-run. For just the ids, use --terse.")
-    path, *extra = [word for word in words if not _is_macro(word)] or [None]
-    if path is None and sys.stdin.isatty():
+    path, *extra = [word for word in words if not _is_macro(word)] or [""]
+    if not path and sys.stdin.isatty():
         raise click.UsageError("Name a submit file.")
     if extra and queue is None:
         raise click.UsageError(f'"{extra[0]}" is not NAME=VALUE, and only one file can be given.')
@@ -80,7 +99,7 @@ def submit(
     appended = [*appended, *(f"{key} = {value}" for key, value in overrides.items() if value)]
     table = Table(Context(os.getcwd(), os.environ, Uploads(dry_run=dry), file.name))
     Reader(table).add_lines([word for word in words if _is_macro(word)])
-    statement = None if queue is None else " ".join((queue, *map(str, extra)))
+    statement = None if queue is None else " ".join((queue, *extra))
     queues = file.queues(table, appended=appended, statement=statement)
     expansion = expand(table, queues, one_cluster=False)
     for warning in expansion.warnings:

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from typing import IO
 
 from clustermgr.client.connection import Connection
 from clustermgr.client.follower import delivery, take_post, tickets
@@ -76,7 +77,7 @@ class Follower:
 def main(url: str, pin: str) -> None:
     os.nice(5)
     connection = Connection(url, os.environ["CLUSTERMGR_TOKEN"], pin or None)
-    post = open(sys.stdout.fileno(), "ab")  # noqa: SIM115
+    post: IO[bytes] = os.fdopen(sys.stdout.fileno(), "ab")
     while True:
         with post:
             done = Follower(connection).run()

@@ -81,7 +81,7 @@ class _Happening(NamedTuple):
     """One event, for one job."""
 
     entries: list[event_log.Entry]
-    index: int
+    job: int
     following: tuple[int, int]  # the event and the job within it that come next
 
 
@@ -98,7 +98,8 @@ def _happenings(events: Sequence[Event], skipped_jobs: int) -> Iterator[_Happeni
 def _log(ticket: Ticket, progress: Progress, events: Sequence[Event]) -> list[str]:
     destinations, happenings = ticket.destinations(), _happenings(events, progress.next_job)
     while chunk := list(islice(happenings, _JOBS_PER_WRITE)):
-        blocks, path_of = defaultdict(list), cache(_log_path)
+        blocks: dict[str, list[bytes]] = defaultdict(list)
+        path_of = cache(_log_path)
         for entries, index, _ in chunk:
             if entries and (path := path_of(*destinations.log(index))):
                 blocks[path] += (event_log.formatted(e, ticket.cluster_id, index) for e in entries)

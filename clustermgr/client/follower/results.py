@@ -61,10 +61,10 @@ def destination(path: str, spec_of_rank: Callable[[int], JobSpec]) -> str:
             streams += [f"{name}.{rank}" for name in streams]
         if path in (*streams, *own.output_remaps.values()):
             return os.path.realpath(os.path.join(folder, path))
-        for target in map(PurePosixPath, own.output_remaps.values()):
-            if PurePosixPath(path).is_relative_to(target):  # a folder was remapped
-                rest = PurePosixPath(path).relative_to(target)
-                return inside(os.path.join(folder, target), str(rest))
+        for named in own.output_remaps.values():
+            if PurePosixPath(path).is_relative_to(named):  # a folder was remapped
+                rest = PurePosixPath(path).relative_to(named)
+                return inside(os.path.join(folder, named), str(rest))
     target = inside(folder, path)
     if spec.log and target == os.path.realpath(os.path.join(folder, spec.log)):
         raise Undeliverable("it would replace the event log")

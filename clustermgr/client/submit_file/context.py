@@ -12,6 +12,7 @@ from clustermgr.core.errors import BadInput
 
 MAX_TOTAL_CHARACTERS = 500_000_000
 MAX_WARNINGS = 100
+COMMAND_LINE = "the command line"
 _CHARACTERS_PER_ENTRY = 20
 
 Collected = TypeVar("Collected", bound=Sized)
@@ -22,7 +23,8 @@ class Place(NamedTuple):
     line: int = 0
 
     def __str__(self) -> str:
-        return f"{self.source}, line {self.line}" if self.line else self.source
+        numbered = self.line and self.source != COMMAND_LINE
+        return f"{self.source}, line {self.line}" if numbered else self.source
 
 
 class SubmitError(BadInput):
@@ -40,12 +42,12 @@ def at(place: Place, subject: str = "") -> Iterator[None]:
         message = ": ".join(filter(None, (str(place), subject, str(error))))
         if re.search(r"\s#", message) and "remark" not in message:
             message += " A remark needs a line of its own."
-        raise SubmitError(_readable(message)) from None
+        raise SubmitError(readable(message)) from None
 
 
-def _readable(message: str) -> str:
+def readable(text: str) -> str:
     """Show the marks of `columns` as the references that they stand for."""
-    return re.sub("[\ud800-\udbff]", "$(...)", message)
+    return re.sub("[\ud800-\udbff]", "$(...)", text)
 
 
 def quoted(text: str) -> str:
@@ -71,7 +73,7 @@ class Context:
     def warn(self, place: Place, text: str, *, about: object = None) -> None:
         """Warn once about one thing, however many jobs and lines it touches."""
         if not self.warned_enough:
-            self.warnings.setdefault(about or text, _readable(f"{place}: {text}"))
+            self.warnings.setdefault(about or text, readable(f"{place}: {text}"))
 
     def spent_on(self, collection: Collected) -> Collected:
         """Account for a list or dict that is made once per job."""

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from clustermgr.client import text_files
-from clustermgr.client.submit_file.context import Place, at
+from clustermgr.client.submit_file.context import COMMAND_LINE, Place, at
 from clustermgr.client.submit_file.items import Queue
 from clustermgr.client.submit_file.macros import Table
-from clustermgr.client.submit_file.reader import COMMAND_LINE, NO_DAGS, Reader, typed
+from clustermgr.client.submit_file.reader import NO_DAGS, Reader, typed
 from clustermgr.core.errors import BadInput
 
 

@@ -93,7 +93,11 @@ def parse_queue(text: str, lines: Lines, place: Place, context: Context) -> Queu
         if chosen.step is not None and chosen.step < 1:
             raise BadInput("the step of a slice must be 1 or more.")
 
-    rows = _rows(kind, rest.strip(), lines, context)
+    rest = rest.strip()
+    if option == "table" and not rest.startswith("("):
+        rows = file_text(rest, context).split("\n")
+    else:
+        rows = _rows(kind, rest, lines, context)
     if kind != "from":
         rows = [word for row in rows for word in _WORD.findall(row)]
     if kind == "matching":
@@ -107,6 +111,9 @@ def parse_queue(text: str, lines: Lines, place: Place, context: Context) -> Queu
         fields = table[chosen]
     elif kind == "from" and len(names) > 1:
         fields = [_FIELD_END.split(row, len(names) - 1) for row in rows[chosen]]
+        if fields and max(map(len, fields)) < len(names):
+            text = f"no item has a value for {names[-1]}. Fields are split at commas and blanks."
+            context.warn(place, text)
     else:
         others = dict.fromkeys(names[1:], [""] * len(positions))
         return Queue(place, count, {names[0]: rows[chosen], **others}, positions)
@@ -179,8 +186,13 @@ def _matching(patterns: list[str], only: str, folder: str) -> list[str]:
 
 def _table(rows: list[str]) -> tuple[list[str], list[list[str]]]:
     """The names in the header of a CSV file, and the rows below it."""
+    first = next((row for row in rows if row.strip()), "")
+    delimiter = next((mark for mark in ",;\t" if mark in first), ",")  # names hold none of them
     try:
-        cells = ([cell.strip() for cell in row] for row in csv.reader(rows, skipinitialspace=True))
+        reader = csv.reader(
+            (f"{row}\n" for row in rows), delimiter=delimiter, skipinitialspace=True
+        )
+        cells = ([cell.strip() for cell in row] for row in reader)
         header, *table = [row for row in cells if any(row)] or [["Item"]]
     except csv.Error as error:
         raise BadInput(f"the table is not valid CSV: {error}.") from None

@@ -111,6 +111,9 @@ class Scope:
         if name in self.queue.names:
             return self._variable(name)
         if (counter := self._counter(name)) is not None:
+            if own := self.table.get(name):
+                text = f"$({own.name}) is always set by the queue statement. Choose another name."
+                self.context.warn(own.place, text)
             return counter
         if macro := self.table.get(name):
             with at(macro.place, macro.name):

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from clustermgr.client.submit_file.columns import ANY_MARK, CLUSTER, NODE, PROCESS, Each
+from clustermgr.client.submit_file.context import readable
 from clustermgr.client.submit_file.macros import Scope
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import literal, placeholder
-from clustermgr.core.specs import FILLED_FIELDS as FILLED_FIELDS
-from clustermgr.core.specs import Change, JobSpec, Submission
+from clustermgr.core.specs import FILLED_FIELDS, Change, JobSpec, Submission
 
 _BUILT_IN = {CLUSTER: "cluster", NODE: "_node", PROCESS: "index"}
 _DEFAULTS = {
@@ -34,7 +34,10 @@ class Packer:
         """Take a statement's fields: plain JSON with marks, or an Each of that."""
         for name in scope.queue.items:
             if _can_be_shown(name):
-                self._set_variable(name, scope.queue.values(name))
+                values = scope.queue.values(name)
+                if ANY_MARK.search("".join(values)):  # then they are only shown, never filled in
+                    values = list(map(readable, values))
+                self._set_variable(name, values)
         names, hidden = dict(_BUILT_IN), count(1)
 
         def name_of(mark: str) -> str:

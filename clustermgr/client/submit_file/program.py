@@ -141,8 +141,6 @@ def _misspelt_executable(settings: Settings) -> str:
 
 
 def _imported(environ: Mapping[str, str], text: str) -> dict[str, str]:
-    # The server stores an environment as it is, and tokens only ever as hashes.
-    environ = {name: value for name, value in environ.items() if name != "CLUSTERMGR_TOKEN"}
     if text.lower() in ("true", "false", "1", "0"):
         return dict(environ) if values.boolean(text) else {}
     patterns = re.findall(r'[^\s,;"]+', text.upper())
@@ -156,10 +154,21 @@ def _imported(environ: Mapping[str, str], text: str) -> dict[str, str]:
     }
 
 
+def _sendable(settings: Settings, text: str) -> dict[str, str]:
+    variables = _imported(settings.context.environ, text)
+    # The server stores an environment as it is, and tokens only ever as hashes.
+    variables.pop("CLUSTERMGR_TOKEN", None)
+    for name, value in list(variables.items()):
+        if re.search("[\udc80-\udcff]", name + value):
+            settings.warn("getenv", f"the variable {name!a} is not UTF-8, so jobs do not get it.")
+            del variables[name]
+    return variables
+
+
 def read_environment(settings: Settings) -> Any:
     if settings.text("getenv").lower() == "yes":
         settings.warn("getenv", "getenv = yes imports only a variable named YES. Write true.")
-    imported = settings.read("getenv", partial(_imported, settings.context.environ), {})
+    imported = settings.read("getenv", partial(_sendable, settings), {})
     own = settings.read(
         "environment", quoting.split_environment, {}, special=quoting.IN_ENVIRONMENT
     )

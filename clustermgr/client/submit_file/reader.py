@@ -9,7 +9,7 @@ from typing import Any
 
 from clustermgr.client.submit_file import keys
 from clustermgr.client.submit_file.columns import refuse_late_marks
-from clustermgr.client.submit_file.context import Place, at, quoted
+from clustermgr.client.submit_file.context import COMMAND_LINE, Place, at, quoted
 from clustermgr.client.submit_file.items import Queue, parse_queue
 from clustermgr.client.submit_file.lines import Lines, file_text
 from clustermgr.client.submit_file.macros import Scope, Table, canonical
@@ -35,7 +35,6 @@ _COMPARISONS: dict[str, Any] = {
 }
 _DAG_COMMANDS = ("job", "parent", "subdag", "splice", "vars")
 _STATEMENTS = ["queue", "if", "elif", "else", "endif", "include"]
-COMMAND_LINE = "the command line"
 NO_DAGS = ".dag files cannot be run. Chain submit files with `clustermgr submit --after ID`."
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from clustermgr.client.submit_file import keys, values
@@ -46,7 +46,7 @@ def read_attributes(settings: Settings) -> Any:
     scope, names, texts = settings.scope, [], []
     for name in scope.table.attributes:
         macro = scope.table[name]
-        if name in keys.KEY_OF:
+        if keys.KEY_OF.get(name) in keys.HONOURED:  # another spelling of a key
             continue
         with at(macro.place, macro.name):
             text = scope.expand(macro.text, macro.place).strip()
@@ -70,10 +70,10 @@ def _attribute(text: str) -> str:
         raise BadInput(f'{error} Text needs double quotes, as in +Name = "two words".') from None
 
 
-def _memory(settings: Settings, text: str | None, cpus: int, attributes: dict[str, str]) -> Any:
+def _memory(settings: Settings, text: str | None, cpus: int, attributes: Any) -> Any:
     if text is None:
         return None
-    first_run = Ad({"RequestCpus": cpus, "NumJobStarts": 0}, attributes)
+    first_run = Ad({"RequestCpus": cpus, "NumJobStarts": 0}, dict(attributes))
     if re.search("MemoryUsage|NumJobStarts", text, re.IGNORECASE):
         settings.warn(
             "request_memory",
@@ -113,7 +113,8 @@ def read_resources(settings: Settings, attributes: Any) -> dict[str, Any]:
     gpus = settings.read("request_gpus", values.integer(0, 1000), 0)
     memory = settings.read("request_memory")
     with settings.about("request_memory"):
-        memory_mib = across(partial(_memory, settings), memory, cpus, attributes)
+        hashable = across(lambda own: tuple(own.items()), attributes)
+        memory_mib = across(cache(partial(_memory, settings)), memory, cpus, hashable)
     gpu_memory = settings.read("gpus_minimum_memory", values.size_mib) if gpus else None
     clauses = _gpu_clauses(settings) if gpus else []
     return {

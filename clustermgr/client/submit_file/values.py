@@ -12,13 +12,22 @@ from clustermgr.core.specs import MAX_MIB
 from clustermgr.core.units import format_size, parse_size
 
 _DIGITS = re.compile(r"-?[0-9]{1,18}")
+_ARITHMETIC = re.compile(r"[-+*/%(). 0-9]{1,200}")
+_INTEGER = re.compile(r"(?<![.0-9])([0-9]{1,18})(?![.0-9])")
 _WITH_UNIT = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([KMGT])B?", re.IGNORECASE | re.ASCII)
 
 
 def constant(text: str, attributes: Mapping[str, Any] | None = None) -> Value:
     if _DIGITS.fullmatch(text):
         return int(text)
-    value = parse(text).evaluate(attributes or {})
+    if _ARITHMETIC.fullmatch(text):  # a sweep's sums differ only in their numbers: parse one
+        parts = _INTEGER.split(text)
+        names = [f"n{position}" for position in range(len(parts) // 2)]
+        attributes = dict(zip(names, map(int, parts[1::2]), strict=True))
+        parts[1::2] = names
+        value = parse("".join(parts)).evaluate(attributes)
+    else:
+        value = parse(text).evaluate(attributes or {})
     if value is UNDEFINED or value is ERROR:
         raise BadInput(f"{quoted(text)} has no value when the jobs are submitted.")
     return value

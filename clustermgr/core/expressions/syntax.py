@@ -160,15 +160,23 @@ class _Parser:
             node = Unary(self.take(self.token.kind), self.operand())
         else:
             node = self.atom()
-            while self.took("["):
+            while self.token.kind in ("[", "."):
                 self.descend()
-                node = Chain((node, self.expression()), ("[",))
-                self.take("]")
+                node = Chain((node, self.selector()), ("[",))
             if self.took("?:"):  # it binds tighter than any operator
                 self.descend()
                 node = Conditional(node, None, self.operand())
         self.nesting = outer
         return node
+
+    def selector(self) -> Node:
+        """`[index]`, or `.name`, which parses although no value here is a record."""
+        if self.took("."):
+            return Literal(self.take("name"))
+        self.take("[")
+        index = self.expression()
+        self.take("]")
+        return index
 
     def atom(self) -> Node:
         if self.token.kind == "number":

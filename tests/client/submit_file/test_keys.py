@@ -89,8 +89,9 @@ def test_inputs_arrive_by_htcondors_rules(spec_of, text, names):
 def test_getenv_takes_patterns_and_never_the_token(spec_of, monkeypatch):
     for name in ("ZED_A", "ZED_B", "CLUSTERMGR_TOKEN"):
         monkeypatch.setenv(name, "{index}")
+    monkeypatch.setenv("ZED_C", "\udcff")
     assert spec_of("getenv = zed*, !ZED_B").env == {"ZED_A": "{index}"}
-    assert set(os.environ) - set(spec_of("getenv = True").env) == {"CLUSTERMGR_TOKEN"}
+    assert set(os.environ) - set(spec_of("getenv = True").env) == {"CLUSTERMGR_TOKEN", "ZED_C"}
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,7 @@ def test_getenv_takes_patterns_and_never_the_token(spec_of, monkeypatch):
         ),
         ("arguments = $(PATH)", "write $ENV(PATH)"),
         ("log = a.log # the log", "# starts a comment only on a line of its own"),
+        ("step = 0.1\narguments = $(step)", "line 1: $(step) is always set by the queue"),
         ("getenv = yes", "Write true"),
         ("output = $$(Name).out", "not in output"),
         ("warning : mind $(what:this)", "line 1: mind this"),

@@ -135,6 +135,11 @@ def test_text_that_differs_by_job_travels_as_variables(folder):
     assert submission.files == [job.inputs[1].digest for job in specs_of(submission, 1)]
 
 
+def test_an_item_may_hold_the_cluster_id():
+    jobs = jobs_of("arguments = $(x)\nqueue x in a$(Cluster) b")
+    assert [job.command[1] for job in jobs] == ["a12", "b"]
+
+
 def test_neighbours_with_equal_needs_share_a_change():
     submission = submission_of("request_cpus = $(n)\nqueue 100 n in 1 4")
     assert [(c.first, c.last, c.fields) for c in submission.changes] == [(100, 199, {"cpus": 4})]

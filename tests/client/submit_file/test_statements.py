@@ -30,10 +30,12 @@ def test_queue_forms(dry_run, statement, expected):
     assert [text.removesuffix("+").strip() for text in words(result)] == expected
 
 
-def test_a_table_is_read_as_a_spreadsheet_saves_it(dry_run, tmp_path):
-    (tmp_path / "t.csv").write_bytes(b'\xef\xbb\xbfname,note,\r\nada,"x, y",\r\n,,\r\nbob\r\n')
-    result = dry_run("arguments = \"$(name) '$(note)'\"\nqueue from table t.csv")
-    assert result.column("args") == [["ada", "x, y"], ["bob", ""]]
+@pytest.mark.parametrize("delimiter", [b",", b";", b"\t"])
+def test_a_table_is_read_as_a_spreadsheet_saves_it(dry_run, tmp_path, delimiter):
+    table = b'\xef\xbb\xbfname|note|\r\nada|"x, y"|\r\n||\r\nbob\r\n|z\r\n'
+    (tmp_path / "t.csv").write_bytes(table.replace(b"|", delimiter))
+    result = dry_run("arguments = \"'$(name)' '$(note)'\"\nqueue from table t.csv")
+    assert result.column("args") == [["ada", "x, y"], ["bob", ""], ["", "z"]]
 
 
 def test_matching_keeps_the_order_of_patterns_and_drops_repeats(dry_run, tmp_path):
@@ -91,6 +93,15 @@ def test_the_command_line_sets_defaults_and_append_overrides(dry_run):
         *("a=line", "b=line", "-a", "c = appended", "-queue", "x", "in", "1", "2"),
     )
     assert words(result) == ["line file appended 1", "line file appended 2"]
+
+
+def test_condor_submits_other_flags_are_answered_by_name(dry_run):
+    assert dry_run("queue", "-spool").warnings == ["Warning: -spool has no effect here."]
+    assert "-remote is not supported" in dry_run("queue", "-remote", "head").stderr
+
+
+def test_a_list_with_the_wrong_separator_is_warned_of(dry_run):
+    assert "no item has a value for b" in dry_run("queue a, b from (1;2)").stderr
 
 
 def test_a_file_may_come_on_standard_input(dry_run_file):

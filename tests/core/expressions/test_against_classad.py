@@ -12,12 +12,48 @@ classad2 = pytest.importorskip("classad2")
 JOB = {"RequestMemory": 2048, "Owner": "alice", "Shared": 1}
 MACHINE = {"Memory": 4096, "OpSys": "LINUX", "CUDACapability": 7.5, "Fast": True, "Shared": 2}
 
-NUMBERS = st.sampled_from(["0", "1", "2", "7", "0.0", "1.0", "2.5", "1e2", "Memory", "MY.RequestMemory", "Shared"])
+NUMBERS = st.sampled_from(
+    ["0", "1", "2", "7", "0.0", "1.0", "2.5", "1e2", "Memory", "MY.RequestMemory", "Shared"]
+)
 STRINGS = st.sampled_from(['""', '"a"', '"A"', '"linux"', '"a, b"', '"12"', "opsys", "MY.Owner"])
 OTHERS = st.sampled_from(
-    ["true", "FALSE", "undefined", "error", "Fast", "Missing", "TARGET.Shared", "MY.Memory", "TARGET.CUDACapability"]
+    [
+        "true",
+        "FALSE",
+        "undefined",
+        "error",
+        "Fast",
+        "Missing",
+        "TARGET.Shared",
+        "MY.Memory",
+        "TARGET.CUDACapability",
+    ]
 )
-BINARY = st.sampled_from(["||", "&&", "==", "!=", "=?=", "=!=", "is", "isnt", "<", "<=", ">", ">=", "+", "-", "*", "/", "%", "?:", "&", "|", "^"])
+BINARY = st.sampled_from(
+    [
+        "||",
+        "&&",
+        "==",
+        "!=",
+        "=?=",
+        "=!=",
+        "is",
+        "isnt",
+        "<",
+        "<=",
+        ">",
+        ">=",
+        "+",
+        "-",
+        "*",
+        "/",
+        "%",
+        "?:",
+        "&",
+        "|",
+        "^",
+    ]
+)
 
 
 def compound(inner):
@@ -70,6 +106,7 @@ def test_operators_agree(text):
         *('strcmp("a", "a")', 'stricmp("a", "A")', 'versioncmp("1.9", "1.10") < 0'),
         *('stringListMember("b", "a, b")', 'stringListMember("B", "a,b")', 'split("a, b c")[2]'),
         *('stringListIMember("B", "a b")', 'stringListMember("a", "a;b", ";")'),
+        *("group.user", "Memory.size"),
         '!stringListMember("a", Missing)',
         *('stringListSize("a, b,c")', "isInteger(1)", "isReal(1)", "isBoolean(1)", "isList({})"),
     ],
