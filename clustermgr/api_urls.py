@@ -1,11 +1,10 @@
 """The routes under /api/v1/."""
 
 from django.urls import path, re_path
-from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 
 from clustermgr.accounts.api import LoginViewSet, TokenViewSet, UserViewSet
-from clustermgr.web.api_docs import api_docs
+from clustermgr.web.api_docs import SchemaView, api_docs
 from clustermgr.web.errors import no_such_route
 from jobs.api.applications import ApplicationViewSet
 from jobs.api.clusters import JobClusterViewSet
@@ -37,7 +36,7 @@ for prefix, viewset in {
 
 urlpatterns = [
     *router.urls,
-    path("schema/", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("schema/", SchemaView.as_view(), name="schema"),
     path("docs/", api_docs, name="docs"),
     re_path("", no_such_route),
 ]

@@ -1,5 +1,3 @@
-from importlib.util import find_spec
-
 from django.contrib import admin
 from django.urls import include, path
 
@@ -9,19 +7,15 @@ from clustermgr.web.metrics import MetricsView
 handler500 = "clustermgr.web.errors.server_error"
 
 urlpatterns = [
+    path("agent/", include("scheduler.agent_api")),
+    path("api/v1/", include("clustermgr.api_urls")),
     path("healthz", healthz, name="healthz"),
     path("metrics", MetricsView.as_view(), name="metrics"),
-    path("api/v1/", include("clustermgr.api_urls")),
     path("admin/", admin.site.urls),
+    path("", include("clustermgr.yarn.urls")),
+    path("", include("clustermgr.web.urls")),
+    path("", include("clustermgr.accounts.urls")),
+    path("", include("nodes.urls")),
+    path("", include("jobs.urls")),
+    path("", include("scheduler.urls")),
 ]
-for prefix, module in [
-    ("agent/", "scheduler.agent_api"),
-    ("", "clustermgr.yarn.urls"),
-    ("", "clustermgr.web.urls"),
-    ("", "clustermgr.accounts.urls"),
-    ("", "nodes.urls"),
-    ("", "jobs.urls"),
-    ("", "scheduler.urls"),
-]:
-    if find_spec(module.rpartition(".")[0]) and find_spec(module):
-        urlpatterns.append(path(prefix, include(module)))

@@ -48,7 +48,9 @@ class LabelSerializer(serializers.ModelSerializer):
 
 
 class JoinCodeSerializer(serializers.Serializer):
-    code = serializers.CharField(help_text="For `clustermgr agent --join`. It works once.")
+    code = serializers.CharField(
+        help_text="For `clustermgr agent --join`. It works until it expires."
+    )
     expires_at = serializers.DateTimeField()
 
 

@@ -1,7 +1,31 @@
+"""The API's description of itself: the OpenAPI schema, and a page that shows it."""
+
+from functools import cache
+from typing import Any
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from drf_spectacular.generators import SchemaGenerator
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
 
+from clustermgr.accounts.permissions import IsUserOrPublicRead
 from clustermgr.web.access import page
+
+
+class SchemaView(APIView):
+    permission_classes = [IsUserOrPublicRead]
+    schema = None
+
+    def get(self, request: Request) -> Response:
+        return Response(_schema())
+
+
+@cache
+def _schema() -> Any:
+    """Making it takes about a second."""
+    return SchemaGenerator().get_schema(public=True)
 
 
 @page(public=True)

@@ -28,25 +28,21 @@ def start() -> None:
 
 def _forever(work: Callable[[], None]) -> None:
     """Outlast the database's restarts, and say once why the work stopped."""
-    last_complaint = ""
     while True:
+        started = time.monotonic()
         try:
             work()
         except (db.Error, psycopg.Error) as error:
-            complaint = str(error).partition("\n")[0]
-            if complaint != last_complaint:
-                logger.warning("The %s lost the database: %s", _thread_name(), complaint)
-            last_complaint = complaint
+            if time.monotonic() - started > RETRY_SECONDS:  # it had been working
+                name, cause = threading.current_thread().name, str(error).partition("\n")[0]
+                logger.warning("The %s lost the database: %s", name, cause)
         time.sleep(RETRY_SECONDS)
-
-
-def _thread_name() -> str:
-    return threading.current_thread().name
 
 
 def _listen() -> None:
     # Not Django's connection, which has no way to wait for notices.
-    with psycopg.connect(**db.connection.get_connection_params(), autocommit=True) as connection:
+    parameters = {"tcp_user_timeout": PROBE_SECONDS * 1000, **db.connection.get_connection_params()}
+    with psycopg.connect(**parameters, autocommit=True) as connection:
         connection.execute(f"LISTEN {topics.SERVER_CHANNEL}")
         hub.notify_all()
         while True:

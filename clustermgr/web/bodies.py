@@ -3,10 +3,12 @@
 import asyncio
 import io
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack
 from typing import IO
 
 from a2wsgi.asgi_typing import HTTPScope, Receive
+from django import db
 from django.conf import settings
 
 from clustermgr.web import errors, limits
@@ -28,39 +30,52 @@ async def read(
     headers = dict(scope["headers"])
     declared = int(headers.get(b"content-length", 0))
     limit = limits.body_limit(scope["method"], scope["path"])
-    body: IO[bytes] = io.BytesIO()
-    length, more, chunk = 0, True, b""
+    if declared > limit:
+        raise Unread(errors.too_large(limit))
+    chunks = _chunks(receive, limit)
+    start = io.BytesIO()
+    if declared <= limits.SMALL_BODY_BYTES:
+        async for chunk in chunks:
+            start.write(chunk)
+            if start.tell() > limits.SMALL_BODY_BYTES:
+                break
+        else:
+            return start, start.tell()
     try:
-        while True:
-            if max(declared, length) > limit:
-                raise Unread(errors.too_large(limit))
-            if max(declared, length) > limits.SMALL_BODY_BYTES and isinstance(body, io.BytesIO):
-                # Otherwise anyone at all could fill the disk.
-                if not await has_token(headers.get(b"authorization", b"").decode("latin-1")):
-                    raise Unread(errors.UNAUTHENTICATED)
-                chunk = body.getvalue() + chunk
-                body = tempfile.TemporaryFile(dir=settings.FILE_UPLOAD_TEMP_DIR)  # noqa: SIM115
-            if isinstance(body, io.BytesIO):
-                body.write(chunk)
-            else:
-                await asyncio.to_thread(body.write, chunk)
-            if not more:
-                body.flush()
-                return body, length
-            chunk, more = await _next_chunk(receive)
-            length += len(chunk)
-    except BaseException:
-        body.close()
+        # Otherwise anyone at all could fill the disk.
+        if not await has_token(headers.get(b"authorization", b"").decode("latin-1")):
+            raise Unread(errors.UNAUTHENTICATED)
+        return await _spool(start.getvalue(), chunks)
+    except (OSError, db.Error) as error:
+        if problem := errors.problem_of(error):
+            raise Unread(problem) from error
         raise
 
 
-async def _next_chunk(receive: Receive) -> tuple[bytes, bool]:
-    try:
-        async with asyncio.timeout(STALL_SECONDS):
-            message = await receive()
-    except TimeoutError:
-        stalled = f"No part of the request's body arrived for {STALL_SECONDS} seconds."
-        raise Unread(errors.Problem(408, stalled)) from None
-    if message["type"] != "http.request":
-        raise Unread
-    return message.get("body", b""), message.get("more_body", False)
+async def _spool(start: bytes, rest: AsyncIterator[bytes]) -> tuple[IO[bytes], int]:
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(tempfile.TemporaryFile(dir=settings.FILE_UPLOAD_TEMP_DIR))
+        await asyncio.to_thread(file.write, start)
+        async for chunk in rest:
+            await asyncio.to_thread(file.write, chunk)
+        file.flush()
+        on_failure.pop_all()
+    return file, file.tell()
+
+
+async def _chunks(receive: Receive, limit: int) -> AsyncIterator[bytes]:
+    length, more = 0, True
+    while more:
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                message = await receive()
+        except TimeoutError:
+            stalled = f"No part of the request's body arrived for {STALL_SECONDS} seconds."
+            raise Unread(errors.Problem(408, stalled)) from None
+        if message["type"] != "http.request":
+            raise Unread
+        chunk, more = message.get("body", b""), message.get("more_body", False)
+        length += len(chunk)
+        if length > limit:
+            raise Unread(errors.too_large(limit))
+        yield chunk

@@ -1,6 +1,7 @@
 """The one shape of an API error: {"error": {"code", "message", "field"}}."""
 
 import errno
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from clustermgr.core.errors import BadInput, ClusterError, Forbidden, NotFound
 from clustermgr.core.units import format_size
 from clustermgr.web import limits
 
+DATABASE_AWAY = (db.OperationalError, db.InterfaceError)
 CODES = {
     400: "bad_input",
     401: "unauthenticated",
@@ -86,7 +88,7 @@ def problem_of(error: Exception) -> Problem | None:
             return Problem(403, str(error) or "You may not do this.")
         case SuspiciousOperation():
             return Problem(400, str(error))
-        case db.OperationalError() | db.InterfaceError():
+        case _ if isinstance(error, DATABASE_AWAY):
             return UNAVAILABLE
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return DISK_FULL
@@ -121,6 +123,8 @@ def no_such_route(request: HttpRequest) -> JsonResponse:
 
 def server_error(request: HttpRequest) -> HttpResponse:
     """Django's page for a browser, and the usual shape for a program."""
+    if isinstance(sys.exception(), DATABASE_AWAY):  # in a middleware, before any view ran
+        return UNAVAILABLE.response()
     if "text/html" in request.headers.get("Accept", ""):
         return defaults.server_error(request)
     return Problem(

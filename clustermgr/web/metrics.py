@@ -5,7 +5,7 @@ No label names a user, a node or a job, and only so many name a queue.
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db.models import Count, F, Min, Sum
 from django.http import HttpResponse
@@ -30,6 +30,7 @@ RECENT_STARTS = 1000
 RECENT = timedelta(hours=1)
 QUANTILES = (0.5, 0.95, 1.0)
 
+Labels = TypeVar("Labels", bound=tuple[str, ...])
 Gauges = Iterator[GaugeMetricFamily]
 
 
@@ -50,7 +51,7 @@ class _Cluster(Collector):
 
 
 def _gauge(
-    name: str, meaning: str, values: Mapping[tuple[str, ...], float], *labels: str
+    name: str, meaning: str, values: Mapping[Labels, float], *labels: str
 ) -> GaugeMetricFamily:
     gauge = GaugeMetricFamily(f"clustermgr_{name}", meaning, labels=labels)
     for names, value in values.items():
@@ -59,7 +60,7 @@ def _gauge(
 
 
 def _resources(
-    prefix: str, meaning: str, amounts: Mapping[tuple[str, ...], Resources], *labels: str
+    prefix: str, meaning: str, amounts: Mapping[Labels, Resources], *labels: str
 ) -> Gauges:
     for name, field, unit in (
         ("cpus", "cpus", 1),

@@ -1,7 +1,6 @@
 import logging
 from collections.abc import Callable
 
-from django import db
 from django.http import HttpRequest, HttpResponseBase
 
 from clustermgr.web import errors, limits
@@ -26,7 +25,7 @@ class GuardMiddleware:
         return self.get_response(request)
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
-        if isinstance(error, db.OperationalError | db.InterfaceError):
+        if isinstance(error, errors.DATABASE_AWAY):
             logger.warning("The database failed: %s", str(error).partition("\n")[0])
             return errors.UNAVAILABLE.response()
         return None

@@ -1,5 +1,6 @@
 """Teaches drf-spectacular about msgspec's structs, our tokens and our errors."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -23,20 +24,24 @@ class Error(msgspec.Struct):
 
 
 class AutoSchema(openapi.AutoSchema):
+    def get_summary(self) -> str:
+        return re.split(r"\.(?:\s|$)", self.get_description())[0]
+
     def _get_response_bodies(self, direction: Any = "response") -> Any:
         failure = {
             "description": "An error, with a message for people.",
-            "content": {
-                "application/json": {"schema": self.resolve_serializer(Error, direction).ref}
-            },
+            "content": {"application/json": {"schema": self._reference(Error, direction)}},
         }
         return {**super()._get_response_bodies(direction), "4XX": failure, "503": failure}
 
     def _get_request_for_media_type(self, serializer: Any, direction: Any = "request") -> Any:
         if isinstance(serializer, type) and issubclass(serializer, msgspec.Struct):
             required = any(field.required for field in msgspec.structs.fields(serializer))
-            return self.resolve_serializer(serializer, direction).ref, required
+            return self._reference(serializer, direction), required
         return super()._get_request_for_media_type(serializer, direction)
+
+    def _reference(self, struct: Any, direction: Any) -> Any:
+        return self.resolve_serializer(struct, direction).ref
 
 
 class StructExtension(OpenApiSerializerExtension):

@@ -18,7 +18,7 @@ from django.http import HttpResponse, StreamingHttpResponse
 
 from clustermgr.accounts import tokens
 from clustermgr.accounts.authentication import secret_in
-from clustermgr.web import background, bodies, errors, longpoll
+from clustermgr.web import background, bodies, longpoll
 from clustermgr.web.longpoll import hub
 
 T = TypeVar("T")
@@ -64,17 +64,10 @@ class Server:
     async def _serve(self, scope: HTTPScope, receive: Receive, send: Send) -> None:
         try:
             body, length = await bodies.read(scope, receive, partial(self._in_thread, _has_token))
-        except (bodies.Unread, OSError, db.Error) as error:
-            unread = isinstance(error, bodies.Unread)
-            if (
-                problem := cast(bodies.Unread, error).problem
-                if unread
-                else errors.problem_of(error)
-            ):
-                response = problem.response()
-                await _send(Answer(problem.status, [*response.items()], response.content), send)
-            elif not unread:
-                raise
+        except bodies.Unread as unread:
+            if unread.problem:
+                refusal = unread.problem.response()
+                await _send(Answer(refusal.status_code, [*refusal.items()], refusal.content), send)
             return
         with body:
             answer = await self._answer(partial(self._run_view, scope, body, length), receive)
@@ -131,12 +124,13 @@ class Server:
             environ, lambda status, given: headers.extend(given)
         )
         status = response.status_code
-        if response.streaming:
+        if isinstance(response, StreamingHttpResponse) and scope["method"] != "HEAD":
             db.close_old_connections()
-            return Answer(status, headers, stream=cast(StreamingHttpResponse, response))
+            return Answer(status, headers, stream=response)
         response.close()
+        content = response.content if isinstance(response, HttpResponse) else b""
         wait = longpoll.asked_for(environ, status)
-        return Answer(status, headers, response.getvalue(), None, wait, last_notice)
+        return Answer(status, headers, content, wait=wait, last_notice=last_notice)
 
     async def _stream(
         self, answer: Answer, stream: StreamingHttpResponse, receive: Receive, send: Send

@@ -11,6 +11,8 @@ STATUSES = [status.value for status in Status]
 
 
 class ApplicationSerializer(PrivateFieldsSerializer):
+    """One job. Others than its owner see null for `values` and `diagnostics`."""
+
     id = serializers.CharField(source="job_id")
     yarn_id = serializers.SerializerMethodField()
     cluster = serializers.IntegerField(source="cluster_id")
@@ -54,6 +56,8 @@ class ApplicationSerializer(PrivateFieldsSerializer):
 
 
 class AttemptSerializer(PrivateFieldsSerializer):
+    """One run of a job. Others than its owner see null for `stop_reason` and `diagnostics`."""
+
     id = serializers.SerializerMethodField()
     job = serializers.SerializerMethodField()
     state = serializers.CharField()
@@ -82,6 +86,8 @@ class AttemptSerializer(PrivateFieldsSerializer):
 
 
 class ContainerSerializer(PrivateFieldsSerializer):
+    """One process tree on one node. Others than its owner see null for `message`."""
+
     id = serializers.SerializerMethodField()
     job = serializers.SerializerMethodField()
     attempt = serializers.IntegerField(source="attempt_number")

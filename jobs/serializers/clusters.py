@@ -27,6 +27,8 @@ class DependencySerializer(serializers.ModelSerializer):
 
 
 class JobClusterSerializer(PrivateFieldsSerializer):
+    """One submission. Others than its owner see null for `command`."""
+
     owner = serializers.CharField(source="owner_name")
     queue = serializers.CharField(source="queue_path")
     counts = CountsField(source="status_counts")

@@ -24,5 +24,5 @@ class PrivateFieldsSerializer(serializers.ModelSerializer):
     def to_representation(self, instance: Any) -> dict[str, Any]:
         shown = super().to_representation(instance)
         if not may_see_private(self.context["request"].user, instance.owner_id):
-            shown.update(dict.fromkeys(self.Meta.private))  # type: ignore[attr-defined]
+            shown.update(dict.fromkeys(self.Meta.private))
         return shown

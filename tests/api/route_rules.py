@@ -12,6 +12,7 @@ Besides, a read-only token never writes, and outside the APIs only a login does.
 braces are filled from the `scene` fixture. A line may end with a JSON body.
 """
 
+# ruff: noqa: E501
 RULES = """
 ANYONE GET    /healthz
 PUBLIC GET    /metrics

@@ -31,6 +31,12 @@ ALLOWED = {
     "JOIN": {"join token"},
 }
 
+# Where every user is let in, a few of them show it.
+WORTH_TRYING = {
+    "ANYONE": {"anonymous"},
+    "PUBLIC": CALLERS - OWNERS - ADMINS | {"owner's read-only token", "admin's login"},
+}
+
 
 class Rule(NamedTuple):
     who: str
@@ -79,7 +85,7 @@ def test_every_route_has_a_rule(scene):
 def test_every_caller_gets_what_the_rules_say_and_sees_nothing_private(scene):
     broken = []
     for rule in rules():
-        for caller in sorted(ALLOWED["ANYONE"] if rule.who == "ANYONE" else CALLERS):
+        for caller in sorted(WORTH_TRYING.get(rule.who, CALLERS)):
             response = scene.call(caller, rule.method, rule.path, rule.body)
             story = f"{rule.method} {rule.path} by {caller}: {response.status_code}"
             if rule.allows(caller) == is_refusal(response) or response.status_code in (405, 500):

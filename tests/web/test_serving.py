@@ -139,6 +139,13 @@ def test_only_a_token_that_may_write_gets_a_large_body_spooled(server, transacti
         assert call(server, "POST", "/echo", sent, Authorization=f"Bearer {secret}") == (200, body)
 
 
+def test_a_full_disk_is_named(server, transactional_db, monkeypatch):
+    monkeypatch.setattr(bodies.tempfile, "TemporaryFile", lambda dir: open("/dev/full", "r+b"))  # noqa: SIM115
+    token = {"Authorization": f"Bearer {tokens.issue(Token.Kind.NODE).secret}"}
+    status, answer = call(server, "POST", "/echo", bytes(limits.SMALL_BODY_BYTES + 1), **token)
+    assert (status, b"disk is full" in answer) == (507, True)
+
+
 def test_a_chunked_body_is_held_to_the_limit(server, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BODY_BYTES", 10)
     assert call(server, "POST", "/echo", iter([b"x" * 11]))[0] == 413
