@@ -1,4 +1,9 @@
 """The three schedulers, as a pure function from a snapshot to a plan: `planner.plan`.
 
 Nothing here touches Django, a clock or the network, so tests run what production runs.
+
+A pass opens an account for every queue, user and job cluster (`ledger`), and lines up the waiting
+groups' claims (`ordering`, `turns`). It serves them one job at a time (`placing`), within `limits`
+and around `reservations`, finding nodes by `shapes` and the `node_index`. What is left gets
+`reasons`, `standbys` and perhaps a round of `preemption`.
 """

@@ -39,8 +39,20 @@ class UserAccount(Account):
 
 
 class QueueAccount(Account):
-    __slots__ = ("children", "cluster_key", "clusters", "config", "share", "users")
-    cluster_key: Callable[[Any], Key]  # for a leaf's job clusters
+    __slots__ = (
+        "children",
+        "cluster_key",
+        "clusters",
+        "config",
+        "has_users",
+        "share",
+        "user_key",
+        "users",
+    )
+    # Only a leaf has these three.
+    has_users: bool  # it chooses a user first, and then one of that user's job clusters
+    user_key: Callable[[Any], Key]
+    cluster_key: Callable[[Any], Key]
 
     def __init__(
         self,

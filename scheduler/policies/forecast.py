@@ -51,7 +51,7 @@ def soonest(
     favoured: NodeSet = 0,
     suits: Callable[[Site], bool] = bool,
 ) -> list[tuple[float, int]]:
-    """The nodes on which a job could start first, with their times. None if there are too few.
+    """The nodes on which a job could start first, with their times; empty if too few.
 
     Where no time is known, the best node is the one that lacks least.
     """

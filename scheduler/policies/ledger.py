@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from clustermgr.core.resources import Resources
+from scheduler.policies import turns
 from scheduler.policies.accounts import Account, Holding, QueueAccount, UserAccount
 from scheduler.policies.config import Configuration, Kind, QueueConfig
 from scheduler.policies.node_sets import NodeSet
@@ -27,6 +28,9 @@ class QueueTree:
             child.path: queue for queue in self.queues.values() for child in queue.children
         }
         self.limits_running = any(queue.max_running is not None for queue in self.queues.values())
+        self.counts_demand = configuration.settings.kind is Kind.FAIR or any(
+            queue.size_based_weight for queue in self.queues.values()
+        )
         self.limits_users = {path for path, queue in self.queues.items() if can_bind(queue)}
         self._shares: dict[str, dict[str, Share]] = {}
 
@@ -88,14 +92,20 @@ class Ledger:
             if (used := group.used.get(self.partition)) is not None:
                 amounts = vector(used)
                 holding.charge(amounts)
-                holding.ask(amounts)
+                if self.tree.counts_demand:
+                    holding.ask(amounts)
         return holding
 
+    def close(self) -> None:
+        """Cut the links from parents to children, or each pass would leave cycles to collect."""
+        turns.line_up((), self.root)
+        for lineage in (*self._lineages.values(), *self._leaves.values()):
+            lineage[0].children, lineage[0].users, lineage[0].clusters = [], {}, {}
+
     def _open_user(self, leaf: QueueAccount, group: GroupView) -> UserAccount:
-        parent = leaf if self.orders.has_users(leaf.config) else None
-        user = UserAccount(group.user, parent, self.orders.of_users(leaf.config))
+        user = UserAccount(group.user, leaf if leaf.has_users else None, leaf.user_key)
         user.oldest = group.cluster
-        user.weight = max(leaf.config.user_weights.get(group.user, 1), _LEAST_WEIGHT)
+        user.weight = leaf.config.user_weights.get(group.user, 1) or _LEAST_WEIGHT
         user.past = self._past.by_user.get((group.queue, group.user), 0)
         leaf.users[group.user] = user
         return user
@@ -108,7 +118,10 @@ class Ledger:
             lineage = self._lineage(path)
         else:
             lineage = self._stand_in(path)
-        lineage[0].cluster_key = self.orders.of_clusters(lineage[0].config)
+        leaf = lineage[0]
+        leaf.has_users = self.orders.has_users(leaf.config)
+        leaf.user_key = self.orders.of_users(leaf.config)
+        leaf.cluster_key = self.orders.of_clusters(leaf.config)
         if past := self._past.by_leaf.get(path):
             for queue in lineage:
                 queue.past += past

@@ -13,7 +13,7 @@ from scheduler.policies.ledger import Ledger, QueueTree
 from scheduler.policies.plans import Code, Reason
 from scheduler.policies.shares import UNLIMITED, lineage
 from scheduler.policies.snapshot import GroupView, Snapshot, Vector
-from scheduler.policies.vectors import MEMORY, NOTHING, RESOURCES, add, fits, plus
+from scheduler.policies.vectors import MEMORY, NOTHING, RESOURCES, add
 from scheduler.policies.wording import amount_text, needs_text
 
 
@@ -160,7 +160,11 @@ class Limits:
     def _over(self, maximum: Maximum, claim: Claim) -> Barrier | None:
         used, limit, amounts = maximum.used, maximum.limit, claim.amounts
         keeper = maximum.kept_for
-        if not keeper and fits(plus(used, amounts), limit):
+        if not keeper and (
+            used[0] + amounts[0] <= limit[0]
+            and used[1] + amounts[1] <= limit[1]
+            and used[2] + amounts[2] <= limit[2]
+        ):
             return None
         if keeper and (keeper.group is claim.group or self._ends_by(claim, maximum.kept_until)):
             keeper = None
@@ -192,22 +196,23 @@ class Limits:
 
     def _over_user_limit(self, claim: Claim) -> Reason | None:
         leaf, user = claim.leaf, claim.holding.user
-        measured = RESOURCES if self._settings.dominant_resource else (MEMORY,)
-
-        def excess(base: Vector) -> tuple[int, float] | None:
-            limit = user_limits.weighted(base, leaf.config, self._settings, user.name)
-            over = (r for r in measured if claim.amounts[r] and user.used[r] > limit[r])
-            return next(((r, limit[r]) for r in over), None)
-
         # Placing jobs only raises the limit, so the last one worked out is enough to say yes.
-        if leaf in self._user_limits and not excess(self._user_limits[leaf]):
-            return None
-        used = {name: account.used for name, account in leaf.users.items()}
-        base = user_limits.base_limit(
-            leaf.config, leaf.share, self._settings, used, +self._wanting[leaf]
-        )
-        self._user_limits[leaf] = base
-        if not (over := excess(base)):
-            return None
-        text = f"user {user.name} is over the limit of {amount_text(*over)} in queue {leaf.name}"
-        return Reason(Code.USER_LIMIT, text)
+        base = self._user_limits.get(leaf)
+        if base is None or self._excess(claim, base):
+            used = {name: account.used for name, account in leaf.users.items()}
+            base = self._user_limits[leaf] = user_limits.base_limit(
+                leaf.config, leaf.share, self._settings, used, +self._wanting[leaf]
+            )
+            if excess := self._excess(claim, base):
+                text = f"user {user.name} is over the limit of {excess} in queue {leaf.name}"
+                return Reason(Code.USER_LIMIT, text)
+        return None
+
+    def _excess(self, claim: Claim, base: Vector) -> str | None:
+        """The limit that the claim's user is over, if any."""
+        user = claim.holding.user
+        limit = user_limits.weighted(base, claim.leaf.config, self._settings, user.name)
+        for r in RESOURCES if self._settings.dominant_resource else (MEMORY,):
+            if user.used[r] > limit[r] and claim.amounts[r]:
+                return amount_text(r, limit[r])
+        return None

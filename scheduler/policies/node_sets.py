@@ -25,6 +25,10 @@ def members(nodes: NodeSet) -> Iterator[int]:
         nodes = rest
 
 
+def lowest(nodes: NodeSet) -> int:
+    return (nodes & -nodes).bit_length() - 1
+
+
 class Nodes:
     """A set of nodes for callers outside this package."""
 
@@ -47,7 +51,8 @@ class Levels:
         self._answers: dict[int, NodeSet] = {}
 
     def set(self, node: int, amount: int) -> None:
-        amount = max(amount, 0)
+        if amount < 0:
+            amount = 0
         changed = amount ^ self._amounts.get(node, 0)
         if not changed:
             return
@@ -72,9 +77,9 @@ class Levels:
         with_digit = self._with_digit
         if amount.bit_length() > len(with_digit):
             return 0
-        lowest = (amount & -amount).bit_length() - 1
-        found = with_digit[lowest]
-        for digit in range(lowest + 1, len(with_digit)):
+        first = lowest(amount)
+        found = with_digit[first]
+        for digit in range(first + 1, len(with_digit)):
             if amount >> digit & 1:
                 found &= with_digit[digit]
             else:
@@ -86,14 +91,23 @@ class Rooms:
     """An amount of each resource for each node."""
 
     def __init__(self) -> None:
-        self._levels = Levels(), Levels(), Levels()
+        self._cpus, self._memory, self._gpus = Levels(), Levels(), Levels()
+        self._unread: dict[int, Vector] = {}  # a node often changes many times between questions
 
     def set(self, node: int, room: Vector) -> None:
-        for levels, amount in zip(self._levels, room, strict=True):
-            levels.set(node, int(amount))
+        self._unread[node] = room
 
     def fitting(self, request: Vector, among: NodeSet) -> NodeSet:
-        for levels, amount in zip(self._levels, request, strict=True):
-            if amount and among:
-                among &= levels.at_least(int(amount))
+        while self._unread:
+            node, (cpus, memory, gpus) = self._unread.popitem()
+            self._cpus.set(node, int(cpus))
+            self._memory.set(node, int(memory))
+            self._gpus.set(node, int(gpus))
+        cpus, memory, gpus = request
+        if cpus:
+            among &= self._cpus.at_least(int(cpus))
+        if memory and among:
+            among &= self._memory.at_least(int(memory))
+        if gpus and among:
+            among &= self._gpus.at_least(int(gpus))
         return among

@@ -29,7 +29,6 @@ class Orders:
         return self._utilization
 
     def has_users(self, leaf: QueueConfig) -> bool:
-        """Whether a leaf chooses a user first, and then one of that user's job clusters."""
         return self._kind is not Kind.FIFO and leaf.ordering is not Ordering.FIFO
 
     def of_users(self, leaf: QueueConfig) -> Callable[[Any], Key]:

@@ -3,91 +3,21 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 from scheduler.policies import forecast, turns
 from scheduler.policies.accounts import Claim, QueueAccount
+from scheduler.policies.board import Board
 from scheduler.policies.ledger import Ledger
-from scheduler.policies.limits import Barrier, Limits
+from scheduler.policies.limits import Barrier
 from scheduler.policies.memory import Reservation
-from scheduler.policies.node_index import NodeIndex
-from scheduler.policies.node_sets import NodeSet, members, set_of
-from scheduler.policies.plans import Code, Placement
-from scheduler.policies.reservations import MAX_RESERVATIONS, Hold, Reservations
-from scheduler.policies.snapshot import ContainerView
-from scheduler.policies.vectors import GPUS, RESOURCES
+from scheduler.policies.node_sets import NodeSet, set_of
+from scheduler.policies.plans import Code
+from scheduler.policies.reservations import MAX_RESERVATIONS, Hold
+from scheduler.policies.shapes import Shape
+from scheduler.policies.vectors import fits
 
 # How many groups at the head of the line are told when they may expect to start.
 FORECASTS = 8
-
-
-class Board:
-    """What a pass has decided so far, in all partitions."""
-
-    def __init__(self, index: NodeIndex, limits: Limits, now: float, most: int) -> None:
-        self.index, self.limits, self.now, self.most = index, limits, now, most
-        self.reservations = Reservations(index, now)
-        self.placements: list[Placement] = []
-        self.waiting: dict[int, int] = {}  # by group
-        self.expected_starts: dict[int, float] = {}
-
-    @property
-    def is_full(self) -> bool:
-        return len(self.placements) >= self.most
-
-    def with_room(self, claim: Claim) -> NodeSet:
-        """The nodes that have room for the claim, whether or not it is reserved."""
-        shape = claim.shape
-        nodes = self.index.free.fitting(shape.amounts, claim.nodes)
-        if shape.gpu_memory_mib:
-            nodes &= self.index.with_devices(shape.amounts[GPUS], shape.gpu_memory_mib, nodes)
-        return nodes
-
-    def find(self, claim: Claim, own: NodeSet = 0) -> Sequence[int]:
-        """Nodes for one job, or none. Jobs are packed, which leaves whole nodes for large ones."""
-        shape = claim.shape
-        nodes = self.with_room(claim)
-        if not nodes:
-            return ()
-        own &= nodes
-        nodes = self.reservations.open_to(shape.amounts, shape.needs.time_limit_seconds, nodes)
-        wanted = shape.needs.nodes
-        if wanted > 1 and (nodes | own).bit_count() < wanted:
-            return ()
-        found = list(members(own)) if own else []
-        for tier in shape.tiers:
-            if len(found) == wanted:
-                break
-            if best := tier & nodes:
-                found += islice(members(best & ~own if own else best), wanted - len(found))
-        return found
-
-    def place(self, claim: Claim, nodes: Sequence[int]) -> None:
-        group, shape = claim.group, claim.shape
-        seconds = shape.needs.time_limit_seconds
-        devices = []
-        for node in nodes:
-            gpus: tuple[int, ...] = ()
-            if shape.request.gpus and not (site := self.index.sites[node]).view.facts.pool:
-                gpus = tuple(sorted(site.free_devices(shape.gpu_memory_mib)[: shape.request.gpus]))
-            devices.append(gpus)
-            container = ContainerView(
-                attempt=0,
-                group=group.id,
-                booked=shape.request,
-                started_at=self.now,
-                gpus=gpus,
-                ends_by=seconds and self.now + seconds,
-                preemptable=False,
-            )
-            self.index.book(node, shape.amounts, container)
-            if node in self.reservations.by_node:
-                self.reservations.fence(node)
-        self.limits.count(claim.holding, claim.amounts)
-        self.placements.append(Placement(group.id, tuple(nodes), tuple(devices)))
-        self.waiting[group.id] -= 1
-        if not self.waiting[group.id]:
-            self.limits.note_satisfied(claim)
 
 
 class Round:
@@ -100,6 +30,7 @@ class Round:
         self._not_overtaken: list[Claim] = []  # those of them that have not tried to reserve
         self._their_nodes: NodeSet = 0
         self._over_user_limit: dict[QueueAccount, list[Claim]] = defaultdict(list)
+        self._last_found: dict[Shape, Sequence[int]] = {}
         self._served: set[QueueAccount] = set()
 
     def run(self, remembered: Sequence[Reservation]) -> None:
@@ -110,17 +41,19 @@ class Round:
         claims = [claim for claim in self._claims if board.waiting[claim.group.id]]
         if not claims:
             return
-        turns.line_up(claims, root)
         nodes = self._ledger.nodes
         # Once nothing has room for the least that any claim asks, the rest need no turn.
-        least = [min(claim.shape.amounts[r] for claim in claims) for r in RESOURCES]
-        forecasts = FORECASTS if board.index.timed & nodes else 0
+        least = list(map(min, zip(*(claim.shape.amounts for claim in claims), strict=True)))
+        if board.index.timed & nodes or board.index.free.fitting(least, nodes):
+            turns.line_up(claims, root)
         while not board.is_full and (claim := turns.first(root)):
             if self._take_turn(claim):
                 continue
+            forecasts = FORECASTS if board.index.timed & nodes else 0
             if len(self._without_room) >= forecasts and not board.index.free.fitting(least, nodes):
                 break
-        if forecasts:
+        turns.line_up((), root)
+        if board.index.timed & nodes:
             self._forecast()
 
     def _take_turn(self, claim: Claim) -> bool:
@@ -155,25 +88,34 @@ class Round:
         Reserving no sooner leaves a cluster of like jobs with no reservations at all.
         """
         board = self._board
-        while (nodes := board.find(claim)) and self._their_nodes:
+        while (nodes := self._find(claim)) and self._their_nodes:
             chosen = set_of(nodes)
             if not chosen & self._their_nodes:
                 break
             ahead, self._not_overtaken, self._their_nodes = self._not_overtaken, [], 0
             for other in ahead:
-                if len(self._reservations.by_node) >= MAX_RESERVATIONS and self._crowded():
+                if self._reservations.count >= MAX_RESERVATIONS:
                     break
                 if not other.nodes & chosen:
                     self._not_overtaken.append(other)
                     self._their_nodes |= other.nodes
                 elif self._wants_another(other) and (hold := self._reservations.reserve(other)):
-                    self._keep_maximums(hold)
+                    self._guard(hold)
             if board.limits.barrier(claim):
                 return ()
         return nodes
 
-    def _crowded(self) -> bool:
-        return sum(not hold.preempts for hold in self._reservations) >= MAX_RESERVATIONS
+    def _find(self, claim: Claim) -> Sequence[int]:
+        """Room only shrinks in a round, so the best node for a shape is the best until it fills."""
+        board, shape = self._board, claim.shape
+        if nodes := self._last_found.get(shape):
+            site = board.index.sites[nodes[0]]
+            if fits(shape.amounts, site.free) and nodes[0] not in self._reservations.by_node:
+                return nodes
+        nodes = board.find(claim)
+        if len(nodes) == 1 and not shape.gpu_memory_mib:
+            self._last_found[shape] = nodes
+        return nodes
 
     def _wants_another(self, claim: Claim) -> bool:
         group = claim.group
@@ -183,20 +125,27 @@ class Round:
         return holds < self._board.waiting[group.id] and group.max_running is None
 
     def _stop_at(self, barrier: Barrier, claim: Claim) -> None:
-        maximum = barrier.maximum
         if barrier.reason.code is Code.USER_LIMIT:
             self._over_user_limit[claim.leaf].append(claim)
         elif keeper := barrier.kept_for:
             if not self._reservations.by_group.get(keeper.group.id):
                 self._hold_place(keeper)
-        elif maximum and barrier.may_lift and not maximum.kept_for and self._is_starving(claim):
+        else:
+            self._keep_maximum(barrier, claim)
+
+    def _keep_maximum(self, barrier: Barrier, claim: Claim) -> bool:
+        """Have what is left under a maximum kept for the claim, if it is the first to need that."""
+        maximum = barrier.maximum
+        if maximum and barrier.may_lift and not maximum.kept_for and self._is_starving(claim):
             maximum.kept_for = claim
+            return True
+        return False
 
     def _hold_place(self, claim: Claim) -> None:
         now = self._board.now
         self._reservations.add(claim, Reservation(claim.group.id, claim.partition, (), now))
 
-    def _keep_maximums(self, hold: Hold) -> None:
+    def _guard(self, hold: Hold) -> None:
         """A reserved node is no use if others fill the queue in the meantime."""
         if self._is_starving(hold.claim):
             for maximum in self._board.limits.maximums(hold.claim):
@@ -226,22 +175,17 @@ class Round:
                 continue  # its victims may be what fills the queue
             elif barrier:
                 reservations.drop(hold)
-                self._stop_at_first(barrier, claim)
+                if self._keep_maximum(barrier, claim):
+                    self._hold_place(claim)
             elif not board.is_full and (nodes := board.find(claim, own)):
                 reservations.drop(hold)
                 board.place(claim, nodes)
             elif own:
-                self._keep_maximums(hold)
+                self._guard(hold)
             else:
                 reservations.drop(hold)
                 if on_nodes := reservations.reserve(claim):
-                    self._keep_maximums(on_nodes)
-
-    def _stop_at_first(self, barrier: Barrier, claim: Claim) -> None:
-        maximum = barrier.maximum
-        if maximum and barrier.may_lift and not maximum.kept_for and self._is_starving(claim):
-            maximum.kept_for = claim
-            self._hold_place(claim)
+                    self._guard(on_nodes)
 
     def _restore(self, remembered: Sequence[Reservation]) -> Iterator[Hold]:
         by_group = {claim.group.id: claim for claim in self._claims}

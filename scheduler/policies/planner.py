@@ -5,13 +5,14 @@ from collections.abc import Container, Mapping, Sequence
 
 from scheduler.policies import preemption, reasons, standbys
 from scheduler.policies.accounts import Claim
+from scheduler.policies.board import Board
 from scheduler.policies.config import Kind
 from scheduler.policies.ledger import Ledger, PastUse, QueueTree
 from scheduler.policies.limits import Limits
 from scheduler.policies.memory import Cache, Memory, PreemptionMemory
 from scheduler.policies.node_index import PARTITION, UNAVAILABILITY
-from scheduler.policies.placing import Board, Round
-from scheduler.policies.plans import Plan
+from scheduler.policies.placing import Round
+from scheduler.policies.plans import Plan, Preemption
 from scheduler.policies.shapes import Shape
 from scheduler.policies.snapshot import GroupView, Snapshot
 
@@ -54,22 +55,13 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
         for of_partition in own.values():
             allowed |= standbys.allowed(board, of_partition)
 
-    settings = configuration.settings
-    remembered, due = memory.preemption, []
-    if not (why and settings.preemption.enabled) or settings.kind is Kind.FIFO:
-        remembered = PreemptionMemory()
-        for hold in [hold for hold in board.reservations if hold.preempts]:
-            board.reservations.drop(hold)
-    elif snapshot.now >= remembered.next_round and not board.is_full:
-        remembered, due = preemption.run_round(board, ledgers, own, remembered, settings.preemption)
-    for group_id, holds in board.reservations.by_group.items():
-        if holds and holds[0].preempts:
-            why[group_id] = reasons.preempting(board, holds[0])
-            allowed = {}
-    for group_id, victims in remembered.observed.items():
-        if victims and group_id in why:
-            why[group_id] = reasons.only_observing(why[group_id], victims)
+    remembered, due = _preempt(board, ledgers, own, memory.preemption)
+    why |= reasons.with_preemption(board, why, remembered.observed)
+    if any(hold.preempts for hold in board.reservations):
+        allowed = {}  # a standby would take the room of a victim that ended by itself
 
+    for ledger in ledgers.values():
+        ledger.close()
     return Plan(
         placements=board.placements,
         reasons=why,
@@ -80,6 +72,19 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
         standbys=allowed,
         wake_at=remembered.next_round or None,
     )
+
+
+def _preempt(
+    board: Board, ledgers: "_Ledgers", claims: Mapping[str, Sequence[Claim]], last: PreemptionMemory
+) -> tuple[PreemptionMemory, list[Preemption]]:
+    settings = ledgers.tree.configuration.settings
+    if not settings.preemption.enabled or settings.kind is Kind.FIFO:
+        for hold in [hold for hold in board.reservations if hold.preempts]:
+            board.reservations.drop(hold)
+        return PreemptionMemory(), []
+    if board.now < last.next_round or board.is_full:
+        return last, []
+    return preemption.run_round(board, ledgers, claims, last, settings.preemption)
 
 
 class _Ledgers(dict[str, Ledger]):
@@ -112,7 +117,8 @@ def _claims(group: GroupView, shape: Shape, ledgers: _Ledgers) -> list[Claim]:
         nodes = shape.with_disk(ledgers.index, usable)
         if nodes and (shape.needs.nodes == 1 or nodes.bit_count() >= shape.needs.nodes):
             claim = Claim(ledgers[partition].holding(group), shape, partition, nodes)
-            claim.holding.ask(claim.amounts, group.waiting)
+            if ledgers.tree.counts_demand:
+                claim.holding.ask(claim.amounts, group.waiting)
             claims.append(claim)
     return claims
 

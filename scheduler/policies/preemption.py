@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from scheduler.policies import preemption_budget, turns
 from scheduler.policies.accounts import Claim, QueueAccount
+from scheduler.policies.board import Board
 from scheduler.policies.config import PreemptionSettings
 from scheduler.policies.entitlements import Entitlements, Rights, is_over
 from scheduler.policies.ledger import Ledger
 from scheduler.policies.memory import PreemptionMemory, Reservation
-from scheduler.policies.placing import Board
 from scheduler.policies.plans import Preemption
 from scheduler.policies.preemption_budget import Standing
 from scheduler.policies.snapshot import Vector

@@ -1,7 +1,7 @@
 """Why a group still waits. The figures are ones that stay the same while a busy cluster churns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from clustermgr.core.messages import OutsideUse
 from clustermgr.core.units import format_size, plural
 from scheduler.policies.accounts import Claim
+from scheduler.policies.board import Board
 from scheduler.policies.node_index import PARTITION, NodeIndex
 from scheduler.policies.node_sets import NodeSet, members
-from scheduler.policies.placing import Board
 from scheduler.policies.plans import Code, Reason
 from scheduler.policies.reservations import Hold
 from scheduler.policies.shapes import Shape
@@ -48,17 +48,25 @@ def explain(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim
     return replace(reason, expected_start=_known(start, board.now)) if start else reason
 
 
-def preempting(board: Board, hold: Hold) -> Reason:
-    shape, names = hold.claim.shape, _node_names(board.index, hold.reservation.nodes)
-    text = (
-        f"{needs_text(shape.needs, shape.request)}; jobs on {names} are being stopped to make room"
-    )
-    return Reason(Code.PREEMPTING, text, _known(hold.start, board.now))
-
-
-def only_observing(reason: Reason, victims: int) -> Reason:
-    text = f"{reason.text}; preemption would stop {plural(victims, 'job')}, but is only observing"
-    return replace(reason, text=text)
+def with_preemption(
+    board: Board, why: Mapping[int, Reason], observed: Mapping[int, int]
+) -> dict[int, Reason]:
+    """The reasons that preemption changes. `observed` counts would-be victims by waiting group."""
+    changed = {}
+    for group, holds in board.reservations.by_group.items():
+        if group in why and holds and holds[0].preempts:
+            shape, names = (
+                holds[0].claim.shape,
+                _node_names(board.index, holds[0].reservation.nodes),
+            )
+            needs = needs_text(shape.needs, shape.request)
+            text = f"{needs}; jobs on {names} are being preempted to make room"
+            changed[group] = Reason(Code.PREEMPTING, text, _known(holds[0].start, board.now))
+    for group, victims in observed.items():
+        if group in why and victims:
+            would = f"preemption would stop {plural(victims, 'job')}, but is only observing"
+            changed[group] = replace(why[group], text=f"{why[group].text}; {would}")
+    return changed
 
 
 def _without_nodes(index: NodeIndex, shape: Shape) -> Reason:
@@ -74,6 +82,8 @@ def _without_nodes(index: NodeIndex, shape: Shape) -> Reason:
         (_short_of_disk(shape), (usable ^ with_disk).bit_count()),
         ("could hold it", with_disk.bit_count()),
     ]
+    if with_disk.bit_count() >= shape.needs.nodes:
+        return Reason(Code.NO_MATCH, f"{needs}; {tally(counts)}, but they differ in their labels")
     enough = shape.matching.bit_count() >= shape.needs.nodes
     return Reason(Code.NODES_UNAVAILABLE if enough else Code.NO_MATCH, f"{needs}; {tally(counts)}")
 

@@ -41,6 +41,7 @@ class Reservations:
         self.by_group: dict[int, list[Hold]] = defaultdict(list)
         self.by_node: dict[int, list[Hold]] = {}
         self.nodes: NodeSet = 0
+        self.count = 0  # but for those that preempt
         self._spare = Rooms()
         self._seconds_left = Levels()
 
@@ -92,6 +93,7 @@ class Reservations:
             start = max(times, default=math.inf)
         hold = Hold(claim, reservation, start)
         self.by_group[claim.group.id].append(hold)
+        self.count += not hold.preempts
         claim.holding.reserve(claim.amounts)
         for node in reservation.nodes:
             self.by_node.setdefault(node, []).append(hold)
@@ -101,6 +103,7 @@ class Reservations:
 
     def drop(self, hold: Hold) -> None:
         self.by_group[hold.claim.group.id].remove(hold)
+        self.count -= not hold.preempts
         hold.claim.holding.reserve(hold.claim.amounts, -1)
         for node in hold.reservation.nodes:
             self.by_node[node].remove(hold)

@@ -11,9 +11,10 @@ from itertools import accumulate
 from operator import or_
 
 from scheduler.policies.accounts import Account, Claim, Key
+from scheduler.policies.board import Board
 from scheduler.policies.node_sets import Nodes, NodeSet
-from scheduler.policies.placing import Board
 from scheduler.policies.plans import Code
+from scheduler.policies.vectors import fits
 
 _PER_CLUSTER = (Code.CLUSTER_MAX_RUNNING, Code.QUEUE_MAX_RUNNING, Code.USER_MAX_RUNNING)
 
@@ -21,7 +22,7 @@ _PER_CLUSTER = (Code.CLUSTER_MAX_RUNNING, Code.QUEUE_MAX_RUNNING, Code.USER_MAX_
 def allowed(board: Board, claims: Sequence[Claim]) -> dict[int, Nodes]:
     """`claims` are those of one partition's own jobs."""
     waiting = [claim for claim in claims if board.waiting[claim.group.id]]
-    askers = [claim for claim in waiting if _could_have_standbys(board, claim)]
+    askers = [claim for claim in waiting if _could_have_standbys(claim)]
     if not askers:
         return {}
     rivals = _Rivals(board, waiting)
@@ -36,11 +37,11 @@ def allowed(board: Board, claims: Sequence[Claim]) -> dict[int, Nodes]:
     return found
 
 
-def _could_have_standbys(board: Board, claim: Claim) -> bool:
+def _could_have_standbys(claim: Claim) -> bool:
     group = claim.group
-    has_running = group.running or board.waiting[group.id] < group.waiting
-    is_plain = not group.request.gpus and group.needs.nodes == 1
-    return bool(group.wants_standbys and has_running and is_plain)
+    if not group.wants_standbys or group.request.gpus or group.needs.nodes > 1:
+        return False
+    return fits(claim.amounts, claim.holding.cluster.used)
 
 
 class _Rivals:

@@ -44,4 +44,7 @@ def scale_of(total: Resources, *, memory_only: bool = False) -> Vector:
 
 
 def dominant(amounts: Vector, scale: Vector) -> float:
-    return max(amounts[0] * scale[0], amounts[1] * scale[1], amounts[2] * scale[2])
+    # Written out, as every sort key needs it and max() takes twice as long.
+    cpus, memory, gpus = amounts[0] * scale[0], amounts[1] * scale[1], amounts[2] * scale[2]
+    most = cpus if cpus > memory else memory
+    return most if most > gpus else gpus

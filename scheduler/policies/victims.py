@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from scheduler.policies.accounts import Claim, Holding
+from scheduler.policies.board import Board
 from scheduler.policies.entitlements import Entitlements
 from scheduler.policies.ledger import Ledger
 from scheduler.policies.node_sets import NodeSet, members, set_of
-from scheduler.policies.placing import Board
 from scheduler.policies.plans import Code
 from scheduler.policies.snapshot import ContainerView, Vector
 from scheduler.policies.vectors import GPUS, add, covers, plus, vector
