@@ -32,7 +32,7 @@ def pin_of(certificate: bytes) -> str:
 
 
 class Connection:
-    """Use it from one thread at a time; only `interrupt` may come from another.
+    """Use it from one thread at a time.
 
     With a pin, the server must show exactly that certificate. Without one, HTTPS is checked
     against the system's authorities. Every network failure is raised as Unreachable.
@@ -108,12 +108,6 @@ class Connection:
         """This machine's address on the network that leads to the server."""
         with self._reaching():
             return self._open().getsockname()[0]
-
-    def interrupt(self) -> None:
-        """Make a request that another thread is waiting on fail now."""
-        if sock := self._http.sock:
-            with suppress(OSError):
-                socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._http.close()

@@ -31,6 +31,7 @@ def image(machine):
         (root / folder).mkdir(parents=True)
     for name in ("passwd", "group"):
         (root / "etc" / name).touch()
+    (root / ".singularity.d/env/99-base.sh").touch()  # every image has it
     (root / "mark").write_text("inside\n")
     (root / ".singularity.d/env/90-environment.sh").write_text("export CUDA_VISIBLE_DEVICES=all\n")
     (root / ".singularity.d/runscript").write_text('#!/bin/sh\necho entry "$@"\n')
@@ -68,9 +69,9 @@ def test_an_empty_first_word_runs_the_images_entry_point(machine, image):
     assert job.text() == "entry --help $HOME\n", job.text(Stream.STDERR)
 
 
-def test_a_job_in_an_image_can_be_stopped(machine, image):
-    job = machine.run("echo ready; /bin/sleep 300", image=image, account=ACCOUNT)
-    job.printed()
+def test_a_job_in_an_image_sees_no_gpu_unasked_and_can_be_stopped(machine, image):
+    job = machine.run("echo $CUDA_VISIBLE_DEVICES; /bin/sleep 300", image=image, account=ACCOUNT)
+    assert job.printed() == ["-1"]
     assert job.stop().wait().ending is Ending.STOPPED
 
 

@@ -47,7 +47,14 @@ def _greet(folder: Path) -> tuple[Channel[FromKeeper], FromKeeper]:
 
 
 def _start(folder: Path, cgroups: bool) -> bool:
-    command = [sys.executable, "-X", "utf8", "-m", "clustermgr.agent.keeper", str(folder.resolve())]
+    command = [
+        sys.executable,
+        "-P",
+        "-Xutf8",
+        "-m",
+        "clustermgr.agent.keeper",
+        str(folder.resolve()),
+    ]
     with open(folder / LOG, "ab") as log:
         started = subprocess.run(
             command if cgroups else [*command, "--no-cgroups"],

@@ -20,7 +20,8 @@ def wrap_in_image(program: Program, image: str, apptainer: str | None, *, gpus: 
         image = os.path.join(program.folder, image)  # never to be taken for an option
     program.command = [*command, "--", image, *([first] if first else []), *arguments]
     # An image's own variables win over inherited ones, but must not choose the GPUs.
-    program.env["APPTAINERENV_CUDA_VISIBLE_DEVICES"] = program.env["CUDA_VISIBLE_DEVICES"]
+    # Apptainer drops an empty variable, which CUDA would take to mean every device.
+    program.env["APPTAINERENV_CUDA_VISIBLE_DEVICES"] = program.env["CUDA_VISIBLE_DEVICES"] or "-1"
 
 
 def _mount(folder: str) -> str:

@@ -13,6 +13,7 @@ from clustermgr.core.messages import OutsideUse
 
 # An account that holds less than this is the machine's own housekeeping, or just a shell.
 NOTABLE_MIB = 1024
+SMALLEST_PROCESS_BYTES = 32 * 2**20
 STEP_MIB = 256  # each change is news for the scheduler, so small ones are rounded away
 
 
@@ -36,7 +37,11 @@ def outside_use(
     ours = set(table.trees([keeper, os.getpid()]))
     # NVML also names processes that have just ended, or that are in another PID namespace.
     others = table.processes.keys() - ours
-    holders = (_holder(pid, gpu_holders.get(pid, [])) for pid in others)
+    holders = (
+        _holder(pid, gpu_holders.get(pid, []))
+        for pid in others
+        if pid in gpu_holders or table.processes[pid].resident_bytes >= SMALLEST_PROCESS_BYTES
+    )
     return summarise([holder for holder in holders if holder], spare_mib)
 
 
@@ -46,9 +51,8 @@ def _holder(pid: int, gpus: list[int]) -> Holder | None:
         memory = process.memory_info()
         # Mapped files can be dropped at need, so only what is private counts.
         private_mib = (memory.rss - memory.shared) / 2**20
-        if gpus or private_mib >= 1:
-            program = process.name().encode(errors="replace").decode()
-            return Holder(account_name(process.uids().real), program, private_mib, gpus)
+        program = process.name().encode(errors="replace").decode()
+        return Holder(account_name(process.uids().real), program, private_mib, gpus)
     return None
 
 

@@ -1,0 +1,103 @@
+"""`clustermgr agent` against a real server, over TLS with a pinned certificate."""
+
+import signal
+
+import pytest
+from click.testing import CliRunner
+
+from clustermgr.cli.main import main
+from clustermgr.core import join
+from tests.agent.machine import SLEEP, UNTIL_GO, is_alive
+from tests.live import Clusters, Installation
+from tests.waiting import wait_until
+
+CODE = join.JoinCode("http://127.0.0.1:1", "secret").encode()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Clusters() as start:
+        quick_heartbeats = {"CLUSTERMGR_NODE_TIMEOUT_SECONDS": "25"}
+        yield start("--no-agent", "--listen=127.0.0.1", env=quick_heartbeats)
+
+
+def node(cluster, name, column="state"):
+    return cluster.query(f"SELECT {column} FROM nodes_node WHERE name = %s", [name])[0][0]
+
+
+def start_job(cluster, host, folder, script):
+    """Returns the job cluster's id and the job's pid."""
+    command = ["sh", "-c", f"echo $$ >> pids; {script}"]
+    submitted = cluster.run("run", "--terse", "--on", host, "--", *command, cwd=folder)
+    pids = folder / "pids"
+    return submitted.stdout.strip(), wait_until(lambda: pids.exists() and pids.read_text())
+
+
+def test_a_killed_agent_comes_back_to_its_job_with_no_code(cluster, tmp_path):
+    agent = cluster.add_agent("--cpus=3", "--gpus=2", "--attribute", "Rack=7", name="kept")
+    facts = node(cluster, "kept", "facts_json")
+    assert (facts["capacity"]["cpus"], len(facts["gpus"]), facts["attributes"]["Rack"]) == (3, 2, 7)
+    assert (agent.home / "agent/node.json").stat().st_mode & 0o077 == 0
+    assert "Another agent is running" in agent.run("agent", check=False).stderr
+
+    job, pid = start_job(cluster, "kept", tmp_path, f"echo before; {UNTIL_GO}; echo after")
+    agent.stop(signal.SIGKILL)
+    (tmp_path / "go").touch()
+    agent.start("agent")
+    cluster.run("wait", job)
+    assert cluster.run("logs", job).stdout == "before\nafter\n"
+    assert (tmp_path / "pids").read_text() == pid
+
+    assert agent.stop() == 0
+    assert node(cluster, "kept") == "SHUTDOWN"
+
+
+def test_a_node_is_unhealthy_while_its_script_fails_and_down_ends_it_all(cluster, tmp_path):
+    script = tmp_path / "health"
+    script.write_text(f"#!/bin/sh\n[ -e {tmp_path}/mounted ] || echo ERROR /data is missing\n")
+    script.chmod(0o755)
+    agent = cluster.add_agent("--health-script", script, name="sick")
+    assert node(cluster, "sick") == "UNHEALTHY"
+    assert "/data is missing" in node(cluster, "sick", "health_report")
+    (tmp_path / "mounted").touch()
+    _, pid = start_job(cluster, "sick", tmp_path, SLEEP)
+
+    agent.run("down")
+    assert agent.process.wait(timeout=60) == 0
+    assert not is_alive(pid)
+
+
+def test_a_name_in_use_a_false_certificate_and_a_removal_each_get_one_line(cluster):
+    agent = cluster.add_agent(name="twin")
+    other = Installation(agent.home.with_name("other"))
+    code = join.decode(cluster.run("nodes", "add", "--terse").stdout)
+
+    def refusal(code):
+        result = other.run("agent", "--join", code.encode(), "--name", "twin", check=False)
+        (line,) = result.stderr.splitlines()
+        return line
+
+    assert "other than the pinned one" in refusal(code._replace(pin="0" * 64))
+    assert 'already the node "twin"' in refusal(code)
+
+    cluster.run("nodes", "remove", "twin")
+    assert agent.process.wait(timeout=60) == 1
+    assert "Join again" in agent.log.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ([], "has not joined a cluster"),
+        (["--join", CODE[:-3]], "not a whole code"),
+        (["--join", CODE, "--memory", "4 gigs"], "not a size"),
+        (["--join", CODE, "--memory", "0G"], "more than 0"),
+        (["--join", CODE, "--label", "a b"], "not a label"),
+        (["--join", CODE, "--attribute", "a-b=1"], "not an attribute name"),
+        (["--join", CODE, "--health-script", "/no/such"], "does not exist"),
+        (["--join", CODE, "--shared-account", "root"], "root"),
+    ],
+)
+def test_bad_options_are_refused_before_the_code_is_spent(tmp_path, arguments, complaint):
+    result = CliRunner().invoke(main, ["agent", *arguments], env={"CLUSTERMGR_HOME": str(tmp_path)})
+    assert (result.exit_code, complaint in result.output) == (2, True), result.output
