@@ -11,7 +11,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 from clustermgr.core.errors import ClusterError
-from clustermgr.web.admin import HistoryAdmin, chosen, link, link_to
+from clustermgr.web.admin import LISTED_ROWS, HistoryAdmin, chosen, link, link_to
 from jobs import selection
 from jobs.models import (
     Application,
@@ -61,9 +61,13 @@ class ByJobAdmin(HistoryAdmin):
             messages.warning(request, str(error))
             return rows.none(), False
         (field,) = self.search_fields
-        if field.endswith("cluster"):
+        if field == "cluster":
             return rows.filter(**{f"{field}__in": [jobs.cluster for jobs in ranges]}), False
-        return rows.filter(**{f"{field}__in": selection.matching(ranges)}), False
+        jobs = selection.matching(ranges)
+        if self.model is Application:
+            return rows & jobs, False
+        ids = list(jobs.order_by("-cluster", "-index").values_list("pk", flat=True)[:LISTED_ROWS])
+        return rows.filter(**{f"{field}__in": ids}), False
 
 
 @admin.register(JobCluster)

@@ -4,17 +4,26 @@ import operator
 from functools import reduce
 from typing import Any
 
-from django.db.models import F, Func, Q, QuerySet, Value
+from django.db.models import BooleanField, F, Func, Q, QuerySet, Value
 from django.db.models.functions import Concat, Lower
 from django_filters import BooleanFilter, CharFilter, FilterSet, IsoDateTimeFilter
 
-from clustermgr.core.states import TRANSIENT_STATES, Ending, EventType, State, Status
+from clustermgr.core.states import LIVE_STATES, TRANSIENT_STATES, Ending, EventType, State, Status
 from clustermgr.web.filters import ChoiceListFilter, IntegerFilter, TextListFilter
-from jobs import selection
-from jobs.models import Application, Attempt, Container, Event, JobCluster, Usage
+from jobs import selection, sql
+from jobs.models import Application, Attempt, Container, Event, JobCluster, JobGroup, Usage
 from scheduler.models import Queue
 
 Jobs = QuerySet[Application]
+Groups = QuerySet[JobGroup]
+
+_SHARED = {"owner", "name", "queue", "types", "tags", "submitted_after", "submitted_before"}
+_LIVE = {
+    "states": {*TRANSIENT_STATES, *LIVE_STATES},
+    "status": {Status.HELD, Status.IDLE, Status.RUNNING},
+    "final_status": {"UNDEFINED"},
+}
+_MAX_LISTED_GROUPS = 20_000
 _JOBS_BY_STATUS = {
     Status.HELD: Q(state=State.SUBMITTED, hold_code__isnull=False),
     Status.IDLE: Q(state=State.SUBMITTED, hold_code=None) | Q(state=State.ACCEPTED),
@@ -32,12 +41,20 @@ _CLUSTERS_BY_STATUS = {
     Status.REMOVED: Q(killed_count__gt=0),
 }
 _STATES_BY_FINAL_STATUS = {
-    "UNDEFINED": (State.SUBMITTED, State.ACCEPTED, State.RUNNING),
+    "UNDEFINED": LIVE_STATES,
     "SUCCEEDED": (State.FINISHED,),
     "FAILED": (State.FAILED,),
     "KILLED": (State.KILLED,),
     "ENDED": (),
 }
+
+
+class _IsAnyOf(Func):
+    """`__in` with the ids as one array: binding thousands singly costs more than the query."""
+
+    template = "%(expressions)s::bigint[])"
+    arg_joiner = " = ANY("
+    output_field = BooleanField()
 
 
 def queues_named(name: str) -> QuerySet[Queue]:
@@ -59,11 +76,6 @@ class NodeNameFilter(CharFilter):
 class UnendedFilter(BooleanFilter):
     def __init__(self) -> None:
         super().__init__("ended_at", "isnull", label="Live", help_text="It has not ended.")
-
-
-def _of_type(types: list[str]) -> QuerySet[JobCluster]:
-    clusters = JobCluster.objects.alias(lowered=Lower("application_type"))
-    return clusters.filter(lowered__in=[name.lower() for name in types])
 
 
 def _tagged(tags: list[str]) -> QuerySet[JobCluster]:
@@ -122,7 +134,7 @@ class ApplicationFilter(FilterSet):
     last = IntegerFilter("index", "lte", label="Last job number")
     owner = CharFilter("cluster__owner__username", label="Owner")
     name = CharFilter("cluster__name", "icontains", label="Name", help_text="Part of the name.")
-    queue = QueueFilter("group__queue", label="Queue", help_text="A queue, with those below it.")
+    queue = CharFilter(method="in_queue", label="Queue", help_text="A queue, with those below it.")
     types = TextListFilter(method="with_types", label="Types", help_text="Any of these types.")
     tags = TextListFilter(method="with_tags", label="Tags", help_text="Any of these tags.")
     ending = ChoiceListFilter(names=Ending, help_text="How its last attempt ended.")
@@ -139,6 +151,30 @@ class ApplicationFilter(FilterSet):
     def with_status(self, jobs: Jobs, _: str, statuses: list[Status]) -> Jobs:
         return jobs.filter(reduce(operator.or_, map(_JOBS_BY_STATUS.get, statuses)))
 
+    def filter_queryset(self, jobs: Jobs) -> Jobs:
+        """What jobs share is looked up in their groups first.
+
+        Given a join instead, PostgreSQL walks the jobs newest first and joins each one, which
+        takes seconds when the matches are few or old.
+        """
+        asked = {
+            name: value for name, value in self.form.cleaned_data.items() if value or value == 0
+        }
+        groups = JobGroup.objects.all()
+        for name, value in asked.items():
+            if name in _SHARED:
+                groups = self.filters[name].filter(groups, value)
+            else:
+                jobs = self.filters[name].filter(jobs, value)
+        if any(name in asked and set(asked[name]) <= live for name, live in _LIVE.items()):
+            groups = groups.filter(cluster__ended_at=None)
+        if not groups.query.has_filters():
+            return jobs
+        ids = list(groups.values_list("pk", flat=True)[: _MAX_LISTED_GROUPS + 1])
+        if len(ids) > _MAX_LISTED_GROUPS:
+            return jobs.filter(group__in=groups)
+        return jobs.filter(_IsAnyOf("group", Value(sql.as_array(ids))))
+
     def with_ids(self, jobs: Jobs, _: str, ids: list[str]) -> Jobs:
         return jobs & selection.matching(selection.parse(ids))
 
@@ -146,11 +182,15 @@ class ApplicationFilter(FilterSet):
         states = [state for name in names for state in _STATES_BY_FINAL_STATUS[name]]
         return jobs.filter(state__in=states)
 
-    def with_types(self, jobs: Jobs, _: str, types: list[str]) -> Jobs:
-        return jobs.filter(cluster__in=_of_type(types))
+    def in_queue(self, groups: Groups, _: str, name: str) -> Groups:
+        return groups.filter(queue__in=queues_named(name))
 
-    def with_tags(self, jobs: Jobs, _: str, tags: list[str]) -> Jobs:
-        return jobs.filter(cluster__in=_tagged(tags))
+    def with_types(self, groups: Groups, _: str, types: list[str]) -> Groups:
+        groups = groups.alias(lowered_type=Lower("cluster__application_type"))
+        return groups.filter(lowered_type__in=[name.lower() for name in types])
+
+    def with_tags(self, groups: Groups, _: str, tags: list[str]) -> Groups:
+        return groups.filter(cluster__in=_tagged(tags))
 
 
 class AttemptFilter(FilterSet):

@@ -25,6 +25,7 @@ from clustermgr.web.forms import posted
 class LoginView(auth_views.LoginView):
     form_class = LoginForm
     template_name = "accounts/login.html"
+    http_method_names = ["get", "head", "post"]
 
     def form_invalid(self, form: Any) -> HttpResponse:
         response = super().form_invalid(form)

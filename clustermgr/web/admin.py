@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.contrib import admin, messages
@@ -30,7 +30,7 @@ class ShallowPaginator(Paginator):
 
     @cached_property
     def count(self) -> int:
-        return self.object_list.values("pk")[:LISTED_ROWS].count()  # type: ignore[attr-defined]
+        return cast(QuerySet[Any], self.object_list).order_by().values("pk")[:LISTED_ROWS].count()
 
     @property
     def is_cut_short(self) -> bool:

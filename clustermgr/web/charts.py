@@ -7,6 +7,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 MAX_SERIES = 6  # the style sheet has this many colours
+_PARTS = 6  # between labelled borders, so the steps must be a multiple of it
+_MAX_LABELS = 7
 _HEIGHT = 100
 _COLUMN_GAP = 0.12
 
@@ -23,6 +25,7 @@ class Chart:
 
     series: list[Series]
     x_labels: list[str]
+    centred: bool  # whether they name the steps, not the borders
     y_labels: list[str]
     rules: list[float]  # the height of each y label
     slices: list[str]  # the values at each step, in words
@@ -30,19 +33,19 @@ class Chart:
 
 def stacked(
     values: Mapping[str, Sequence[float]],
-    edges: Sequence[str],
+    labels: Sequence[str],
     *,
     unit: str = "",
     columns: bool = False,
     whole: bool = True,
 ) -> Chart | None:
-    """`edges` label the borders between steps, ends included. None if every value is zero."""
+    """Label each step, or with one label more the borders between them. None if all is zero."""
     values = _largest({name: row for name, row in values.items() if any(row)})
     if not values:
         return None
-    steps = len(edges) - 1
+    steps = len(next(iter(values.values())))
     peak = max(map(sum, zip(*values.values(), strict=True)))
-    interval = max(round_up(peak / 4), 1 if whole else 0)
+    interval = max(round_up(peak / 4), 1 if whole else 0.01)
     ticks = [interval * count for count in range(math.ceil(peak / interval) + 1)]
 
     def heights(row: Sequence[float]) -> list[float]:
@@ -54,16 +57,19 @@ def stacked(
         draw = _columns if columns else _area
         series.append(Series(name, *draw(heights(below), heights(above))))
         below = above
-    parts = next(count for count in (6, 4, 5, 7, 3, 2, 1) if steps % count == 0)
+    if centred := len(labels) == steps:
+        stride, names = math.ceil(steps / _MAX_LABELS), list(labels)
+        x_labels = ["" if step % stride else label for step, label in enumerate(labels)]
+    else:
+        names = [f"{start} to {end}" for start, end in pairwise(labels)]
+        x_labels = list(labels[:: steps // _PARTS])
     return Chart(
         series=series,
-        x_labels=list(edges[:: steps // parts]),
+        x_labels=x_labels,
+        centred=centred,
         y_labels=[f"{figure(tick)} {unit}".strip() for tick in ticks],
         rules=heights(ticks),
-        slices=[
-            "\n".join([f"{start} to {end}", *_in_words(values, step, unit)])
-            for step, (start, end) in enumerate(pairwise(edges))
-        ],
+        slices=["\n".join([name, *_in_words(values, i, unit)]) for i, name in enumerate(names)],
     )
 
 
@@ -74,10 +80,10 @@ def round_up(value: float) -> float:
 
 
 def figure(value: float) -> str:
-    """Three significant digits, or a whole number."""
+    """At most three significant digits and two decimals, or a whole number."""
     if value >= 100:
         return f"{value:,.0f}"
-    return f"{value:.3g}" if value >= 0.001 or not value else "<0.001"
+    return f"{round(value, 2):.3g}" if value >= 0.01 or not value else "<0.01"
 
 
 def _largest(values: Mapping[str, Sequence[float]]) -> dict[str, Sequence[float]]:

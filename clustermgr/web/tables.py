@@ -65,8 +65,10 @@ def table(rows: QuerySet[Any], parameters: QueryDict, *, key: str, sorts: Sorts)
         except (ValueError, ValidationError):
             raise BadInput("This address does not name a page of the list.") from None
 
-    found = list(rows.order_by(*order)[: PAGE_SIZE + 1])
-    more, shown = len(found) > PAGE_SIZE, found[:PAGE_SIZE]
+    # Ids first, so that only the rows that are shown get joined to other tables.
+    ids = list(rows.order_by(*order).values_list("pk", flat=True)[: PAGE_SIZE + 1])
+    more = len(ids) > PAGE_SIZE
+    shown = list(rows.filter(pk__in=ids[:PAGE_SIZE]).order_by(*order))
     if backward:
         shown.reverse()
     has_previous, has_next = (more, True) if backward else (bool(cursor), more)

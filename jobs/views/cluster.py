@@ -59,10 +59,10 @@ def job_cluster(request: HttpRequest, cluster_id: int) -> HttpResponse:
         "failures": summary.failures(cluster),
         "measures": summary.measures(cluster),
         "charted_jobs": len(results),
-        "run_times": _histogram([seconds for seconds, _ in results], format_duration),
-        "memory": _histogram([mib or 0 for _, mib in results], format_size),
+        "run_times": _histogram([seconds for seconds, _ in results], format_duration, 60, 3600),
+        "memory": _histogram([mib or 0 for _, mib in results], format_size, 1024),
         "dependencies": cluster.dependencies.order_by("on"),
-        **job_table(request, cluster.jobs.all(), key="index"),
+        **job_table(request, key="index", cluster=str(cluster.pk)),
     }
     return render(request, "jobs/job_cluster.html", context)
 
@@ -93,10 +93,15 @@ def _picture(cluster: JobCluster) -> Picture:
     return Picture(drawn, size)
 
 
-def _histogram(values: Sequence[float], label: Callable[[float], str]) -> charts.Chart | None:
+def _histogram(
+    values: Sequence[float], label: Callable[[float], str], *units: int
+) -> charts.Chart | None:
     if len(values) < 2 or not any(values):
         return None
-    width = max(values) / HISTOGRAM_BINS
+    # Every fourth edge has a label, which should be a round number of some unit.
+    between_labels = max(values) / (HISTOGRAM_BINS / 4)
+    unit = max((unit for unit in units if unit <= 2 * between_labels), default=1)
+    width = unit * charts.round_up(between_labels / unit) / 4
     counts = [0] * HISTOGRAM_BINS
     for value in values:
         counts[min(int(value / width), HISTOGRAM_BINS - 1)] += 1

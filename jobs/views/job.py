@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from django.db.models import Prefetch
+from django.db.models import F, Prefetch
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -44,7 +44,8 @@ def application(request: HttpRequest, name: str) -> HttpResponse:
     job = selection.find_job(name)
     containers = Prefetch("containers", Container.objects.select_related("node").order_by("rank"))
     attempts = job.attempts.prefetch_related(containers).order_by("-number")[:ATTEMPTS_SHOWN]
-    events = list(summary.timeline(job).reverse()[:EVENTS_SHOWN])
+    # By the bare column, PostgreSQL would walk back through all of the job cluster's events.
+    events = list(summary.timeline(job).order_by(-F("number"))[:EVENTS_SHOWN])
     context = {
         **_about(request, job, output.latest_container(job)),
         "title": f"Application {name}",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -36,11 +36,12 @@ _CLUSTER_SORTS = {
 }
 
 
-def job_table(
-    request: HttpRequest, jobs: QuerySet[Application], key: str = "-id"
-) -> dict[str, Any]:
-    """What jobs/job_table.html needs, for those of the jobs that the query string asks for."""
-    jobs = filtered(ApplicationFilter, request.GET, jobs)
+def job_table(request: HttpRequest, key: str = "-id", **fixed: str) -> dict[str, Any]:
+    """What jobs/job_table.html needs. `fixed` are filters that the query string cannot change."""
+    parameters = request.GET.copy()
+    for name, value in fixed.items():
+        parameters[name] = value
+    jobs = filtered(ApplicationFilter, parameters, Application.objects.all())
     jobs = jobs.select_related("cluster__owner", "group__queue").defer("cluster__spec_json")
     listed = table(jobs, request.GET, key=key, sorts=_JOB_SORTS)
     owners = {job.cluster.owner_id for job in listed.rows}
@@ -55,7 +56,7 @@ def applications(request: HttpRequest, state: str = "") -> HttpResponse:
     state, states = state.upper(), (*TRANSIENT_STATES, *State)
     if state and state not in states:
         raise NotFound(f'"{state}" is not a job state. They are {", ".join(states)}.')
-    jobs = Application.objects.filter(state=state) if state else Application.objects.all()
+    fixed = {"states": state} if state else {}
     context = {
         "title": "Applications",
         "section": "apps",
@@ -64,7 +65,7 @@ def applications(request: HttpRequest, state: str = "") -> HttpResponse:
         "history": history(request.GET),
         "state": state,
         "states": [name for name in states if name == state or name not in TRANSIENT_STATES],
-        **job_table(request, jobs),
+        **job_table(request, **fixed),
     }
     return render(request, "jobs/applications.html", context)
 

@@ -118,7 +118,7 @@ def _chart(rows: list[UsageRow], asked: dict[str, Any]) -> charts.Chart | None:
         step = max(bisect(edges, row.period.replace(tzinfo=None)) - 1, 0)
         name = getattr(row, asked["by"]).removeprefix("root.")
         values[name][step] += getattr(row, asked["measure"])
-    labels = [f"{edge:{_LABELS[period]}}" for edge in edges]
+    labels = [f"{edge:{_LABELS[period]}}" for edge in edges[:-1]]
     return charts.stacked(values, labels, columns=True, whole=False)
 
 

@@ -5,14 +5,15 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from django import forms
-from django.db.models import DateTimeField, Func, Q, Sum, Value
+from django.db.models import DateTimeField, Func, Sum, Value
 from django.http import QueryDict
 from django.utils import timezone
 
 from clustermgr.web import charts
 from clustermgr.web.forms import cleaned
 from scheduler.loop.chores import SAMPLE_SECONDS
-from scheduler.models import QueueSample
+from scheduler.models import Queue, QueueSample
+from scheduler.models.queues import ROOT
 
 
 class Measure(NamedTuple):
@@ -41,27 +42,25 @@ class Choice(forms.Form):
     span = forms.ChoiceField(choices={name: name for name in SPANS}, required=False)
 
 
-def history(parameters: QueryDict, path: str | None = None) -> dict[str, Any]:
-    """What scheduler/history.html needs, for every queue or for those at and below a path."""
+def history(parameters: QueryDict, path: str = ROOT) -> dict[str, Any]:
+    """What scheduler/history.html needs, for a queue and those below it."""
     choice = cleaned(Choice(parameters))
     name, span = choice["measure"] or "cpus", choice["span"] or "1h"
     measure, (minutes, steps) = MEASURES[name], SPANS[span]
     step = timedelta(minutes=minutes)
     start = timezone.now() - step * steps
 
-    samples = QueueSample.objects.filter(at__gt=start, at__lt=start + step * steps)
-    if path:
-        samples = samples.filter(Q(queue__path=path) | Q(queue__path__startswith=f"{path}."))
+    paths = dict(Queue.objects.values_list("pk", "path"))
+    below = [pk for pk, own in paths.items() if f"{own}.".startswith(f"{path}.")]
+    samples = QueueSample.objects.filter(queue__in=below, at__gt=start, at__lt=start + step * steps)
     binned = Func(
         Value(step), "at", Value(start), function="date_bin", output_field=DateTimeField()
     )
     # An idle queue has no samples, so the mean is over as many as there could have been.
     divisor = step.total_seconds() / SAMPLE_SECONDS * measure.per_unit
     values: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * steps)
-    for queue, at, total in samples.values_list("queue__path", binned).annotate(
-        Sum(measure.column)
-    ):
-        values[queue.removeprefix("root.")][(at - start) // step] = float(total) / divisor
+    for queue, at, total in samples.values_list("queue", binned).annotate(Sum(measure.column)):
+        values[paths[queue].removeprefix("root.")][(at - start) // step] = float(total) / divisor
 
     form = "%a %H:%M" if step * steps > timedelta(days=1) else "%H:%M"
     edges = [f"{timezone.localtime(start + step * count):{form}}" for count in range(steps + 1)]

@@ -7,11 +7,10 @@ from django.shortcuts import render
 from clustermgr.accounts.permissions import may_see_private
 from clustermgr.core.errors import NotFound
 from clustermgr.core.resources import Resources
-from clustermgr.core.states import LIVE_STATES
 from clustermgr.web.access import page
 from clustermgr.web.overview import overview
 from clustermgr.web.templatetags.words import spaced
-from jobs.models import Application, JobGroup
+from jobs.models import JobGroup
 from jobs.views.lists import job_table
 from scheduler.models import SchedulerSettings
 from scheduler.policies.config import Kind
@@ -58,7 +57,7 @@ def scheduler(request: HttpRequest) -> HttpResponse:
         "overview": overview(),
         "kind": kind,
         "parts": parts,
-        **job_table(request, Application.objects.filter(state__in=LIVE_STATES)),
+        **job_table(request, final_status="UNDEFINED"),
     }
     return render(request, "scheduler/scheduler.html", context)
 
@@ -92,7 +91,7 @@ def queue(request: HttpRequest, name: str = "") -> HttpResponse:
         "labels": tree.tree.accessible_labels(found),
         "preempts": tree.configuration.settings.preemption.enabled and shown.config.preemptable,
         "rights": {right: _granted(tree, shown, right) for right in ("submit", "administer")},
-        **job_table(request, Application.objects.filter(state__in=LIVE_STATES, group__in=groups)),
+        **job_table(request, final_status="UNDEFINED", queue=found.path),
     }
     return render(request, "scheduler/queue.html", context)
 
@@ -107,6 +106,8 @@ def _rows(tree: Report, partition: str | None = None) -> list[Row]:
         else:
             share = queue.shares[partition]
             amounts = (queue.use_in(partition).used, share.guarantee, share.maximum)
+            if partition and queue.depth and not (amounts[0] or amounts[1]):
+                continue  # it has no part in this label
         percents = (round(100 * min(1, fraction_of(amount, whole)), 2) for amount in amounts)
         rows.append(Row(queue, min(queue.depth, _INDENTS), *amounts, *percents))
     return rows
@@ -119,7 +120,7 @@ def _reasons(request: HttpRequest, groups: QuerySet[JobGroup]) -> list[tuple[Job
     return [
         (group, group.reason)
         if may_see_private(request.user, group.cluster.owner_id)
-        else (group, spaced(group.reason_code).capitalize())
+        else (group, spaced(group.reason_code))
         for group in shown
     ]
 
