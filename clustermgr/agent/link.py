@@ -5,6 +5,7 @@ import os
 import threading
 from contextlib import suppress
 from http import HTTPStatus
+from io import BufferedReader
 from typing import IO, TypeVar
 
 import msgspec
@@ -70,10 +71,10 @@ class Link:
         if received.hexdigest() != digest:
             raise Refused("the server's copy is damaged.")
 
-    def upload(self, file: IO[bytes]) -> str:
+    def upload(self, file: BufferedReader) -> str:
         """Store a file under its digest, and return that."""
         file.seek(0)
-        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
         size = file.tell()
         headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
         chunks = (

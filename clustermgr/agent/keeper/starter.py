@@ -58,6 +58,10 @@ def _settle(kind: SlotKind, cgroup: Cgroup | None) -> dict[str, str]:
     if kind.downloads:  # now, as the job's account may be unable to read our files
         import_module("clustermgr.agent.keeper.downloads")
     user = _find_account(kind.account)
+    if user and kind.account and user.pw_uid == 0:
+        raise CannotStart(
+            f'"{kind.account}" is another name for root, and jobs may not run as root.'
+        )
     try:
         if user and kind.account:
             os.initgroups(user.pw_name, user.pw_gid)

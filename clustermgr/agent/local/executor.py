@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import TypeVar
 
 from msgspec import msgpack
 
@@ -146,7 +147,7 @@ class LocalExecutor:
             report.ending, report.message = Ending.TRANSFER_FAILED, _cause(error)
         self._listener([report], [])
 
-    def _upload(self, file: IO[bytes]) -> str:
+    def _upload(self, file: BufferedReader) -> str:
         return self._patiently(partial(self._link.upload, file))
 
     def _patiently(self, transfer: Callable[[], T]) -> T:

@@ -13,7 +13,7 @@ from clustermgr.agent.local import health, machine
 from clustermgr.agent.local.gpus import Gpus
 from clustermgr.agent.local.identity import Identity
 from clustermgr.agent.local.options import Options
-from clustermgr.agent.local.outside import outside_use
+from clustermgr.agent.local.outside import Outside
 from clustermgr.core.errors import Unreachable
 from clustermgr.core.messages import NodeFacts, NodeStatus
 from clustermgr.core.version import VERSION
@@ -27,6 +27,7 @@ class Node:
         self.identity = Identity(options.shared_account)
         self.capacity = machine.capacity(options, len(self._gpus.devices))
         self.sharing = machine.sharing(options)
+        self._outside = Outside(self.capacity.memory_mib)
         found = shutil.which("apptainer") or shutil.which("singularity")
         self.apptainer = found and os.path.abspath(found)
         built_in = machine.attributes(name, self.capacity, runs_images=bool(found))
@@ -61,6 +62,7 @@ class Node:
     def status(self, keeper: int, keeper_problem: str) -> NodeStatus:
         gpu_uses, gpu_holders, gpu_problem = self._gpus.look()
         script, memory = self._options.health_script, psutil.virtual_memory()
+        used_mib = (memory.total - memory.available) // 2**20
         return NodeStatus(
             problem=health.disk_problem(self._state)
             or health.disk_problem(self._scratch)
@@ -68,8 +70,8 @@ class Node:
             or gpu_problem
             or (health.script_problem(script) if script else ""),
             cpus_used=round(psutil.cpu_percent() / 100 * (os.cpu_count() or 1), 2),
-            memory_used_mib=(memory.total - memory.available) // 2**20,
+            memory_used_mib=used_mib,
             disk_free_mib=health.free_mib(self._scratch),
             gpus=gpu_uses,
-            outside=outside_use(keeper, self.capacity.memory_mib, gpu_holders),
+            outside=self._outside.look(keeper, used_mib, gpu_holders),
         )

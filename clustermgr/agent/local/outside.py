@@ -1,6 +1,8 @@
 """Memory and GPUs that people hold outside clustermgr, say from an ssh session."""
 
+import math
 import os
+import time
 from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from clustermgr.core.messages import OutsideUse
 # An account that holds less than this is the machine's own housekeeping, or just a shell.
 NOTABLE_MIB = 1024
 SMALLEST_PROCESS_BYTES = 32 * 2**20
+RESCAN_MIB, RESCAN_SECONDS = 512, 120
 STEP_MIB = 256  # each change is news for the scheduler, so small ones are rounded away
 
 
@@ -24,25 +27,40 @@ class Holder(NamedTuple):
     gpus: list[int]
 
 
-def outside_use(
-    keeper: int, capacity_mib: int, gpu_holders: dict[int, list[int]]
-) -> list[OutsideUse]:
-    memory = psutil.virtual_memory()
-    # Memory that the node does not offer to jobs is there for others to use.
-    spare_mib = max(0, memory.total // 2**20 - capacity_mib)
-    used_mib = (memory.total - memory.available) // 2**20
-    if not gpu_holders and used_mib < max(spare_mib, NOTABLE_MIB):
-        return []
+class Outside:
+    """Reading every process is the costliest thing that an idle agent does, so it is rationed."""
+
+    def __init__(self, capacity_mib: int) -> None:
+        # Memory that the node does not offer to jobs is there for others to use.
+        self._spare_mib = max(0, psutil.virtual_memory().total // 2**20 - capacity_mib)
+        self._uses: list[OutsideUse] = []
+        self._used_mib, self._scanned_at = 0, -math.inf
+        self._gpu_holders: dict[int, list[int]] = {}
+
+    def look(
+        self, keeper: int, used_mib: int, gpu_holders: dict[int, list[int]]
+    ) -> list[OutsideUse]:
+        if not gpu_holders and used_mib < max(self._spare_mib, NOTABLE_MIB):
+            self._scanned_at = -math.inf
+            return []
+        moved = abs(used_mib - self._used_mib) >= RESCAN_MIB or gpu_holders != self._gpu_holders
+        if moved or time.monotonic() > self._scanned_at + RESCAN_SECONDS:
+            self._uses = summarise(_holders(keeper, gpu_holders), self._spare_mib)
+            self._used_mib, self._gpu_holders = used_mib, gpu_holders
+            self._scanned_at = time.monotonic()
+        return self._uses
+
+
+def _holders(keeper: int, gpu_holders: dict[int, list[int]]) -> list[Holder]:
     table = processes.Table()
-    ours = set(table.trees([keeper, os.getpid()]))
     # NVML also names processes that have just ended, or that are in another PID namespace.
-    others = table.processes.keys() - ours
+    others = table.processes.keys() - table.trees([keeper, os.getpid()])
     holders = (
         _holder(pid, gpu_holders.get(pid, []))
         for pid in others
         if pid in gpu_holders or table.processes[pid].resident_bytes >= SMALLEST_PROCESS_BYTES
     )
-    return summarise([holder for holder in holders if holder], spare_mib)
+    return [holder for holder in holders if holder]
 
 
 def _holder(pid: int, gpus: list[int]) -> Holder | None:

@@ -4,8 +4,8 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from io import BufferedReader
 from pathlib import PurePosixPath
-from typing import IO
 
 from clustermgr.agent.keeper.wire import Program
 from clustermgr.agent.local.confined import Found, Unfit, find_inside
@@ -18,7 +18,7 @@ STREAM_FILES = ("_condor_stdout", "_condor_stderr")
 MAX_RESULTS = 20_000
 MAX_DEPTH = 100
 
-Upload = Callable[[IO[bytes]], str]
+Upload = Callable[[BufferedReader], str]
 
 
 class Harvest(Message):

@@ -1,0 +1,115 @@
+"""A container's folder on the agent's machine, which is all that a later agent knows of it."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct, msgpack
+
+from clustermgr.agent.executor import Start
+from clustermgr.agent.htcondor import description, scripts
+from clustermgr.agent.keeper.wire import Program
+from clustermgr.agent.local import results, scratch
+from clustermgr.agent.local.cache import Cache
+from clustermgr.agent.local.tasks import Prepared
+from clustermgr.core.messages import OUTPUT_KEPT_BYTES, OutputPiece, Report
+from clustermgr.core.specs import Transfer
+from clustermgr.core.states import Ending, Stream
+
+_RECORD = "record"
+_ENDING_OF_NOTE = {
+    scripts.CANNOT_START: Ending.CANNOT_START,
+    scripts.CANNOT_FETCH: Ending.TRANSFER_FAILED,
+}
+
+
+class Record(Struct):
+    start: Start
+    created_at: float
+    # Written between submitting and spooling. Without it, the job cannot have run.
+    may_have_run: bool = False
+    leaving: Report | None = None  # how it has ended, once it is out of the pool's queue
+    ended: Report | None = None
+
+
+class Sandbox:
+    def __init__(self, folder: Path, record: Record) -> None:
+        self.folder, self.record = folder, record
+        self.container = record.start.launch.container
+        self.spec = record.start.spec()
+        self.job_folder = folder / "job"  # apart, so that no returned file can replace the record
+
+    @classmethod
+    def create(cls, root: Path, start: Start) -> "Sandbox":
+        return cls(root / str(start.launch.container), Record(start, time.time()))
+
+    @classmethod
+    def left_in(cls, root: Path) -> Iterator["Sandbox"]:
+        for folder in root.iterdir():
+            if (folder / _RECORD).exists():
+                yield cls(folder, msgpack.decode((folder / _RECORD).read_bytes(), type=Record))
+            else:
+                scratch.remove(folder)
+
+    def save(self) -> None:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        draft = self.folder / f"{_RECORD}.new"
+        with draft.open("wb") as file:
+            file.write(msgpack.encode(self.record))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.folder / _RECORD)
+
+    def remove(self) -> None:
+        (self.folder / _RECORD).unlink(missing_ok=True)
+        scratch.remove(self.folder)
+
+    @property
+    def in_scratch(self) -> bool:
+        return self.spec.folder is None or self.spec.transfer is not Transfer.NEVER
+
+    def stage(self, cache: Cache) -> None:
+        """Lay out what the pool is to be sent."""
+        start, work = self.record.start, self.job_folder / scripts.WORK
+        work.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self.in_scratch:
+            scratch.stage(Prepared(start, self.spec, None, Program([], {}, str(work)), True), cache)
+        run = scripts.run_script(self.spec, start.launch, in_scratch=self.in_scratch)
+        for name, text in ((scripts.RUN, run), (scripts.PACK, scripts.pack_script(self.spec))):
+            (self.job_folder / name).write_text(text, encoding="utf-8")
+            (self.job_folder / name).chmod(0o700)
+
+    def collect(self, report: Report, upload: results.Upload) -> None:
+        """Complete the report of a job that ran, from what was retrieved of it."""
+        back = self.job_folder / scripts.BACK
+        for note, ending in _ENDING_OF_NOTE.items():
+            if (back / note).is_file():
+                report.ending, report.exit_code = ending, None
+                report.message = (back / note).read_text(errors="replace")
+                return
+        if not self.in_scratch:
+            return
+        files = back / scripts.FILES
+        files.mkdir(parents=True, exist_ok=True)
+        program = Program([], {}, str(files))
+        out, err = results.STREAM_FILES
+        program.stdout = out if self.spec.stdout != os.devnull else None
+        program.stderr = err if self.spec.stderr not in (os.devnull, self.spec.stdout) else None
+        for ours, theirs in zip(results.STREAM_FILES, description.STREAM_FILES, strict=True):
+            (self.job_folder / theirs).touch()
+            (files / ours).unlink(missing_ok=True)
+            (files / ours).hardlink_to(self.job_folder / theirs)
+        harvest = results.harvest_for(self.spec, program, uid=os.geteuid(), restored=[])
+        harvest.inputs = set()  # only new and changed files came back
+        results.collect(harvest, report, upload)
+
+    def output(self) -> Iterator[OutputPiece]:
+        """The start and the end of each stream that came back."""
+        for stream, name in zip(Stream, description.STREAM_FILES, strict=True):
+            if (path := self.job_folder / name).is_file():
+                with path.open("rb") as file:
+                    tail = max(OUTPUT_KEPT_BYTES, path.stat().st_size - OUTPUT_KEPT_BYTES)
+                    for offset in (0, tail):
+                        if data := os.pread(file.fileno(), OUTPUT_KEPT_BYTES, offset):
+                            yield OutputPiece(self.container, stream, offset, data)
