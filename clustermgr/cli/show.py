@@ -135,6 +135,7 @@ def _print_job(job: Row) -> None:
     if job["status"] in ENDED and (result := wording.result(job)):
         status = Styled(f"{job['status']} ({result})", status.style)
     is_plain = not job["why"] or job["why"]["code"] in ("completed", "running")
+    is_idle = job["status"] == Status.IDLE  # then its node is an earlier attempt's
     run_time = wording.run_time(job)
     print_fields(
         {
@@ -149,7 +150,7 @@ def _print_job(job: Row) -> None:
             "Queue": wording.short_queue(job["queue"]),
             "Priority": job["priority"] or None,
             "Books": asked,
-            "Node": job["node"] if job["status"] != Status.IDLE else None,
+            "Node" if job["nodes"] == 1 else "First node": not is_idle and job["node"],
             "Run time": run_time and run_time + (f" of {format_duration(limit)}" if limit else ""),
             "Time limit": format_duration(limit) if limit and not run_time else None,
             "Peak memory": peak and f"{format_size(peak)} of {format_size(job['memory_mib'])}",

@@ -74,7 +74,7 @@ def usage(by: tuple[list[str], ...], as_csv: bool, as_json: bool, **filters: str
 
 def _print_usage(rows: list[Row], groupings: list[str], zone: str) -> None:
     table: list[list[object]] = [
-        [_group(row, name, zone) for name in groupings] + [f"{row[key]:,.2f}" for key in AMOUNTS]
+        [*(_group(row, name, zone) for name in groupings), *(f"{row[key]:,.2f}" for key in AMOUNTS)]
         for row in rows
     ]
     if len(rows) > 1:
