@@ -249,6 +249,10 @@ class Migration(migrations.Migration):
             model_name='container',
             index=models.Index(fields=['node', 'ended_at'], name='container_by_node'),
         ),
+        migrations.AddIndex(
+            model_name='container',
+            index=models.Index(condition=models.Q(('ended_at', None), ('started_at', None), models.Q(('message', ''), _negated=True)), fields=['attempt'], name='container_waiting_to_start'),
+        ),
         migrations.AddConstraint(
             model_name='container',
             constraint=models.UniqueConstraint(fields=('attempt', 'rank'), name='one_container_per_rank'),
