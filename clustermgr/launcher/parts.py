@@ -1,13 +1,14 @@
 """The bodies of the server and scheduler processes."""
 
+import asyncio
 import gc
 import logging
 import os
 import resource
 import signal
 import socket
-import sys
 import threading
+from contextlib import suppress
 from typing import cast
 
 import uvicorn
@@ -24,6 +25,15 @@ STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
 class _Uvicorn(uvicorn.Server):
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second, which is half of what an idle server costs."""
+        told_to_stop = asyncio.Event()
+        for number in STOP_SIGNALS:
+            asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
+        while not (told_to_stop.is_set() or await self.on_tick(0)):  # which renews the Date header
+            with suppress(TimeoutError):
+                await asyncio.wait_for(told_to_stop.wait(), 1)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         from clustermgr.web.serving import Server
 
@@ -60,8 +70,6 @@ def serve(listener: socket.socket, address: Address) -> None:
             ssl_keyfile=certificate.key if certificate else None,
         )
         logger.info("Serving %s.", address.url)
-        for number in STOP_SIGNALS:  # uvicorn raises it again after stopping; that is no failure
-            signal.signal(number, lambda *_: sys.exit())
         _Uvicorn(config).run([listener])
 
 

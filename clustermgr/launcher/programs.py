@@ -125,7 +125,7 @@ async def _install_from_conda_forge(prefix: Path, major: str) -> None:
         packages = await rattler.solve(
             ["conda-forge"],
             [f"postgresql {major}.*"],
-            gateway=rattler.Gateway(cache_dir=cache),
+            gateway=rattler.Gateway(cache_dir=Path(cache)),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(packages, prefix, cache_dir=Path(cache), show_progress=False)
