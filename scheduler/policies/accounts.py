@@ -46,6 +46,7 @@ class QueueAccount(Account):
         "config",
         "has_users",
         "share",
+        "unsorted",
         "user_key",
         "users",
     )
@@ -64,6 +65,7 @@ class QueueAccount(Account):
         super().__init__(config.path, parent, key)
         self.config, self.share = config, share
         self.children: list[QueueAccount] = []
+        self.unsorted: list[Claim] = []  # waiting in this leaf, but not yet in its line
         self.users: dict[str, UserAccount] = {}
         self.clusters: dict[tuple[int, int], Account] = {}
 

@@ -28,8 +28,8 @@ class QueueTree:
             child.path: queue for queue in self.queues.values() for child in queue.children
         }
         self.limits_running = any(queue.max_running is not None for queue in self.queues.values())
-        self.counts_demand = configuration.settings.kind is Kind.FAIR or any(
-            queue.size_based_weight for queue in self.queues.values()
+        self.counts_demand = configuration.settings.preemption.enabled or any(
+            queue.size_based_weight or queue.minimum for queue in self.queues.values()
         )
         self.limits_users = {path for path, queue in self.queues.items() if can_bind(queue)}
         self._shares: dict[str, dict[str, Share]] = {}

@@ -53,7 +53,7 @@ def checks(needs: Needs, request: Resources, account: str | None, now: float = 0
     if needs.host:
         add(f"are not {needs.host}", _is_named, needs.host.removesuffix(":0").lower())
     if needs.nodes > 1:
-        add("cannot take part in a multi-node job", _is_machine)
+        add("cannot take part in a multi-node job", is_machine)
     if needs.gpus and needs.gpu_memory_mib:
         wanted = f"{plural(needs.gpus, 'GPU')} of {format_size(needs.gpu_memory_mib)}"
         add(f"do not have {wanted}", _has_gpus, needs.gpus, needs.gpu_memory_mib)
@@ -151,7 +151,8 @@ def _is_named(node: NodeView, host: str) -> bool:
     return node.name.lower() == host
 
 
-def _is_machine(node: NodeView) -> bool:
+def is_machine(node: NodeView) -> bool:
+    """A pool runs no multi-node jobs and keeps no standbys."""
     return not node.facts.pool
 
 

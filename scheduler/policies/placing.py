@@ -189,10 +189,11 @@ class Round:
 
     def _restore(self, remembered: Sequence[Reservation]) -> Iterator[Hold]:
         by_group = {claim.group.id: claim for claim in self._claims}
-        urgent: dict[object, int] = {}
-        for claim in self._claims:
-            line = claim.holding.cluster.parent
-            urgent[line] = max(claim.group.priority, urgent.get(line, claim.group.priority))
+        urgent: dict[object, int] = {}  # the highest priority in each user's or queue's line
+        for each in self._claims:
+            line, priority = each.holding.cluster.parent, each.group.priority
+            if urgent.setdefault(line, priority) < priority:
+                urgent[line] = priority
         for reservation in sorted(remembered, key=lambda each: each.preempts_at is None):
             claim = by_group.get(reservation.group)
             if claim is None or not claim.may_reserve:

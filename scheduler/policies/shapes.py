@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from clustermgr.core.errors import BadInput
 from scheduler.policies import matching
 from scheduler.policies.config import DEFAULT_PARTITION
 from scheduler.policies.matching import TOO_SMALL, Check, Probe
@@ -21,6 +22,7 @@ def _last_resort(node: NodeView) -> tuple[bool, bool]:
 
 
 _LAST_RESORT = Probe(_last_resort)
+_NEVER = Probe(lambda node: False)
 
 
 class Shape:
@@ -37,8 +39,11 @@ class Shape:
             else None
         )
         now -= now % CLOCK_STEP_SECONDS
-        self.checks = matching.checks(group.needs, group.request, group.account, now)
-        self.rank = matching.rank_probe(group.needs, group.request, now)
+        try:
+            self.checks = matching.checks(group.needs, group.request, group.account, now)
+            self.rank = matching.rank_probe(group.needs, group.request, now)
+        except BadInput as error:  # one group's expression must not stop everyone's pass
+            self.checks, self.rank = [Check(_NEVER, f"cannot be matched ({error})")], None
         self.version = -1
         self.matching: NodeSet = 0  # could hold it, if empty and available
         self.usable: dict[str, NodeSet] = {}  # those that are available, by partition, home first

@@ -12,6 +12,7 @@ from operator import or_
 
 from scheduler.policies.accounts import Account, Claim, Key
 from scheduler.policies.board import Board
+from scheduler.policies.matching import Probe, is_machine
 from scheduler.policies.node_sets import Nodes, NodeSet
 from scheduler.policies.plans import Code
 from scheduler.policies.vectors import fits
@@ -26,15 +27,14 @@ def allowed(board: Board, claims: Sequence[Claim]) -> dict[int, Nodes]:
     if not askers:
         return {}
     rivals = _Rivals(board, waiting)
-    found = {}
+    index, found = board.index, {}
+    possible = index.where(Probe(is_machine)) & ~index.overbooked & ~board.reservations.nodes
     for claim in askers:
         board.limits.count(claim.holding, claim.amounts, -1)
         if not board.limits.barrier(claim):
-            nodes = claim.nodes & ~board.reservations.nodes & ~rivals.nodes_ahead_of(claim)
-            if nodes := nodes & ~board.index.overbooked:
-                found[claim.group.id] = Nodes(nodes)
+            found[claim.group.id] = claim.nodes & possible & ~rivals.nodes_ahead_of(claim)
         board.limits.count(claim.holding, claim.amounts)
-    return found
+    return {group: Nodes(nodes) for group, nodes in found.items() if nodes}
 
 
 def _could_have_standbys(claim: Claim) -> bool:

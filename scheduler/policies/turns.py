@@ -3,29 +3,38 @@
 from collections.abc import Iterable
 from heapq import heappop, heappush, heapreplace
 
-from scheduler.policies.accounts import Account, Claim
+from scheduler.policies.accounts import Account, Claim, QueueAccount
 
 
 def line_up(claims: Iterable[Claim], root: Account) -> None:
-    """Start afresh with these claims."""
+    """Start afresh with these claims.
+
+    A leaf sorts its own only when its turn comes, which on a full cluster is seldom.
+    """
     _clear(root)
     for claim in claims:
-        join(claim)
+        leaf = claim.leaf
+        if not leaf.unsorted:
+            _enter(leaf)
+        leaf.unsorted.append(claim)
 
 
-def join(claim: Claim) -> None:
-    account = claim.holding.cluster
-    heappush(account.line, ((claim.group.id,), claim))
-    while len(account.line) == 1 and (parent := account.parent):
-        heappush(parent.line, (account.key(account), account))
-        account = parent
+def join(claim: Claim, *, up_to: Account | None = None) -> None:
+    cluster = claim.holding.cluster
+    heappush(cluster.line, ((claim.group.id,), claim))
+    if len(cluster.line) == 1:
+        _enter(cluster, up_to)
 
 
 def first(root: Account) -> Claim | None:
-    if not root.line:
-        return None
-    member = root.line[0][1]
-    while type(member) is not Claim:
+    member: Account | Claim = root
+    while not isinstance(member, Claim):
+        if not member.line:
+            if not (isinstance(member, QueueAccount) and member.unsorted):
+                return None
+            for claim in member.unsorted:
+                join(claim, up_to=member)
+            member.unsorted = []
         member = member.line[0][1]
     return member
 
@@ -52,8 +61,19 @@ def leave(claim: Claim, *, was_served: bool = False) -> None:
         account = parent
 
 
+def _enter(account: Account, up_to: Account | None = None) -> None:
+    """Put an account in its parent's line, and the parent in its own if that was empty."""
+    while (parent := account.parent) and account is not up_to:
+        heappush(parent.line, (account.key(account), account))
+        if len(parent.line) > 1:
+            return
+        account = parent
+
+
 def _clear(account: Account) -> None:
     for _, member in account.line:
-        if type(member) is not Claim:
+        if not isinstance(member, Claim):
             _clear(member)
     account.line = []
+    if isinstance(account, QueueAccount):
+        account.unsorted = []

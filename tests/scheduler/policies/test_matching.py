@@ -138,6 +138,16 @@ def test_requirements_that_read_the_time_come_true():
     assert group.running
 
 
+def test_an_expression_that_does_not_parse_stops_only_its_own_group():
+    model = Model()
+    model.add_node()
+    broken, sound = model.submit(requirements="Memory >"), model.submit()
+
+    model.schedule()
+
+    assert (model.why(broken).code, sound.running) == (Code.NO_MATCH, 1)
+
+
 def test_rank_chooses_between_nodes():
     model = Model()
     small, large, middle = (model.add_node(1, size * GIB) for size in (2, 8, 4))

@@ -64,6 +64,15 @@ def test_under_fifo_only_the_oldest_may_keep_its_slots():
     assert (allowed(model, older), allowed(model, younger)) == ([1], [])
 
 
+def test_no_standbys_on_a_pool(model):
+    model.add_node(facts={"pool": True})
+    group = flood(model)
+
+    model.schedule()
+
+    assert allowed(model, group) == [1, 2]
+
+
 def test_no_standbys_above_a_maximum():
     model = Model(queue("default", 100, most=50))
     model.add_node(4)
