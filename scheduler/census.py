@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import msgspec
 from django.core.cache import cache
-from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models import Count, Q, QuerySet, Sum, TextField
+from django.db.models.functions import Cast
 
 from clustermgr.core.messages import NodeFacts
 from clustermgr.core.needs import Needs
@@ -37,11 +38,12 @@ def in_partitions(partitions: Collection[str]) -> QuerySet[Node]:
 
 
 def views(nodes: QuerySet[Node]) -> list[NodeView]:
-    rows = nodes.values_list("pk", "name", "facts_json", "cpus", "memory_mib", "gpus")
+    # As text, since msgspec reads it several times faster than the database driver would.
+    text = Cast("facts_json", TextField())
+    read = msgspec.json.Decoder(NodeFacts).decode
+    rows = nodes.values_list("pk", "name", text, "cpus", "memory_mib", "gpus")
     return [
-        NodeView(
-            id=pk, name=name, facts=msgspec.convert(facts, NodeFacts), capacity=Resources(*size)
-        )
+        NodeView(id=pk, name=name, facts=read(facts), capacity=Resources(*size))
         for pk, name, facts, *size in rows
     ]
 

@@ -5,6 +5,7 @@ from typing import IO, Any, TypeVar
 from xml.etree.ElementTree import Element
 
 import msgspec
+from django.http.request import MediaType
 from rest_framework.exceptions import NotAcceptable
 from rest_framework.negotiation import BaseContentNegotiation
 from rest_framework.parsers import BaseParser
@@ -15,6 +16,8 @@ from clustermgr.web.limits import MAX_JSON_DEPTH
 from clustermgr.web.xml import parse_xml
 
 T = TypeVar("T")
+
+_ANY = ("*/*", "application/*")
 
 
 class XmlParser(BaseParser):
@@ -45,11 +48,11 @@ class Negotiation(BaseContentNegotiation):
         return xml if request.content_type.partition(";")[0].strip().endswith("xml") else json
 
     def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
-        offered = {f"{renderer.media_type};charset=utf-8": renderer for renderer in renderers}
-        preferred = request.get_preferred_type(list(offered))
-        if preferred is None:
-            raise NotAcceptable("Accept application/json or application/xml.")
-        return offered[preferred], preferred
+        for accepted in request.accepted_types or [MediaType("*/*")]:  # the most preferred first
+            for renderer in renderers:
+                if f"{accepted.main_type}/{accepted.sub_type}" in (renderer.media_type, *_ANY):
+                    return renderer, renderer.media_type
+        raise NotAcceptable("Accept application/json or application/xml.")
 
 
 def read(data: Any, shape: type[T]) -> T:

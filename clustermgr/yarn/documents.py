@@ -41,8 +41,8 @@ def unwrapped(root: str, fields: Fields, **options: Any) -> Response:
 
 
 def stringified(root: str, fields: Fields, **options: Any) -> Response:
-    """The style in which every value is text, and a list of one is that one."""
-    return unwrapped(root, _as_text(fields), **options)
+    """The style in which every value is text, a list of one is that one, and {} is null."""
+    return unwrapped(root, _as_text(fields) or {}, **options)
 
 
 def present(fields: Fields) -> Fields:
@@ -53,7 +53,7 @@ def present(fields: Fields) -> Fields:
 def _as_text(value: Any) -> Any:
     match value:
         case dict():
-            return {name: _as_text(inner) for name, inner in present(value).items()}
+            return {name: _as_text(inner) for name, inner in present(value).items()} or None
         case [only]:
             return _as_text(only)
         case list():
@@ -82,22 +82,31 @@ class XmlRenderer(BaseRenderer):
 
 
 def _element(name: str, value: Any, written: dict[int, str]) -> str:
-    kind = type(value)
-    if kind is int or kind is float:
-        return f"<{name}>{value}</{name}>"
-    if kind is list:
-        return "".join([_element(name, inner, written) for inner in value])
-    if kind is dict:
-        java_type = value.get("type")
-        start = f'{name} {_XSI} xsi:type="{java_type}"' if type(java_type) is JavaType else name
-        # The large parts of a long list are the same few resource objects over and over.
-        inside = written.get(id(value))
-        if inside is None:
-            inside = "".join([_element(key, inner, written) for key, inner in value.items()])
-            if "vCores" in value:
-                written[id(value)] = inside
-        return f"<{start}>{inside}</{name}>" if inside else f"<{start}/>"
-    if kind is JavaType:
-        return ""
-    text = str(value).lower() if kind is bool else escape(_NOT_IN_XML.sub("\ufffd", value))
-    return f"<{name}>{text}</{name}>"
+    match value:
+        case dict():
+            kind = value.get("type")
+            start = f'{name} {_XSI} xsi:type="{kind}"' if isinstance(kind, JavaType) else name
+            inside = written.get(id(value)) or _inside(value, written)
+            return f"<{start}>{inside}</{name}>" if inside else f"<{start}/>"
+        case JavaType():
+            return ""
+        case str():
+            text = value if value.isprintable() else _NOT_IN_XML.sub("\ufffd", value)
+            return f"<{name}>{escape(text)}</{name}>"
+        case list():
+            return "".join([_element(name, inner, written) for inner in value])
+        case None:
+            return f"<{name}/>"
+    return f"<{name}>{str(value).lower()}</{name}>"
+
+
+def _inside(fields: Fields, written: dict[int, str]) -> str:
+    inside = "".join(
+        [
+            f"<{name}>{value}</{name}>" if type(value) is int else _element(name, value, written)
+            for name, value in fields.items()
+        ]
+    )
+    if "vCores" in fields:  # most of a long list is the same few resource objects over and over
+        written[id(fields)] = inside
+    return inside

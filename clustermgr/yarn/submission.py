@@ -40,7 +40,7 @@ class Resource(Struct, rename="camel"):
     resource_informations: ResourceInformations | None = None
 
     def gpus(self) -> int | None:
-        stated = self.resource_informations and self.resource_informations.resource_information
+        stated = (self.resource_informations or ResourceInformations()).resource_information
         amounts = {information.name: information.value for information in each(stated)}
         for name in amounts.keys() - {"memory-mb", "vcores", GPU}:
             if amounts[name]:

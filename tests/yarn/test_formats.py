@@ -42,10 +42,19 @@ def paths(pool):
     app, attempt = f"/apps/{id_of(job)}", job.attempts.get()
     below = f"{app}/appattempts/{id_of(attempt)}"
     return {
-        "": "clusterInfo", "/info": "clusterInfo", "/metrics": "clusterMetrics",
-        "/scheduler": "scheduler", "/userinfo": "clusterUserInfo", "/nodes": "nodes",
-        "/nodes/a:0": "node", "/apps": "apps", "/appstatistics": "appStatInfo", app: "app",
-        f"{app}/state": "appstate", f"{app}/queue": "appqueue", f"{app}/timeouts": "timeouts",
+        "": "clusterInfo",
+        "/info": "clusterInfo",
+        "/metrics": "clusterMetrics",
+        "/scheduler": "scheduler",
+        "/userinfo": "clusterUserInfo",
+        "/nodes": "nodes",
+        "/nodes/a:0": "node",
+        "/apps": "apps",
+        "/appstatistics": "appStatInfo",
+        app: "app",
+        f"{app}/state": "appstate",
+        f"{app}/queue": "appqueue",
+        f"{app}/timeouts": "timeouts",
         f"{app}/priority": "applicationpriority",
         f"{app}/timeouts/LIFETIME": "timeout",
         f"{app}/appattempts": "appAttempts",
@@ -86,13 +95,14 @@ def test_every_route_gives_the_same_fields_as_json_and_as_xml(yarn, paths):
         assert element.tag == root
         found = leaves(data[root] if list(data) == [root] else data)
         assert xml_paths(element) == {name.replace("[]", "") for name, _ in found}, path
-        assert "NoneType" not in {kind for _, kind in found}, path
+        assert all(name.endswith(".attributes") for name, kind in found if kind == "NoneType")
         assert b"[]" not in as_json.content, path
 
 
 @pytest.mark.parametrize(
     ("accept", "status", "kind"),
     [
+        ("", 200, "json"),
         ("*/*", 200, "json"),
         ("application/json; charset=UTF-8", 200, "json"),
         ("application/json;q=0.5, application/xml", 200, "xml"),

@@ -15,7 +15,8 @@ from clustermgr.yarn.serializers.attempts import logs_url, tracking_url
 from clustermgr.yarn.serializers.values import Reader, amounts_map, millis, percent, resource, usage
 from jobs.models import Application, Container, JobGroup, Stop
 from scheduler.policies.config import Kind
-from scheduler.queue_report import NOTHING, Report, Use
+from scheduler.queue_report import NOTHING, Report, Use, report
+from scheduler.queues import current_tree
 
 
 @dataclass(slots=True)
@@ -45,29 +46,32 @@ def app_rows(jobs: QuerySet[Application]) -> QuerySet[Application, Any]:
     )
 
 
-def app_infos(
-    rows: list[Any], reader: Reader, report: Report, deselected: Collection[str]
-) -> Iterator[Fields]:
+def app_infos(rows: list[Any], reader: Reader, deselected: Collection[str]) -> Iterator[Fields]:
     histories = _histories([job.pk for job in rows if job.attempt_count], reader.now)
     groups = JobGroup.objects.select_related("queue").in_bulk({job.group_id for job in rows})
-    everything, no_history = report.total, History()
+    shares = report() if any(history.running for history in histories.values()) else None
+    with_usage = current_tree().settings.kind == Kind.CAPACITY
+    # Of jobs that have never run, most of what is said holds for a whole group.
+    alike: dict[tuple[int, str, int | None], Fields] = {}
     for job in rows:
-        group, history = groups.get(job.group_id), histories.get(job.pk, no_history)
+        group, history = groups.get(job.group_id), histories.get(job.pk)
         if group is None:
             continue  # pruned since it was listed
-        queue = report.queues.get(group.queue.path)
-        info = present(
-            {
-                **_identity(job, group, reader),
+        key = group.pk, job.state, job.pk if history else None
+        if key not in alike:
+            history = history or History()
+            alike[key] = {
                 **_master(job, history, reader),
                 **_allocation(job, history),
-                "queueUsagePercentage": percent(history.held, queue.entitled if queue else NOTHING),
-                "clusterUsagePercentage": percent(history.held, everything),
+                **_percentages(group, history, shares),
                 **_totals(history),
-                **_requests(job, group, history, with_usage=report.kind is Kind.CAPACITY),
-                "timeouts": {"timeout": [timeout_info(job.expires_at, job.ended_at, reader.now)]},
+                **present(_requests(job, group, history, with_usage=with_usage)),
             }
-        )
+        info = {
+            **present(_identity(job, group, reader)),
+            **alike[key],
+            "timeouts": {"timeout": [timeout_info(job.expires_at, job.ended_at, reader.now)]},
+        }
         for name in deselected:
             info.pop(name, None)
         yield info
@@ -175,6 +179,14 @@ def _allocation(job: Any, history: History) -> Fields:
         **(dict.fromkeys(current, -1) if job.state in ENDED_STATES else current),
         "memorySeconds": int(history.memory_seconds),
         "vcoreSeconds": int(history.core_seconds),
+    }
+
+
+def _percentages(group: JobGroup, history: History, shares: Report | None) -> Fields:
+    queue = shares.queues.get(group.queue.path) if shares and history.running else None
+    return {
+        "queueUsagePercentage": percent(history.held, queue.entitled) if queue else 0.0,
+        "clusterUsagePercentage": percent(history.held, shares.total) if shares and queue else 0.0,
     }
 
 

@@ -20,7 +20,7 @@ from clustermgr.yarn.submission import submission_of
 from clustermgr.yarn.views.base import YarnViewSet
 from clustermgr.yarn.views.lookup import find_app
 from jobs.models import Application
-from scheduler import queue_report, why
+from scheduler import why
 from scheduler.submit import reserve_application_id, submit
 
 MAX_LISTED = 10_000
@@ -73,7 +73,7 @@ class AppViewSet(YarnViewSet):
 
     def _infos(self, rows: Any) -> Any:
         left_out = filters.deselected(self.request.query_params)
-        return app_infos(rows, self.reader, queue_report.report(), left_out)
+        return app_infos(rows, self.reader, left_out)
 
     def _page(self, jobs: QuerySet[Application]) -> tuple[Any, str | None]:
         """Running jobs get their places first. Then the page is put in order, newest first."""

@@ -35,7 +35,7 @@ def _find(app_id: str, attempt_id: str) -> tuple[Application, Container]:
     job, named = find_app(app_id), parse_id(attempt_id, "appattempt")
     if named[:2] != parse_id(app_id, "application")[:2]:
         raise NotFound("appId and appAttemptId don't match")
-    first = _first_containers(job).filter(attempt__number=named.attempt).first()
+    first = _first_containers(job).filter(attempt__number=named.attempt or 0).first()
     if first is None:
         raise NotFound(f"app attempt with id: {attempt_id} not found")
     return job, first

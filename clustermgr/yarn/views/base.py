@@ -1,4 +1,5 @@
 import gzip
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +25,7 @@ SMALLEST_COMPRESSED_BYTES = 16_384
 
 
 class YarnViewSet(GenericViewSet):
-    permission_classes = [IsUserOrPublicRead]
+    permission_classes: Sequence[Any] = [IsUserOrPublicRead]
     parser_classes = [JsonParser, XmlParser]
     renderer_classes = [JsonRenderer, XmlRenderer]
     content_negotiation_class = Negotiation
