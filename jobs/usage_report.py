@@ -134,8 +134,8 @@ def _running(
     )
     first_hour = TruncHour("started_at", tzinfo=UTC)
     late_by = Func(
-        "started_at",
-        template="mod(extract(epoch FROM %(expressions)s), 3600)",
+        F("started_at") - first_hour,
+        template="date_part('epoch', %(expressions)s)",
         output_field=FloatField(),
     )
     rows = containers.values_list(owner, f"{queue}__path", first_hour).annotate(

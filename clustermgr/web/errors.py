@@ -88,6 +88,9 @@ def problem_of(error: Exception) -> Problem | None:
             return Problem(403, str(error) or "You may not do this.")
         case SuspiciousOperation():
             return Problem(400, str(error))
+        case db.DataError():  # valid in Python only, such as a time 20 hours ahead of UTC
+            cause = str(error).partition("\n")[0]
+            return Problem(400, f"A value in the request cannot be used: {cause}.")
         case _ if isinstance(error, DATABASE_AWAY):
             return UNAVAILABLE
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):

@@ -1,6 +1,7 @@
 import logging
 from collections.abc import Callable
 
+from django import db
 from django.http import HttpRequest, HttpResponseBase
 
 from clustermgr.web import errors, limits
@@ -28,4 +29,5 @@ class GuardMiddleware:
         if isinstance(error, errors.DATABASE_AWAY):
             logger.warning("The database failed: %s", str(error).partition("\n")[0])
             return errors.UNAVAILABLE.response()
-        return None
+        problem = errors.problem_of(error) if isinstance(error, db.DataError) else None
+        return problem.response() if problem else None

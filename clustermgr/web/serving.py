@@ -5,7 +5,7 @@ Here uploads, long polls and slow readers wait in the loop, where they cost a fe
 """
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import IO, Any, NamedTuple, TypeVar, cast
@@ -42,6 +42,8 @@ class Server:
     def __init__(self, handler: Callable[..., Any], *, threads: int) -> None:
         self._handler = handler
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix="request")
+        # Agents queue apart: a flood of theirs stalls no page, and a flood of others loses no node.
+        self._agent_threads = ThreadPoolExecutor(max(threads // 2, 1), thread_name_prefix="agent")
         self._parked: set[asyncio.Future[bool]] = set()
         self._stopping = False
 
@@ -69,15 +71,18 @@ class Server:
                 refusal = unread.problem.response()
                 await _send(Answer(refusal.status_code, [*refusal.items()], refusal.content), send)
             return
+        threads = self._agent_threads if scope["path"] == "/agent/sync" else self._threads
+        loop = asyncio.get_running_loop()
         with body:
-            answer = await self._answer(partial(self._run_view, scope, body, length), receive)
+            run_view = partial(loop.run_in_executor, threads, self._run_view, scope, body, length)
+            answer = await self._answer(run_view, receive)
         if answer.stream is None:
             await _send(answer, send)
         else:
             await self._stream(answer, answer.stream, receive, send)
 
-    async def _answer(self, run_view: Callable[[], Answer], receive: Receive) -> Answer:
-        answer = await self._in_thread(run_view)
+    async def _answer(self, run_view: Callable[[], Awaitable[Answer]], receive: Receive) -> Answer:
+        answer = await run_view()
         if answer.wait is None:
             return answer
         deadline = asyncio.get_running_loop().time() + answer.wait.seconds
@@ -86,7 +91,7 @@ class Server:
         try:
             while answer.wait and await self._park(answer.wait, answer.last_notice, deadline, gone):
                 await asyncio.sleep(longpoll.pause_before(reruns))
-                answer = await self._in_thread(run_view)
+                answer = await run_view()
                 reruns += 1
         finally:
             gone.cancel()

@@ -1,4 +1,5 @@
 import pytest
+from django.db import transaction
 
 from clustermgr.core.states import Ending
 from clustermgr.web import limits, topics
@@ -92,6 +93,14 @@ def test_lists_are_filtered_and_paged_newest_first(pool, alice, bob):
 )
 def test_a_bad_query_is_refused_by_name(alice, query, field):
     assert error_of(alice.get(f"job-clusters/?{query}")) == (400, "bad_input", field)
+
+
+@pytest.mark.parametrize("route", ["job-clusters/", "/cluster/job-clusters"])
+def test_a_value_that_only_postgresql_refuses_is_no_server_error(alice, route):
+    with transaction.atomic():
+        response = alice.get(route, {"submitted_after": "2030-01-01T00:00+23:00"})
+        transaction.set_rollback(True)
+    assert response.status_code == 400
 
 
 def test_mistaken_routes_and_methods_get_the_same_error_shape(alice):

@@ -51,7 +51,12 @@ def endless(request):
 
 
 class Urls:
-    urlpatterns = [path("echo", echo), path("poll", poll), path("endless", endless)]
+    urlpatterns = [
+        path("echo", echo),
+        path("agent/sync", echo),
+        path("poll", poll),
+        path("endless", endless),
+    ]
 
 
 @pytest.fixture
@@ -106,6 +111,17 @@ def test_stalled_uploads_hold_no_thread(server):
     assert call(server, "POST", "/echo", b"next") == (200, b"next")
     for connection in stalled:
         connection.close()
+
+
+def test_agents_are_heard_while_every_other_thread_is_busy(server):
+    arrived, finish = threading.Semaphore(0), threading.Event()
+    seen.during_view = lambda: (arrived.release(), finish.wait(60))
+    with ThreadPoolExecutor(THREADS) as callers:
+        slow = [callers.submit(call, server, "GET", "/poll?wait=0") for _ in range(THREADS)]
+        assert all(arrived.acquire(timeout=60) for _ in slow)
+        assert call(server, "POST", "/agent/sync", b"alive") == (200, b"alive")
+        assert not any(each.done() for each in slow)
+        finish.set()
 
 
 def test_a_stalled_upload_is_given_up_on(server, monkeypatch):
