@@ -30,7 +30,7 @@ class BlockingServer:
             last_notice = hub.last_notice
             fresh = {**environ, "wsgi.input": io.BytesIO(body)}
             response = self._handler(fresh, lambda *head: heads.append(head))
-            wait = longpoll.asked_for(fresh, response.status_code)
+            wait = longpoll.asked_for(fresh, int(heads[-1][0][:3]))
             if wait:
                 response.close()
             if not wait or not _notified(wait, last_notice, started + wait.seconds):

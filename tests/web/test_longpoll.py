@@ -1,5 +1,6 @@
 import io
 import threading
+from wsgiref.util import FileWrapper
 
 from django.http import HttpResponse
 
@@ -38,6 +39,17 @@ def test_forgetting_old_notices_bounds_memory_and_misses_none(monkeypatch):
         hub.notify([str(number)])
     assert len(hub._notified) <= 11
     assert is_woken(hub, "0", 0)
+
+
+def test_under_plain_wsgi_a_file_is_passed_on(monkeypatch):
+    monkeypatch.setattr(background, "start", lambda: None)
+
+    def handler(environ, start_response):
+        start_response("200 OK", [])
+        return FileWrapper(io.BytesIO(b"file"))
+
+    answer = BlockingServer(handler)({"wsgi.input": io.BytesIO()}, lambda *head: None)
+    assert list(answer) == [b"file"]
 
 
 def test_under_plain_wsgi_a_poll_blocks_until_its_notice(monkeypatch, rf):
