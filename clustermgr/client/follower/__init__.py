@@ -44,6 +44,9 @@ def catch_up(connection: Connection, cluster_id: int) -> list[str]:
     if not tickets.may_exist(cluster_id):
         return []
     with tickets.locked(cluster_id):
+        for ticket in Ticket.live(connection, cluster_id):
+            if ticket.exists() and not ticket.destinations().has_log:  # one request is enough
+                return delivery.bring_home(connection, ticket, retry_failed=True)
         cluster = connection.get(f"job-clusters/{cluster_id}/")
         ticket = Ticket.of(cluster)
         if not ticket.exists():

@@ -34,8 +34,8 @@ def deliver(
     Files come first, so that whoever reads in the log that a job has ended finds its files.
     """
     log_problems = log_submission(ticket, cluster)
+    problems = bring_home(connection, ticket, retry_failed=retry_failed)
     progress = ticket.progress()
-    problems = _bring_home(connection, ticket, progress, retry_failed)
     last = cluster["last_event"] if ticket.destinations().has_log else -1
     while progress.next_event <= last and not log_problems:
         after = progress.next_event - 1
@@ -47,10 +47,8 @@ def deliver(
     return problems + log_problems
 
 
-def _bring_home(
-    connection: Connection, ticket: Ticket, progress: Progress, retry_failed: bool
-) -> list[str]:
-    problems = []
+def bring_home(connection: Connection, ticket: Ticket, *, retry_failed: bool) -> list[str]:
+    progress, problems = ticket.progress(), []
 
     def delivered(result: results.Result) -> bool:
         try:

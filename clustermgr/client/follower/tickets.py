@@ -107,8 +107,9 @@ class Ticket(NamedTuple):
         return cls(cluster["id"], str(round(submitted_at.timestamp() * 1e6)))
 
     @classmethod
-    def live(cls, connection: Connection) -> list[Self]:
-        names = (path.name.split("-") for path in live_folder(connection).glob("*-*"))
+    def live(cls, connection: Connection, only: int | None = None) -> list[Self]:
+        paths = live_folder(connection).glob(f"{only or '*'}-*")
+        names = (path.name.split("-") for path in paths)
         return sorted(cls(int(cluster_id), stamp) for cluster_id, stamp in names)
 
     def _path(self, suffix: str) -> Path:

@@ -65,7 +65,7 @@ def test_files_travel_and_come_home_by_themselves(cluster, submit, tmp_path):
     printed = submit(
         f"{FAR}\narguments = $(name) $$(Room)\ntransfer_input_files = data/common, data/$(name)\n"
         "input = data/common\noutput = out/$(Cluster)/$INT(Process,%02d)\nlog = job.log\n"
-        "batch_name = fit $(Cluster)\nqueue name in a b",
+        "queue name in a b",
         script="cat common $1 > $1.result; mkdir sub; touch sub/x; cat; echo $2\n"
         "[ $1 = a ] || exit 3",
     )
@@ -78,11 +78,15 @@ def test_files_travel_and_come_home_by_themselves(cluster, submit, tmp_path):
     assert (tmp_path / "b.result").read_text() == "common\nb\n"
     assert (tmp_path / "out" / cluster_id / "01").read_text() == "common\n7\n"
     assert not {"sub", "common", "a"} & {path.name for path in tmp_path.iterdir()}
-    assert f"fit {cluster_id}" in cluster.run("show", cluster_id).stdout
     ends = {e.proc: e["ReturnValue"] for e in logged(tmp_path / "job.log") if "ReturnValue" in e}
     assert ends == {0: 0, 1: 3}
     assert story(tmp_path / "job.log", 1) == ["SUBMIT", "EXECUTE", "JOB_TERMINATED"]
     wait_until(lambda: not followers(cluster))
+
+
+def test_a_batch_name_may_hold_the_cluster_id(cluster, submit):
+    job = id_of(submit("batch_name = fit $(Cluster)\nqueue", "-terse", script="true"))
+    assert f"fit {job}" in cluster.run("show", job).stdout
 
 
 def test_a_node_that_shares_the_folder_runs_the_job_in_it(submit, tmp_path):
