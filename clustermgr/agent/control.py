@@ -10,7 +10,7 @@ from msgspec import msgpack
 
 from clustermgr.agent import locks
 from clustermgr.agent.keeper import journal, processes
-from clustermgr.agent.keeper.connect import connect
+from clustermgr.agent.keeper.connect import connect, connect_if_running
 from clustermgr.core.states import Ending
 
 FOLDER = "agent"
@@ -35,9 +35,9 @@ def stop_jobs(home: Path) -> int:
     if agent := locks.holder(folder / locks.AGENT):
         _end(agent, AGENT_PATIENCE_SECONDS)
     count = running_jobs(home)
-    if count or locks.is_held(folder / locks.KEEPER):
-        # If the keeper died, the one that this starts kills what it left.
-        channel, hello = connect(folder, cgroups=False)
+    # If the keeper died, the one that this starts kills what it left.
+    if greeted := connect(folder, cgroups=False) if count else connect_if_running(folder):
+        channel, hello = greeted
         with channel.socket:
             _end(hello.pid)
         _remove_scratch_folders(folder)

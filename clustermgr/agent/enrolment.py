@@ -3,7 +3,6 @@
 import logging
 import os
 import secrets
-import socket
 import time
 from pathlib import Path
 
@@ -32,10 +31,12 @@ class _Stored(Struct):
 class Enrolment:
     """A stored token wins over the code for as long as the server takes it."""
 
-    def __init__(self, folder: Path, code: JoinCode | None, name: str | None) -> None:
+    def __init__(
+        self, folder: Path, code: JoinCode | None, name: str | None, usual_name: str
+    ) -> None:
         self._path, self._code = folder / "node.json", code
         self._stored = self._load()
-        self._wanted_name = name or self._stored.name or socket.gethostname()
+        self._wanted_name = name or self._stored.name or usual_name
         if not code and not self._stored.token:
             raise BadInput(
                 "This machine has not joined a cluster. Run `clustermgr nodes add` as an "
@@ -75,7 +76,7 @@ class Enrolment:
             self._save()
 
     def join(self) -> Link:
-        code, self._code = self._code, None  # it is good for one use
+        code, self._code = self._code, None  # if the new token fails too, another would not help
         assert code
         self._save()  # first, so that a join whose answer is lost can be repeated as the same node
         request = JoinRequest(name=self._wanted_name, instance=self.instance)

@@ -27,6 +27,7 @@ from clustermgr.core.states import Ending, Stream
 
 # News that frees no slot waits this long for more: a commit per report is what slows a flood.
 BATCH_SECONDS = 0.06
+FLOOD_SECONDS = 0.15
 OUTPUT_SECONDS = 0.2
 FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 3.0
@@ -147,7 +148,9 @@ class Protocol:
     def _next_wait_at(self) -> float:
         if self._wait_out or not self._greeted:
             return math.inf
-        return max(self._wait_at, self._retry_at)
+        # In a flood the replies to our reports bring the news, and a wait would only double it.
+        flood_until = self._reported_at + FLOOD_SECONDS if self._standbys else -math.inf
+        return max(self._wait_at, self._retry_at, flood_until)
 
     def _report_by(self, moment: float) -> None:
         self._report_at = min(self._report_at, moment)

@@ -39,7 +39,9 @@ logger = logging.getLogger(__name__)
 MakeExecutor = Callable[[Link, str], Executor]  # from the link and the node's name
 
 
-def serve(folder: Path, code: JoinCode | None, name: str | None, make: MakeExecutor) -> None:
+def serve(
+    folder: Path, code: JoinCode | None, name: str | None, make: MakeExecutor, usual_name: str
+) -> None:
     """Join if need be, then work until SIGTERM or SIGINT. Jobs keep running afterwards."""
     if (lock := locks.take(folder / locks.AGENT)) is None:
         raise Refused(
@@ -47,7 +49,7 @@ def serve(folder: Path, code: JoinCode | None, name: str | None, make: MakeExecu
             "To run a second one, give it its own CLUSTERMGR_HOME and --name."
         )
     locks.sign(lock)
-    enrolment = Enrolment(folder, code, name)
+    enrolment = Enrolment(folder, code, name, usual_name)
     link = enrolment.link()
     while True:
         try:

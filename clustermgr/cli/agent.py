@@ -3,17 +3,19 @@
 import logging.config
 import os
 import re
+import socket
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from clustermgr.agent import control
 from clustermgr.agent.local.executor import LocalExecutor
 from clustermgr.agent.local.identity import check_shared_account
 from clustermgr.agent.local.options import Attribute, Options
-from clustermgr.agent.service import serve
+from clustermgr.agent.service import MakeExecutor, serve
 from clustermgr.cli.options import ASSIGNMENT, SIZE
 from clustermgr.core import join
 from clustermgr.core.errors import BadInput
@@ -21,6 +23,13 @@ from clustermgr.launcher.home import Home
 from clustermgr.launcher.logs import LOGGING
 
 CODE_VARIABLE = "CLUSTERMGR_JOIN_CODE"
+POOL_NAME = "htcondor"  # a pool's name and label, unless it is given others
+
+_POOL_ONLY = ("schedd", "depth")
+_MACHINE_ONLY = (
+    *("assignments", "address", "no_shared_folders", "shared_account"),
+    *("scratch", "health_script", "no_cgroups"),
+)
 
 
 @click.command()
@@ -32,7 +41,7 @@ CODE_VARIABLE = "CLUSTERMGR_JOIN_CODE"
     show_envvar=True,
     help="From `clustermgr nodes add`. Needed only the first time.",
 )
-@click.option("--name", help="The node's name.  [default: the host name]")
+@click.option("--name", help="The node's name.  [default: the host name, or htcondor]")
 @click.option("--cpus", type=click.IntRange(1, 100_000), metavar="N", help="Offer this many CPUs.")
 @click.option("--memory", "memory_mib", type=SIZE, help="Offer this much memory, such as 60G.")
 @click.option(
@@ -80,6 +89,20 @@ CODE_VARIABLE = "CLUSTERMGR_JOIN_CODE"
     show_envvar=True,
     help="Hold limits by watching process trees, even where cgroups would work.",
 )
+@click.option(
+    "--htcondor",
+    is_flag=True,
+    help="Join the HTCondor pool that condor_submit would use, as one node.",
+)
+@click.option("--schedd", metavar="NAME", help="With --htcondor: the schedd to use.")
+@click.option(
+    "--depth",
+    type=click.IntRange(1, 100),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="With --htcondor: jobs to keep in the pool per slot.",
+)
 def agent(
     code: str | None,
     name: str | None,
@@ -87,6 +110,9 @@ def agent(
     shared_paths: tuple[str, ...],
     no_shared_folders: bool,
     no_cgroups: bool,
+    htcondor: bool,
+    schedd: str | None,
+    depth: int,
     **settings: Any,
 ) -> None:
     """Run jobs on this machine.
@@ -98,6 +124,7 @@ def agent(
     Examples:
       clustermgr agent --join cm1_eJzLKC...
       sudo clustermgr agent --memory 240G --label gpu --attribute HasMatlab=true
+      clustermgr agent --htcondor --join cm1_eJzLKC...
     """
     os.environ.pop(CODE_VARIABLE, None)  # or the health script would inherit it
     options = Options(
@@ -107,11 +134,45 @@ def agent(
         cgroups=not no_cgroups,
         **settings,
     )
+    _refuse_other_mode(htcondor)
     _check(options)
     decoded = join.decode(code) if code else None
     logging.config.dictConfig(LOGGING)
     folder = Home.find().folder(control.FOLDER)
-    serve(folder, decoded, name, partial(LocalExecutor, folder, options))
+    if htcondor:
+        serve(folder, decoded, name, _pool_executor(folder, options, schedd, depth), POOL_NAME)
+    else:
+        serve(folder, decoded, name, partial(LocalExecutor, folder, options), socket.gethostname())
+
+
+def _refuse_other_mode(htcondor: bool) -> None:
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        typed = context.get_parameter_source(parameter.name or "") is ParameterSource.COMMANDLINE
+        if typed and parameter.name in (_MACHINE_ONLY if htcondor else _POOL_ONLY):
+            relation = "has no meaning with" if htcondor else "needs"
+            raise BadInput(f"{parameter.opts[0]} {relation} --htcondor.")
+
+
+def _pool_executor(folder: Path, options: Options, schedd: str | None, depth: int) -> MakeExecutor:
+    try:
+        from clustermgr.agent.htcondor.executor import PoolExecutor
+        from clustermgr.agent.htcondor.node import PoolOptions
+    except ModuleNotFoundError as error:
+        raise BadInput(
+            f"--htcondor needs HTCondor's Python bindings ({error}). "
+            "Install clustermgr with its extra, as clustermgr[htcondor]."
+        ) from None
+    pool = PoolOptions(
+        schedd=schedd,
+        label=options.label or POOL_NAME,
+        depth=depth,
+        cpus=options.cpus,
+        memory_mib=options.memory_mib,
+        gpus=options.gpus,
+        shared_paths=options.shared_paths,
+    )
+    return partial(PoolExecutor, folder, pool)
 
 
 def _check(options: Options) -> None:

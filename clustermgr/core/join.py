@@ -12,7 +12,7 @@ PREFIX = "cm1_"
 
 class JoinCode(NamedTuple):
     url: str
-    secret: str  # good for one use
+    secret: str  # a join token or an invitation; it expires
     pin: str | None = None  # of the server's certificate
 
     def encode(self) -> str:

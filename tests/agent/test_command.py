@@ -96,8 +96,10 @@ def test_a_name_in_use_a_false_certificate_and_a_removal_each_get_one_line(clust
         (["--join", CODE, "--attribute", "a-b=1"], "not an attribute name"),
         (["--join", CODE, "--health-script", "/no/such"], "does not exist"),
         (["--join", CODE, "--shared-account", "root"], "root"),
+        (["--join", CODE, "--depth", "2"], "--depth needs --htcondor"),
+        (["--join", CODE, "--htcondor", "--no-cgroups"], "--no-cgroups has no meaning with"),
     ],
 )
-def test_bad_options_are_refused_before_the_code_is_spent(tmp_path, arguments, complaint):
+def test_bad_options_are_refused_before_joining(tmp_path, arguments, complaint):
     result = CliRunner().invoke(main, ["agent", *arguments], env={"CLUSTERMGR_HOME": str(tmp_path)})
     assert (result.exit_code, complaint in result.output) == (2, True), result.output

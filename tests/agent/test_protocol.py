@@ -156,12 +156,13 @@ def test_an_end_goes_at_once_and_a_start_waits_in_case_it_follows(agent):
 def test_with_standbys_a_flood_is_sent_in_batches(agent):
     containers = range(1, 1001)
     agent.told(reply(2, containers, launch=[1], standby=containers[1:]))
-    batches = []
+    batches, first_wait = [], agent.wait
     for container in containers:
         agent.heard(ended(container), *[Report(container + 1, started_at=1)][: 1000 - container])
         if request := agent.report(after=0.001):
             batches.append([report.container for report in request.reports if report.ending])
             agent.answer(request, reply(2 + container, containers[container:]))
+        assert agent.wait is first_wait or container >= 999  # none is left on standby
     assert 10 <= len(batches) <= 20
     assert [container for batch in batches for container in batch] == list(containers)
 

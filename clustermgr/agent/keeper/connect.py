@@ -23,21 +23,34 @@ _INHERITED = (
 )
 _NEWS = msgpack.Decoder(FromKeeper)
 
+Greeted = tuple[
+    Channel[FromKeeper], FromKeeper
+]  # a blocking channel, and all that the keeper holds
 
-def connect(folder: Path, *, cgroups: bool) -> tuple[Channel[FromKeeper], FromKeeper]:
-    """Return a blocking channel, and the keeper's account of all that it holds."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(ConnectionError, FileNotFoundError, EOFError):  # none yet, or just leaving
-            return _greet(folder)
-        if locks.is_held(folder / locks.KEEPER):
-            time.sleep(0.02)
-        elif not _start(folder, cgroups):
-            break
+
+def connect(folder: Path, *, cgroups: bool) -> Greeted:
+    if greeted := connect_if_running(folder):
+        return greeted
+    _start(folder, cgroups)
+    if greeted := connect_if_running(folder):
+        return greeted
     raise Refused(f"The process that runs jobs does not start. {folder / LOG} may say why.")
 
 
-def _greet(folder: Path) -> tuple[Channel[FromKeeper], FromKeeper]:
+def connect_if_running(folder: Path) -> Greeted | None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while locks.is_held(folder / locks.KEEPER):
+        with suppress(ConnectionError, FileNotFoundError, EOFError):  # it is coming, or going
+            return _greet(folder)
+        if time.monotonic() > deadline:
+            raise Refused(
+                f"The process that runs jobs holds {folder / locks.KEEPER}, but is silent."
+            )
+        time.sleep(0.02)
+    return None
+
+
+def _greet(folder: Path) -> Greeted:
     with ExitStack() as undo, socket_address(folder) as address:
         channel = Channel(undo.enter_context(socket.socket(socket.AF_UNIX)), _NEWS)
         channel.socket.connect(address)
@@ -46,7 +59,7 @@ def _greet(folder: Path) -> tuple[Channel[FromKeeper], FromKeeper]:
     return channel, hello
 
 
-def _start(folder: Path, cgroups: bool) -> bool:
+def _start(folder: Path, cgroups: bool) -> None:
     command = [
         sys.executable,
         "-P",
@@ -56,7 +69,7 @@ def _start(folder: Path, cgroups: bool) -> bool:
         str(folder.resolve()),
     ]
     with open(folder / LOG, "ab") as log:
-        started = subprocess.run(
+        subprocess.run(
             command if cgroups else [*command, "--no-cgroups"],
             env={name: value for name, value in os.environ.items() if name.upper() in _INHERITED},
             cwd="/",
@@ -65,4 +78,3 @@ def _start(folder: Path, cgroups: bool) -> bool:
             stderr=log,
             start_new_session=True,
         )
-    return started.returncode == 0
