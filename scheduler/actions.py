@@ -43,8 +43,8 @@ class Edit(Strict):
     time_limit_seconds: Seconds | None = None
     priority: Annotated[int, msgspec.Meta(ge=-1_000_000, le=1_000_000)] | None = None
     queue: Name | None = None
-    label: Name | None = None
-    host: Name | None = None
+    label: Annotated[str, msgspec.Meta(max_length=255)] | None = None  # "" takes it away
+    host: Annotated[str, msgspec.Meta(max_length=255)] | None = None  # likewise
     max_running: JobCount | None = None
 
     @property
@@ -183,9 +183,10 @@ def _apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User) -> i
             return at_stages.count()
     admission = Admission(cluster.owner, cluster.name)
     said = _sentence("Edited", actor, ", ".join(f"{key} = {value}" for key, value in given.items()))
+    new_needs = {key: None if given[key] == "" else given[key] for key in _NEEDS if key in given}
     changed = 0
     for old in cluster.groups.filter(pk__in=at_stages.values("group")).select_related("queue"):
-        needs = msgspec.structs.replace(old.needs, **{k: given[k] for k in _NEEDS if k in given})
+        needs = msgspec.structs.replace(old.needs, **new_needs)
         priority = old.priority if changes.priority is None else changes.priority
         queue = admission.open_queue(changes.queue, actor) if changes.queue else old.queue
         terms = admission.readmit(queue, priority, needs)

@@ -34,8 +34,8 @@ _TERMS = (
         "--time", "time_limit_seconds", type=WHOLE_SECONDS, help="The whole time limit, such as 4h."
     ),
     click.option("--queue", metavar="QUEUE", help="Move to this queue."),
-    click.option("--label", metavar="LABEL", help="Run on nodes with this label."),
-    click.option("--on", "host", metavar="HOST", help="Run on this node."),
+    click.option("--label", metavar="LABEL", help="Run on nodes with this label; '' for none."),
+    click.option("--on", "host", metavar="HOST", help="Run on this node; '' for any."),
     click.option("--priority", type=int, metavar="N", help="Higher goes first in its queue."),
     click.option("--max-running", type=COUNT, help="Run at most N jobs at a time."),
 )

@@ -97,6 +97,12 @@ class Container(models.Model):
         indexes = [
             # Serves a node's live containers (no end yet) and its recent history alike.
             models.Index(name="container_by_node", fields=["node", "ended_at"]),
+            # Nearly always empty: those that wait in a pool, or for their inputs.
+            models.Index(
+                name="container_waiting_to_start",
+                fields=["attempt"],
+                condition=Q(started_at=None, ended_at=None) & ~Q(message=""),
+            ),
         ]
         constraints = [
             models.UniqueConstraint(name="one_container_per_rank", fields=["attempt", "rank"]),

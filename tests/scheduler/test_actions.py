@@ -59,6 +59,15 @@ def test_a_running_job_takes_more_time_but_not_more_memory(pool):
     assert node.version > version
 
 
+def test_a_job_pinned_to_a_lost_node_can_be_freed(pool):
+    pool.add_node("n1")
+    pool.add_node("n2").go_silent()
+    job = pool.submit_job(host="n2")
+    actions.edit(only(job), pool.alice, Edit(host=""))
+    pool.schedule()
+    assert pool.agent_of(job).name == "n1"
+
+
 def test_an_edit_must_pass_admission(pool):
     pool.add_node(cpus=4)
     job = pool.submit_job(hold=True)
