@@ -34,7 +34,7 @@ class Migration(migrations.Migration):
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('path', models.CharField(max_length=255, unique=True)),
                 ('retired', models.BooleanField(default=False, help_text='Takes no new jobs and has no guarantee. Kept for its history.')),
-                ('stopped', models.BooleanField(default=False, help_text='It and the queues below it take no new jobs. The others run on.')),
+                ('stopped', models.BooleanField(default=False, help_text='It and the queues below it take no new jobs. Theirs run on.')),
                 ('submit_users', django.contrib.postgres.fields.ArrayField(base_field=models.CharField(max_length=255), blank=True, default=list, help_text='Who may submit. * is everyone.', size=None)),
                 ('submit_groups', django.contrib.postgres.fields.ArrayField(base_field=models.CharField(max_length=255), blank=True, default=list, help_text='Groups whose members may submit.', size=None)),
                 ('administer_users', django.contrib.postgres.fields.ArrayField(base_field=models.CharField(max_length=255), blank=True, default=list, help_text="Who may also manage other people's jobs. * is everyone.", size=None)),
