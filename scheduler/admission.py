@@ -13,7 +13,7 @@ from clustermgr.accounts.permissions import is_administrator
 from clustermgr.core.errors import Forbidden, NotFound, Refused
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
-from clustermgr.core.sharing import Origin
+from clustermgr.core.specs import JobSpec
 from clustermgr.core.units import plural
 from jobs.models import JobCluster
 from scheduler import census
@@ -135,8 +135,13 @@ class Admission:
                     field="queue",
                 )
 
-    def count_sharing(self, folder: str, origin: Origin | None) -> tuple[int, int]:
-        return census.count_sharing(folder, origin)
+    def count_sharing(self, spec: JobSpec) -> tuple[int, int]:
+        """Of the nodes that the job may use: how many see its folder, and how many there are."""
+        queue = placement.nearest_in_use(self.tree, self._place(spec.queue))
+        partitions = self.tree.partitions_for(spec.label or self.tree.default_label(queue))
+        needs = Needs(host=spec.host, folder=spec.folder, origin=spec.origin)
+        request = Resources(spec.cpus, spec.memory_mib or 0, spec.gpus)
+        return census.count_sharing(partitions, needs, request)
 
     def _place(self, asked: str | None) -> str:
         rules = placement.parse_rules(self.tree.settings.placement_rules)

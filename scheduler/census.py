@@ -50,25 +50,22 @@ def views(nodes: QuerySet[Node]) -> list[NodeView]:
 
 def likely_holders(partitions: Collection[str], needs: Needs, request: Resources) -> list[NodeView]:
     """A few nodes that are large enough. Nearly always they show that the job can run."""
-    nodes = in_partitions(partitions).filter(
-        cpus__gte=request.cpus, memory_mib__gte=request.memory_mib, gpus__gte=request.gpus
-    )
-    if needs.host:
-        nodes = nodes.filter(name__iexact=needs.host.removesuffix(":0"))
-    elif needs.folder and needs.origin:
+    nodes = _candidates(partitions, needs.host, request)
+    if needs.folder and needs.origin:
         nodes = nodes.filter(_sees(needs.folder, needs.origin))
     return views(nodes[: needs.nodes + SAMPLE_SIZE])
 
 
-def count_sharing(folder: str, origin: Origin | None) -> tuple[int, int]:
-    """How many nodes see the folder, and how many there are."""
+def count_sharing(partitions: frozenset[str], needs: Needs, request: Resources) -> tuple[int, int]:
+    """Of the nodes that the job may use: how many see its folder, and how many there are."""
 
     def count() -> tuple[tuple[int, int], int]:
-        seeing = Count("pk", filter=_sees(folder, origin) if origin else None)
-        found = registered().aggregate(seeing=seeing, all=Count("pk"))
+        sees = _sees(needs.folder, needs.origin) if needs.folder and needs.origin else None
+        nodes = _candidates(partitions, needs.host, request)
+        found = nodes.aggregate(seeing=Count("pk", filter=sees), all=Count("pk"))
         return (found["seeing"], found["all"]), found["all"]
 
-    return _kept_if_many(f"sharing-{hash((folder, origin))}", count)
+    return _kept_if_many(f"sharing-{hash((partitions, needs, request))}", count)
 
 
 def partition_sizes() -> dict[str, Resources]:
@@ -79,6 +76,15 @@ def partition_sizes() -> dict[str, Resources]:
         return sizes, sum(count for _, count, *_ in sums)
 
     return _kept_if_many("partition-sizes", add_up)
+
+
+def _candidates(
+    partitions: Collection[str], host: str | None, request: Resources
+) -> QuerySet[Node]:
+    nodes = in_partitions(partitions).filter(
+        cpus__gte=request.cpus, memory_mib__gte=request.memory_mib, gpus__gte=request.gpus
+    )
+    return nodes.filter(name__iexact=host.removesuffix(":0")) if host else nodes
 
 
 def _sees(folder: str, origin: Origin) -> Q:

@@ -36,8 +36,7 @@ class Feasibility:
         """Raise if the job could never start. Return a notice if it must wait for a node."""
         largest = vector(largest_container(tree, queue))
         _check_within(largest, request, f"Queue {queue} allows containers of up to")
-        lenders = [name for name, exclusive in tree.labels.items() if not exclusive]
-        partitions = frozenset([needs.label] if needs.label else [DEFAULT_PARTITION, *lenders])
+        partitions = tree.partitions_for(needs.label)
         if not self._sample_holds(partitions, needs, request):
             if needs.host and self._sizes:
                 _check_host(needs.host, partitions)

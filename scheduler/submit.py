@@ -129,7 +129,7 @@ def _settle_transfer(spec: JobSpec, admission: Admission) -> tuple[JobSpec, list
         return spec, []
     transfer, notices = Transfer.ALWAYS, []
     if spec.folder:
-        sharing, nodes = admission.count_sharing(spec.folder, spec.origin)
+        sharing, nodes = admission.count_sharing(spec)
         folder = fill(spec.folder, cluster=0, index=0, values={})
         if not nodes:
             transfer = Transfer.IF_NEEDED

@@ -17,6 +17,8 @@ from scheduler.queues import checks, editing
 from scheduler.queues.fields import check_queue_fields
 from scheduler.queues.tree import Tree, current_tree, locked_tree, read_tree
 
+MAX_CHILDREN_SHOWN = 80  # Django refuses a form with more than 1,000 inputs
+
 
 def _check(queues: Iterable[Queue] = (), settings: SchedulerSettings | None = None) -> None:
     """Judge the stored tree with these changes. The admin's transaction keeps it locked."""
@@ -46,7 +48,7 @@ class ShortJsonForm(forms.ModelForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         for name in self._json_fields():
-            self.fields[name].widget.attrs.update(rows=2, cols=60)
+            self.fields[name].widget.attrs.update(rows=2)
 
     def clean(self) -> dict[str, Any]:
         for name in self._json_fields():
@@ -85,6 +87,11 @@ class QueueForm(ShortJsonForm):
 class ChildrenFormSet(forms.BaseInlineFormSet):
     """Judges a queue together with its children, whose percentages can only change together."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.get_queryset().count() > MAX_CHILDREN_SHOWN:
+            self._queryset = Queue.objects.none()
+
     def clean(self) -> None:
         super().clean()
         if self.instance.path and not any(self.errors):
@@ -106,8 +113,8 @@ class ChildrenInline(admin.TabularInline):
 
     def formfield_for_dbfield(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
         field = super().formfield_for_dbfield(db_field, request, **kwargs)
-        if field and db_field.name in ("capacity", "maximum"):
-            field.widget.attrs.update({"class": "", "size": 18})
+        if field:
+            field.widget.attrs.update({"class": "", "size": 16, "cols": 24})
         return field
 
 

@@ -50,7 +50,7 @@ class Queue(models.Model):
         default=False, help_text="Takes no new jobs and has no guarantee. Kept for its history."
     )
     stopped = models.BooleanField(
-        default=False, help_text="It and the queues below it take no new jobs. The others run on."
+        default=False, help_text="It and the queues below it take no new jobs. Theirs run on."
     )
 
     # Who may use it. A right on a queue holds on every queue below it.

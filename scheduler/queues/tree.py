@@ -10,6 +10,7 @@ from clustermgr.core.errors import BadInput, NotFound
 from jobs.models import JobGroup
 from nodes.models import NodeLabel
 from scheduler.models.queues import EVERY, ROOT, Queue, SchedulerSettings
+from scheduler.policies.config import DEFAULT_PARTITION
 
 DEFAULT_QUEUE = "root.default"
 DEFAULT_MEMORY_MIB = 512
@@ -78,6 +79,11 @@ class Tree:
     def default_label(self, queue: Queue) -> str | None:
         label = self.inherited(queue, "default_label")
         return label if label and self.may_use_label(queue, label) else None
+
+    def partitions_for(self, label: str | None) -> frozenset[str]:
+        """Where a job may run: on its label's nodes, or on unlabelled ones and those that lend."""
+        lenders = (name for name, exclusive in self.labels.items() if not exclusive)
+        return frozenset([label] if label else [DEFAULT_PARTITION, *lenders])
 
     def grants(self, queue: Queue, right: str, user: str, groups: Collection[str]) -> bool:
         """Whether the queue or an ancestor gives the right to "submit" or to "administer"."""

@@ -1,5 +1,6 @@
 """The `yarn-api-client` package, unchanged, against a real cluster."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -30,6 +31,14 @@ def wait_for(manager, app_id, state):
         return app if app["state"] == state and (app["launchTime"] or app["finishedTime"]) else None
 
     return wait_until(app_in_state)
+
+
+def expire_soon(manager, app_id):
+    """Return the time that was set, or None if it had passed before the server saw it."""
+    expiry = f"{datetime.now(UTC) + timedelta(seconds=2):%Y-%m-%dT%H:%M:%S}.000+0000"
+    with suppress(APIError):
+        manager.cluster_update_application_timeout(app_id, "LIFETIME", expiry)
+        return expiry
 
 
 def test_every_method_that_has_a_route(start_cluster):
@@ -69,9 +78,7 @@ def test_every_method_that_has_a_route(start_cluster):
     assert [app["id"] for app in listed.data["apps"]["app"]] == [killed]
     manager.cluster_application_kill(killed)
 
-    soon = datetime.now(UTC) + timedelta(seconds=4)
-    expiry = f"{soon:%Y-%m-%dT%H:%M:%S}.000+0000"
-    manager.cluster_update_application_timeout(expiring, "LIFETIME", expiry)
+    expiry = wait_until(lambda: expire_soon(manager, expiring))
     timeout = manager.cluster_application_timeout(expiring, "LIFETIME").data["timeout"]
     timeouts = manager.cluster_application_timeouts(expiring).data["timeouts"]["timeout"]
     assert timeout["expiryTime"] == timeouts[0]["expiryTime"] == expiry

@@ -51,6 +51,14 @@ def test_percentages_change_together_on_the_parents_page(pool, save):
     assert [queue.capacity for queue in find("root").children.all()] == ["40%", "50", "10%"]
 
 
+def test_a_parent_of_very_many_queues_can_still_be_saved(save):
+    root = find("root")
+    Queue.objects.bulk_create(Queue(path=f"root.q{number}", parent=root) for number in range(150))
+
+    assert not save(page_of("root"), {"default_memory_mib": 64})
+    assert find("root").default_memory_mib == 64
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -5,6 +5,7 @@ from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.sharing import Origin, Sharing
+from clustermgr.core.specs import JobSpec, Transfer
 from jobs.models import JobCluster
 from nodes.models import Node, NodeLabel
 from scheduler import census
@@ -211,7 +212,20 @@ def test_the_database_and_the_nodes_agree_on_who_shares_a_folder(pool):
     for folder in ("/home/x", "/data", "/data/sets/1"):
         for origin in (None, Origin("here"), Origin("there"), Origin("x", "nfs:/home on /home")):
             seeing = sum(sharing.sees(folder, origin) for sharing in sharings)
-            assert census.count_sharing(folder, origin) == (seeing, len(sharings))
+            spec = JobSpec(command=["true"], folder=folder, origin=origin)
+            assert Admission(pool.alice).count_sharing(spec) == (seeing, len(sharings))
+
+
+@pytest.mark.parametrize("fields", [{"label": "far"}, {"queue": "far"}, {"host": "b"}, {"gpus": 1}])
+def test_a_job_is_not_tied_to_a_folder_that_only_nodes_it_cannot_use_share(pool, fields):
+    pool.add_node("a", sharing=Sharing("here"))
+    pool.add_node("b", gpus=1)
+    pool.add_node("c", label="far")
+    add_queue("root.far", default_label="far")
+    place = {"folder": "/home/alice", "origin": Origin("here")}
+
+    assert pool.submit(**place).spec.transfer is Transfer.NEVER
+    assert pool.submit(**place, **fields).spec.transfer is Transfer.ALWAYS
 
 
 def test_admission_takes_two_queries_however_many_nodes_and_requests(
