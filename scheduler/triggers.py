@@ -21,7 +21,7 @@ ACTOR = "scheduler"
 # Jobs that agree in these have the same ad but for ProcId, so one can answer for them all.
 _AD_COLUMNS = (
     *("group", "state", "state_since", "hold_code", "hold_subcode", "attempt_count"),
-    *("started_at", "exit_code", "signal", "changes"),
+    *("started_at", "exit_code", "signal", "peak_memory_mib", "changes"),
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from django.db import transaction
 
+from clustermgr.core.placeholders import fill
 from clustermgr.core.states import EventType
 from jobs import sql
 from jobs.lifecycle.ledger import Ledger
@@ -39,6 +40,9 @@ def create(
     # The counts must add up even before the ledger has moved the jobs to where they belong.
     cluster.submitted_count = cluster.size
     cluster.save()
+    if "{@" in cluster.name:  # a batch_name with $(Cluster) in it
+        cluster.name = fill(cluster.name, cluster=cluster.pk, index=0, values={})[:255]
+        cluster.save(update_fields=["name"])
     cluster.submitted_count = 0
     groups = list({id(segment.group): segment.group for segment in segments}.values())
     for group in groups:

@@ -118,8 +118,8 @@ class _Batch:
             live = self._start(live, report)
         if report.ending is not None:
             self._end(live, report, report.ending)
-        elif report.message != live.message:
-            _set(self.containers, live.id, message=report.message)
+        else:
+            self._note_progress(live, report)
 
     def write(self) -> None:
         if self.unused_standbys:
@@ -151,6 +151,13 @@ class _Batch:
             detail = {"attempt": live.attempt_number, "node": report.machine or self.node.name}
             self._event(live, EventType.EXECUTE, Stage.RUNNING, detail, at)
         return live._replace(started_at=at, attempt_started_at=live.attempt_started_at or at)
+
+    def _note_progress(self, live: Live, report: Report) -> None:
+        if report.message != live.message:
+            _set(self.containers, live.id, message=report.message)
+        if peak := report.peak_memory_mib:
+            _set(self.containers, live.id, cpu_seconds=report.cpu_seconds, peak_memory_mib=peak)
+            _set(self.jobs, live.job_id, peak_memory_mib=peak)  # MemoryUsage, for its policies
 
     def _end(self, live: Live, report: Report, ending: Ending) -> None:
         at = self._time(report.ended_at, not_before=live.started_at or live.placed_at)

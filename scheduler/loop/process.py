@@ -1,5 +1,6 @@
 """Standing by, leading, and carrying on when the database goes away."""
 
+import gc
 import logging
 import threading
 import time
@@ -34,6 +35,7 @@ def run(stop: threading.Event, chores: Sequence[Chore] = ()) -> None:
         with connection.cursor() as cursor:
             cursor.execute("SELECT set_config('application_name', %s, false)", [leadership.holder])
 
+    gc.set_threshold(50_000, 20, 20)  # or collections pause a large cluster's passes for 100 ms
     connection.close()
     connection_created.connect(sign)
     while not stop.is_set():

@@ -261,6 +261,14 @@ class TestPolicies:
         cluster.refresh_from_db()
         assert (cluster.killed_count, cluster.accepted_count) == (4, 2)
 
+    def test_periodic_hold_sees_a_running_jobs_memory(self, pool, node):
+        job = running(pool, policy=Policy(periodic_hold="MemoryUsage > 100"))
+        node.sync(reports=[Report(node.container_of(job), time.time(), peak_memory_mib=200)])
+        triggers.apply_periodic_policies()
+        node.obey_stops()
+        job.refresh_from_db()
+        assert (job.status, job.hold_code) == ("HELD", 3)
+
     def test_a_periodic_policy_can_name_one_job(self, pool):
         cluster = pool.submit(count=3, policy=Policy(periodic_hold="ProcId == 1"))
         triggers.apply_periodic_policies()
