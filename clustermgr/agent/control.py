@@ -48,7 +48,7 @@ def _end(pid: int, patience_seconds: float = math.inf) -> None:
     kill_at = time.monotonic() + patience_seconds
     processes.send_signal([pid], signal.SIGTERM)
     processes.send_signal([pid], signal.SIGCONT)
-    while (process := processes.read(pid)) and not process.zombie:
+    while processes.is_alive(pid):
         if time.monotonic() > kill_at:
             processes.send_signal([pid], signal.SIGKILL)
         time.sleep(0.02)

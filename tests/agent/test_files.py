@@ -163,6 +163,21 @@ def test_a_scratch_folder_goes_once_the_server_has_the_end(machine, folder):
     assert (folder / "precious").exists()
 
 
+def test_a_container_keeps_its_folder_when_a_namesake_is_forgotten(machine):
+    expired = machine.start(["true"], launch={"standby": True})
+    successor = machine.start(f"pwd; {SLEEP}")
+    successor.launch.name = expired.launch.name
+    (standby,) = machine.send(expired)
+    assert standby.wait().ending is Ending.NEVER_STARTED
+    (job,) = machine.send(successor)
+    (scratch,) = job.printed()
+    folders = set(os.listdir(os.path.dirname(scratch)))
+    standby.forget()
+    wait_until(lambda: folders - set(os.listdir(os.path.dirname(scratch))))
+    assert os.path.isdir(scratch)
+    job.stop().wait()
+
+
 def test_results_wait_for_the_server_and_outlive_the_agent(new_machine):
     machine = new_machine()
     machine.store.reachable = False

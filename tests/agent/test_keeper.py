@@ -171,6 +171,20 @@ def test_down_ends_jobs_gracefully_and_they_are_not_blamed(new_machine, tmp_path
     assert job.report.ending is Ending.LOST
 
 
+def test_a_keeper_that_runs_out_of_descriptors_harms_no_running_job(
+    new_machine, use_cgroups, folder
+):
+    machine = new_machine(cgroups=use_cgroups)
+    keeper = machine.keeper
+    keeper.rlimit(psutil.RLIMIT_NOFILE, (40, keeper.rlimit(psutil.RLIMIT_NOFILE)[1]))
+    jobs = [machine.run(UNTIL_GO, folder=folder) for _ in range(14)]
+    assert jobs[-1].wait().ending is Ending.NODE_FAULT
+    assert jobs[0].stop().wait().ending is Ending.STOPPED
+    (folder / "go").touch()
+    assert {job.wait().ending for job in jobs[1:]} == {Ending.EXITED, Ending.NODE_FAULT}
+    assert machine.keeper == keeper
+
+
 @pytest.fixture
 def small_disk(needs_root, tmp_path):
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "small", tmp_path]).returncode:

@@ -11,7 +11,7 @@ from clustermgr.agent.keeper import cgroups
 from clustermgr.agent.keeper.slot import BASE_PROCESSES, PROCESSES_PER_CPU
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import Ending
-from tests.agent.machine import ESCAPEES, SLEEP, UNTIL_GO, is_alive
+from tests.agent.machine import ESCAPEES, SLEEP, UNTIL_GO, is_alive, wait_until_dead
 from tests.waiting import wait_until
 
 
@@ -59,6 +59,16 @@ def test_an_exit_before_our_signal_is_the_result(machine, folder):
     )
     shell = int(job.printed()[0])
     wait_until(lambda: not psutil.pid_exists(shell))
+    report = job.stop().wait()
+    assert (report.ending, report.exit_code) == (Ending.EXITED, 7)
+
+
+def test_an_exit_that_nobody_had_noticed_yet_is_the_result_too(either, folder):
+    job = either.run(f"echo $$ $PPID; {UNTIL_GO}; exit 7", folder=folder)
+    shell, starter = map(int, job.printed(2))
+    os.kill(starter, signal.SIGSTOP)
+    (folder / "go").touch()
+    wait_until_dead(shell)
     report = job.stop().wait()
     assert (report.ending, report.exit_code) == (Ending.EXITED, 7)
 

@@ -45,6 +45,9 @@ class Cgroup:
         self.weigh(cpus)
         if memory_bytes is not None:
             self._limit_memory(memory_bytes)
+        for name in (self._files.usage, self._files.peak, self._files.events):
+            with suppress(FileNotFoundError):  # v2 has no peak before Linux 5.19
+                self._descriptors[name] = os.open(self.folders["memory"] / name, os.O_RDONLY)
 
     def weigh(self, cpus: int) -> None:
         """As much as that many ordinary processes. It is a share: idle CPUs are anyone's."""
@@ -66,13 +69,11 @@ class Cgroup:
             self._set("pids", "pids.max", 0)
 
     def memory_bytes(self) -> int:
-        return int(self._read(self._files.usage))
+        return int(self._read(self._files.usage) or 0)
 
     def peak_bytes(self) -> int | None:
-        try:
-            return int(self._read(self._files.peak))
-        except FileNotFoundError:  # v2 before Linux 5.19
-            return None
+        text = self._read(self._files.peak)
+        return int(text) if text else None
 
     def ran_out_of_memory(self) -> bool:
         words = self._read(self._files.events).split()
@@ -98,9 +99,10 @@ class Cgroup:
             (folder / name).write_text(str(value))
 
     def _read(self, name: str) -> bytes:
-        if name not in self._descriptors:
-            self._descriptors[name] = os.open(self.folders["memory"] / name, os.O_RDONLY)
-        return os.pread(self._descriptors[name], 1024, 0)
+        try:
+            return os.pread(self._descriptors[name], 1024, 0)
+        except (KeyError, OSError):  # someone may have removed the cgroup
+            return b""
 
 
 class Hierarchy(Cgroup):

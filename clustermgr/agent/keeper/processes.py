@@ -40,6 +40,11 @@ def read(pid: int) -> Process | None:
         return None
 
 
+def is_alive(pid: int) -> bool:
+    process = read(pid)
+    return process is not None and not process.zombie
+
+
 class Table:
     """Every process, as of the first question asked."""
 

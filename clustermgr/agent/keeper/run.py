@@ -13,7 +13,7 @@ from clustermgr.core.states import Ending
 
 LINGER_SECONDS = 0.25  # for what outlives the first process, such as `tee`, to finish by itself
 # A starter that has no job process, and says nothing for this long, is stuck on a path or a URL.
-STUCK_SECONDS = 1.0
+STUCK_SECONDS = 2.0
 UNKILLABLE_SECONDS = 10.0
 FIRST_SAMPLE_SECONDS, LONGEST_SAMPLE_SECONDS = 0.2, 2.0
 FIRST_REPORT_SECONDS, LONGEST_REPORT_SECONDS = 5.0, 60.0
@@ -134,15 +134,16 @@ class Run:
     def _escalate(self, table: processes.Table, now: float) -> None:
         if now >= self._kill_at:
             found = self.slot.kill_job(table)
-            self.slot.signal_starter(signal.SIGCONT)  # the job may have stopped its parent
         else:
-            pids = self.slot.job_pids(table)
+            # One that has exited, but that its starter has yet to reap, came before our signal.
+            pids = [pid for pid in self.slot.job_pids(table) if processes.is_alive(pid)]
             found = bool(pids)
             if found and self._signalled_at == math.inf:
                 self._signalled_at = time.monotonic()
                 self._kill_at = now + self.task.grace_seconds
                 processes.send_signal(pids, signal.SIGTERM)
                 processes.send_signal(pids, signal.SIGCONT)
+        self.slot.signal_starter(signal.SIGCONT)  # the job may have stopped its parent
         self._empty_since = math.inf if found else min(self._empty_since, now)
         if now >= self._empty_since + STUCK_SECONDS:
             self.slot.signal_starter(signal.SIGKILL)

@@ -54,7 +54,9 @@ class Preparer:
         spec = self._filled(start)
         in_scratch = self._needs_scratch(spec)
         if in_scratch:
-            program = _in_scratch(spec, f"{self._scratch_root}/{launch.name}")
+            # Not by its name, which an expired standby's successor is given again.
+            folder = f"{self._scratch_root}/{launch.cluster}.{launch.index}-{launch.container}"
+            program = _in_scratch(spec, folder)
         else:
             program = Program(
                 spec.command, {}, spec.folder or "/", spec.stdin, spec.stdout, spec.stderr
