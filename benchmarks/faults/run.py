@@ -1,0 +1,178 @@
+"""One run: start the cluster, submit and break at once, let it finish, and judge."""
+
+import os
+import re
+import statistics
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from random import Random
+
+import psutil
+
+from benchmarks import inside
+from benchmarks.faults import faults, trace, workload
+from benchmarks.faults.lab import PATIENCE_SECONDS, Lab
+from tests.waiting import wait_until
+
+TAKEOVER_TARGET_SECONDS = 10
+BREACHES_SHOWN = 10
+THREADS = 32
+
+
+class Watcher(threading.Thread):
+    """Looks at the bookings all through the run, since at its end there are none."""
+
+    BOOKINGS = """
+        SELECT name, n.cpus, coalesce(sum(c.cpus) FILTER (WHERE NOT standby), 0),
+               coalesce(array_agg(c.id) FILTER (WHERE standby), '{}')
+        FROM nodes_node n JOIN jobs_container c ON c.node_id = n.id AND ended_at IS NULL
+        GROUP BY n.id
+    """
+
+    def __init__(self, lab):
+        super().__init__(daemon=True)
+        self.lab, self.done = lab, threading.Event()
+        self.standbys, self.breaches = set(), []
+
+    def run(self):
+        while not self.done.wait(0.2):
+            for name, cpus, booked, standbys in self.lab.query(self.BOOKINGS):
+                self.standbys.update(standbys)
+                if booked > cpus:
+                    self.breaches.append(f"{name} had {booked} of {cpus} CPUs booked")
+
+
+def run(job_count, fault_count, seed, keep_logs_in):
+    """Print a report, and return whether every promise held."""
+    random, began = Random(seed), time.monotonic()
+    plan = faults.draw(fault_count, random)
+    batches = workload.batches(job_count, fault_count, random)
+    with Lab(keep_logs_in) as lab:
+        trace_file = lab.logs / "trace"
+        trace_file.touch()
+        watcher = Watcher(lab)
+        watcher.start()
+        breaches = {"every part recovers": list(_storm(lab, plan, batches, trace_file))}
+        _let_jobs_end(lab)
+        watcher.done.set()
+        breaches["bookings stay within each node"] = watcher.breaches
+        breaches["ended jobs leave nothing"] = _lasting(lambda: list(_left_by_jobs(lab)))
+        breaches["no part logs a traceback"] = list(_tracebacks(lab))
+
+        os.environ["CLUSTERMGR_HOME"] = str(lab.cluster.home)  # for its stored files
+        inside.attach(lab.cluster)
+        from benchmarks.faults import checks
+
+        orders = [order for batch in batches for order in batch]
+        evidence = checks.Evidence(orders, plan, trace.read(trace_file.read_text()))
+        for check in checks.CHECKS:
+            breaches[check.__name__.replace("_", " ")] = list(check(evidence))
+    breaches["down leaves no process"] = _lasting(lambda: list(map(_describe, _others())))
+
+    _report(evidence, len(watcher.standbys), time.monotonic() - began)
+    for promise, found in breaches.items():
+        print(f"BROKEN ({len(found)}):" if found else "held:", promise)
+        for breach in found[:BREACHES_SHOWN]:
+            print(f"    {breach}")
+    return not any(breaches.values())
+
+
+def _storm(lab, plan, batches, trace_file):
+    """Each fault strikes as soon as its target is over the last, while its batch goes in."""
+    latest, tasks = {}, {}
+    with ThreadPoolExecutor(THREADS) as threads:
+        for number, (fault, batch) in enumerate(zip(plan, batches, strict=True), 1):
+            target = (fault.node, fault.kind.target)
+            wait([latest[target]] if target in latest else [])
+            if any(task.done() and task.exception() for task in tasks):
+                break
+            print(f"{time.strftime('%T')} {number}/{len(plan)} {fault}", flush=True)
+            tasks[threads.submit(_submit, lab, batch, trace_file)] = f"Batch {number}"
+            latest[target] = threads.submit(fault.inflict, lab)
+            tasks[latest[target]] = f"Fault {number}, {fault}"
+            time.sleep(fault.delay_seconds + 0.5)
+    for task, name in tasks.items():
+        if error := task.exception():
+            yield f"{name}: {error!r}"
+    for program in (lab.up, lab.second_scheduler, *(m.agent for m in lab.machines.values())):
+        if program.process.poll() is not None:
+            yield f"The {program.log.stem} exited by itself"
+
+
+def _submit(lab, batch, trace_file):
+    for order in batch:
+        order.submit(lab.api, trace_file)
+
+
+def _let_jobs_end(lab):
+    """Return when all have, or when none has for a long time."""
+    live = "SELECT sum(submitted_count + accepted_count + running_count) FROM jobs_jobcluster"
+    left = None
+    with suppress(AssertionError):
+        while left != 0:
+            (left,) = lab.wait_for_row(
+                f"SELECT * FROM ({live}) AS live WHERE sum <> %s", left or -1
+            )
+
+
+def _lasting(find):
+    """What is still found after the cluster has had time to clear it away."""
+    with suppress(AssertionError):
+        wait_until(lambda: not find(), PATIENCE_SECONDS / 3)
+    return find()
+
+
+def _others():
+    """Every process of the run's namespace but this one and its parent."""
+    return [each for each in psutil.process_iter() if each.pid not in (1, os.getpid())]
+
+
+def _describe(process):
+    with suppress(psutil.Error):
+        return f"Process {process.pid} is left: {' '.join(process.cmdline())}"
+    return f"Process {process.pid} is left"
+
+
+def _left_by_jobs(lab):
+    for process in _others():
+        with suppress(psutil.Error):
+            if "CLUSTERMGR_JOB_ID" in process.environ():
+                yield _describe(process)
+    for machine in lab.machines.values():
+        yield from (f"{folder} is left" for folder in machine.scratch.path.glob("*/*"))
+
+
+def _tracebacks(lab):
+    for log in sorted(lab.logs.glob("*.log")):
+        errors = re.findall(r"^Traceback .*\n(?: .*\n)+(.*)", log.read_text(), re.MULTILINE)
+        yield from (f"{log.name}, {count} times: {e}" for e, count in Counter(errors).items())
+
+
+def _report(evidence, standbys, seconds):
+    inflicted = [fault for fault in evidence.faults if fault.over_at]
+    print(
+        f"\n{len(evidence.jobs):,} jobs, {len(inflicted)} faults, {len(evidence.runs):,} runs, "
+        f"at least {standbys:,} standbys, {seconds:.0f} s\n"
+    )
+    print("| Fault | Times | Seconds until over: median | Longest |\n|---|---|---|---|")
+    for kind in faults.KINDS:
+        if taken := [each.over_at - each.began_at for each in inflicted if each.kind is kind]:
+            median = statistics.median(taken)
+            print(f"| {kind.name} | {len(taken)} | {median:.1f} | {max(taken):.1f} |")
+    if takeovers := [fault.takeover_seconds for fault in inflicted if fault.takeover_seconds]:
+        print(
+            f"\nThe slowest of {len(takeovers)} take-overs took {max(takeovers):.1f} s "
+            f"(target: {TAKEOVER_TARGET_SECONDS} s)."
+        )
+    causes = Counter(
+        re.sub(r"node\d", "NODE", attempt.diagnostics)[:100]
+        for attempts in evidence.attempts.values()
+        for attempt in attempts[:-1]
+    )
+    print("\n| Recorded cause of another attempt | Times |\n|---|---|")
+    for cause, count in causes.most_common():
+        print(f"| {cause} | {count} |")
+    print()
