@@ -1,12 +1,16 @@
 import subprocess
 import sys
 import zipfile
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psycopg
 import pytest
 from django.core.management import call_command
 
+from clustermgr.core.errors import Unreachable
+from clustermgr.core.http import Connection
+from clustermgr.launcher.address import Listening
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
 from scheduler import advisory
@@ -56,6 +60,21 @@ def test_code_older_than_its_database_stops_and_touches_nothing(migrated):
     assert "written by a newer clustermgr" in result.stderr
     assert migrated.query("SELECT count(*) FROM auth_user") == [(0,)]
     assert not (migrated.home / "client.toml").exists()
+
+
+def test_runserver_serves_pages_and_static_files_with_no_other_step(migrated):
+    with Listening(port=0).bind() as free:
+        port = free.getsockname()[1]
+    migrated.start("manage", "runserver", "--noreload", port)
+    with closing(Connection(f"http://127.0.0.1:{port}")) as link:
+
+        def status_of(path):
+            with suppress(Unreachable):
+                return link.request("GET", path)[0]
+
+        assert migrated.wait_for(lambda: status_of("/healthz")) == 200
+        assert status_of("/static/admin/css/base.css") == 200
+    migrated.stop()
 
 
 @pytest.mark.django_db
