@@ -1,6 +1,7 @@
 """Request bodies: JSON or XML, where a number may be text and a list of one may be that one."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import IO, Any, TypeVar
 from xml.etree.ElementTree import Element
 
@@ -48,10 +49,12 @@ class Negotiation(BaseContentNegotiation):
         return xml if request.content_type.partition(";")[0].strip().endswith("xml") else json
 
     def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
-        for accepted in request.accepted_types or [MediaType("*/*")]:  # the most preferred first
-            for renderer in renderers:
-                if f"{accepted.main_type}/{accepted.sub_type}" in (renderer.media_type, *_ANY):
-                    return renderer, renderer.media_type
+        with suppress(ValueError):  # a header that cannot be read
+            for accepted in request.accepted_types or [MediaType("*/*")]:  # best first
+                name = f"{accepted.main_type}/{accepted.sub_type}"
+                for renderer in renderers:
+                    if name in (renderer.media_type, *_ANY):
+                        return renderer, renderer.media_type
         raise NotAcceptable("Accept application/json or application/xml.")
 
 

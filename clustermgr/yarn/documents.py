@@ -13,6 +13,8 @@ Fields = dict[str, Any]
 
 _PROLOG = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>'
 _XSI = 'xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"'
+_NUMBERS = (int, float)
+_PLAIN = re.compile(r"[A-Za-z0-9 _./:-]*").fullmatch
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -82,28 +84,30 @@ class XmlRenderer(BaseRenderer):
 
 
 def _element(name: str, value: Any, written: dict[int, str]) -> str:
-    match value:
-        case dict():
-            kind = value.get("type")
-            start = f'{name} {_XSI} xsi:type="{kind}"' if isinstance(kind, JavaType) else name
-            inside = written.get(id(value)) or _inside(value, written)
-            return f"<{start}>{inside}</{name}>" if inside else f"<{start}/>"
-        case JavaType():
-            return ""
-        case str():
-            text = value if value.isprintable() else _NOT_IN_XML.sub("\ufffd", value)
-            return f"<{name}>{escape(text)}</{name}>"
-        case list():
-            return "".join([_element(name, inner, written) for inner in value])
-        case None:
-            return f"<{name}/>"
-    return f"<{name}>{str(value).lower()}</{name}>"
+    kind = type(value)  # `match` would take half as long again
+    if kind is str:
+        text = value if _PLAIN(value) else escape(_NOT_IN_XML.sub("\ufffd", value))
+        return f"<{name}>{text}</{name}>"
+    if kind is dict:
+        java_type = value.get("type")
+        start = f'{name} {_XSI} xsi:type="{java_type}"' if type(java_type) is JavaType else name
+        inside = value and (written.get(id(value)) or _inside(value, written))
+        return f"<{start}>{inside}</{name}>" if inside else f"<{start}/>"
+    if kind is list:
+        return "".join([_element(name, inner, written) for inner in value])
+    if kind is JavaType:
+        return ""
+    if value is None:
+        return f"<{name}/>"
+    return _element(name, str(value).lower() if kind is bool else str(value), written)
 
 
 def _inside(fields: Fields, written: dict[int, str]) -> str:
     inside = "".join(
         [
-            f"<{name}>{value}</{name}>" if type(value) is int else _element(name, value, written)
+            f"<{name}>{value}</{name}>"
+            if type(value) in _NUMBERS
+            else _element(name, value, written)
             for name, value in fields.items()
         ]
     )

@@ -108,6 +108,7 @@ def test_every_route_gives_the_same_fields_as_json_and_as_xml(yarn, paths):
         ("application/json;q=0.5, application/xml", 200, "xml"),
         ("text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8", 200, "xml"),
         ("text/plain", 406, "json"),
+        ("*/*;charset*=unknown''%ff", 406, "json"),
     ],
 )
 def test_the_format_follows_accept(yarn, accept, status, kind):
