@@ -10,6 +10,7 @@ from django.db import OperationalError, connection
 from django.utils import timezone
 
 from jobs.models import JobGroup
+from scheduler.loop.leadership import Leadership
 from scheduler.models import QueueSample
 
 log = logging.getLogger(__name__)
@@ -18,18 +19,25 @@ Chore = tuple[float, Callable[[], object]]  # how many seconds apart, and what
 SAMPLE_SECONDS = 60
 
 
-def start(chores: Sequence[Chore], stop: threading.Event) -> threading.Thread:
-    thread = threading.Thread(target=_work, args=(chores, stop), name="chores", daemon=True)
+def start(
+    chores: Sequence[Chore], leadership: Leadership, stop: threading.Event
+) -> threading.Thread:
+    thread = threading.Thread(
+        target=_work, args=(chores, leadership, stop), name="chores", daemon=True
+    )
     thread.start()
     return thread
 
 
-def _work(chores: Sequence[Chore], stop: threading.Event) -> None:
+def _work(chores: Sequence[Chore], leadership: Leadership, stop: threading.Event) -> None:
     due = [time.monotonic()] * len(chores)
     while not stop.wait(max(min(due) - time.monotonic(), 0)):
         turn = due.index(min(due))
         seconds, chore = chores[turn]
         try:
+            # After a freeze, this thread may wake before the loop has learnt that it is deposed.
+            if not leadership.still_leads():
+                break
             chore()
         except OperationalError as error:
             log.warning("%s will be tried again: %s", chore.__name__, error)

@@ -52,6 +52,10 @@ class Leadership:
         if not ours.update(renewed_at=Now(), pass_seconds=pass_seconds):
             raise Deposed
 
+    def still_leads(self) -> bool:
+        """True for as long as this connection lasts, since a successor ends it first."""
+        return Lease.objects.filter(epoch=self.epoch).exists()
+
     def give_up(self) -> None:
         """Let a standby take over at once."""
         Lease.objects.filter(epoch=self.epoch).update(renewed_at=None, holder="")

@@ -66,10 +66,13 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
             (PAST_USAGE_SECONDS, scheduler.read_past_usage),
             (chores.SAMPLE_SECONDS, chores.sample_queues),
         ],
+        leadership,
         term_over,
     )
     chores.start(
-        [(PERIODIC_POLICY_SECONDS, triggers.apply_periodic_policies), *slow_chores], term_over
+        [(PERIODIC_POLICY_SECONDS, triggers.apply_periodic_policies), *slow_chores],
+        leadership,
+        term_over,
     )
     renewed_at = time.monotonic()
     try:

@@ -1,5 +1,6 @@
 """Applying plans: leadership, stale plans, standby jobs, preemption and the cost of a pass."""
 
+import threading
 import time
 from datetime import timedelta
 
@@ -40,6 +41,21 @@ def test_a_deposed_leader_commits_nothing(pool):
     with pytest.raises(Deposed):
         pool.scheduler.run_pass()
     assert not job.attempts.exists()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_deposed_leader_does_no_more_chores(pool):
+    successors, term_over = [], threading.Event()
+
+    def be_deposed():
+        expire_lease()
+        successors.append(Leadership().take())
+
+    thread = chores.start([(0, be_deposed)], pool.leadership, term_over)
+    thread.join(timeout=30)
+    term_over.set()
+    thread.join()
+    assert successors == [True]
 
 
 @pytest.mark.django_db(transaction=True)
