@@ -63,6 +63,7 @@ class Migration(migrations.Migration):
                 ('facts_json', models.JSONField(blank=True, null=True, verbose_name='facts')),
                 ('previous_boot_id', models.CharField(blank=True, max_length=64)),
                 ('status_json', models.JSONField(blank=True, default=dict, verbose_name='status')),
+                ('status_sent_at', models.FloatField(default=0, help_text="On the agent's clock.")),
                 ('heard_at', models.DateTimeField(default=django.utils.timezone.now)),
                 ('heard_at_listening_seconds', models.FloatField(default=0)),
                 ('drained_at', models.DateTimeField(blank=True, null=True)),
