@@ -98,7 +98,7 @@ class JobClusterAdmin(HistoryAdmin):
     def contents(self, cluster: JobCluster) -> str:
         return _below("Jobs", "application", q=cluster.pk)
 
-    def view_on_site(self, cluster: JobCluster) -> str:  # type: ignore[override]
+    def view_on_site(self, cluster: JobCluster) -> str:
         return reverse("job-cluster", args=[cluster.pk])
 
 
@@ -126,7 +126,7 @@ class ApplicationAdmin(ByJobAdmin):
     def runs(self, job: Application) -> str:
         return _below(str(job.attempt_count), "attempt", q=job.job_id)
 
-    def view_on_site(self, job: Application) -> str:  # type: ignore[override]
+    def view_on_site(self, job: Application) -> str:
         return reverse("application", args=[job.job_id])
 
 

@@ -18,7 +18,7 @@ Jobs = QuerySet[Application]
 Groups = QuerySet[JobGroup]
 
 _SHARED = {"owner", "name", "queue", "types", "tags", "submitted_after", "submitted_before"}
-_LIVE = {
+_LIVE: dict[str, set[str]] = {
     "states": {*TRANSIENT_STATES, *LIVE_STATES},
     "status": {Status.HELD, Status.IDLE, Status.RUNNING},
     "final_status": {"UNDEFINED"},

@@ -14,6 +14,9 @@ from nodes.models import Installation, Node, NodeLabel
 from scheduler import membership
 
 _SIZE = ("cpus", "memory_mib", "gpus")
+_STATE = ("state", "state_since", "health_report", "heard_at", "retired", "booked", "work")
+_DRAIN = ("drained_at", "drained_by", "drain_reason", "drain_deadline")
+_REPORTED = ("token", "facts_json", "status_json")
 
 
 @admin.register(Node)
@@ -30,12 +33,9 @@ class NodeAdmin(Admin):
     ]
     list_filter = ["state", "label", "retired"]
     list_select_related = ["label"]
-    search_fields = ordering = ["name"]
-    readonly_fields = [
-        *("name", "state", "state_since", "health_report", "heard_at", "retired", "booked", "work"),
-        *("drained_at", "drained_by", "drain_reason", "drain_deadline"),
-        *("token", "facts_json", "status_json"),
-    ]
+    search_fields = ["name"]
+    ordering = ["name"]
+    readonly_fields = ["name", *_STATE, *_DRAIN, *_REPORTED]
     fieldsets = [
         (None, {"fields": ["name", "label"]}),
         (
@@ -45,9 +45,9 @@ class NodeAdmin(Admin):
                 "description": "Change a number to override the agent. Untick to go back to it.",
             },
         ),
-        ("State", {"fields": readonly_fields[1:8]}),
-        ("Drain", {"fields": readonly_fields[8:12]}),
-        ("What the agent reports", {"fields": readonly_fields[12:], "classes": ["collapse"]}),
+        ("State", {"fields": _STATE}),
+        ("Drain", {"fields": _DRAIN}),
+        ("What the agent reports", {"fields": _REPORTED, "classes": ["collapse"]}),
     ]
     actions = [
         confirmed_action(
@@ -64,7 +64,7 @@ class NodeAdmin(Admin):
     def work(self, node: Node) -> str:
         return link("Containers", "admin:jobs_container_changelist", query=f"?node={node.pk}")
 
-    def view_on_site(self, node: Node) -> str:  # type: ignore[override]
+    def view_on_site(self, node: Node) -> str:
         return reverse("node", args=[node.name])
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -87,7 +87,8 @@ class NodeAdmin(Admin):
 class NodeLabelAdmin(Admin):
     list_display = ["name", "exclusive", "nodes_link"]
     list_filter = ["exclusive"]
-    search_fields = ordering = ["name"]
+    search_fields = ["name"]
+    ordering = ["name"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[NodeLabel]:
         return super().get_queryset(request).annotate(node_count=Count("nodes"))

@@ -51,7 +51,10 @@ class UserForm(forms.ModelForm):
 @admin.register(User)
 class UserAdmin(Admin):
     form = UserForm
-    fields = ["username", "account", "administrator", "groups", "first_name", "last_name", "email"]
+    fields = [
+        *("username", "account", "administrator", "groups"),
+        *("first_name", "last_name", "email", "is_active"),
+    ]
     autocomplete_fields = ["groups"]
     list_display = ["username", "account", "is_administrator", "is_active", "last_login", "work"]
     list_filter = ["is_active", "is_superuser", "groups"]
@@ -83,7 +86,7 @@ class UserAdmin(Admin):
 
     def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
         # Queues and placement rules name users, so a new name would drop their rights.
-        return ["username"] if obj else []
+        return ["username", "is_active"] if obj else ["is_active"]
 
     def save_model(self, request: HttpRequest, user: User, form: Any, change: bool) -> None:
         if not change:
@@ -93,8 +96,10 @@ class UserAdmin(Admin):
         users.set_account(user, form.cleaned_data["account"] or None)
         users.set_administrator(user, form.cleaned_data["administrator"])
 
-    def response_add(self, request: HttpRequest, user: User, *_: Any, **__: Any) -> HttpResponse:
-        return self.invite(request, User.objects.filter(pk=user.pk))
+    def response_add(
+        self, request: HttpRequest, obj: User, post_url_continue: Any = None
+    ) -> HttpResponse:
+        return self.invite(request, User.objects.filter(pk=obj.pk))
 
     @admin.action(description="Invite the selected users, or let them reset their passwords")
     def invite(self, request: HttpRequest, invited: QuerySet[User]) -> HttpResponse:
@@ -115,7 +120,9 @@ class Members(admin.TabularInline):
 
 @admin.register(Group)
 class GroupAdmin(Admin):
-    fields = search_fields = ordering = ["name"]
+    fields = ["name"]
+    search_fields = ["name"]
+    ordering = ["name"]
     list_display = ["name", "members"]
     inlines = [Members]
 
@@ -169,8 +176,10 @@ class TokenAdmin(Admin):
         # Not every field, or a revocation made meanwhile would be undone.
         token.save(update_fields=["name", "read_only", "expires_at"])
 
-    def response_add(self, request: HttpRequest, token: Any, *_: Any, **__: Any) -> HttpResponse:
-        return show_secret(request, "The new token", {token.user.username: token.secret})
+    def response_add(
+        self, request: HttpRequest, obj: Any, post_url_continue: Any = None
+    ) -> HttpResponse:
+        return show_secret(request, "The new token", {obj.user.username: obj.secret})
 
 
 @admin.register(UnixIdentity)

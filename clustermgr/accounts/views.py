@@ -18,7 +18,7 @@ from clustermgr.accounts import bootstrap, tokens, users
 from clustermgr.accounts.forms import LoginForm, TokenForm
 from clustermgr.accounts.models import Token
 from clustermgr.core.errors import NotFound
-from clustermgr.web.access import page, server_address, visitor
+from clustermgr.web.access import page, visitor
 from clustermgr.web.forms import posted
 
 
@@ -69,7 +69,6 @@ def account(request: HttpRequest) -> HttpResponse:
         "title": "Your account",
         "form": form,
         "secret": secret,
-        "server": server_address(request),
         "unix_account": users.account_of(user),
         "tokens": tokens.live().filter(user=user, kind=Token.Kind.USER).order_by("-pk"),
     }

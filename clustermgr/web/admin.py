@@ -23,6 +23,7 @@ LISTED_ROWS = 1000
 admin.site.site_header = admin.site.site_title = "clustermgr admin"
 admin.site.index_title = "Administration"
 admin.site.site_url = "/cluster"
+admin.site.enable_nav_sidebar = False  # the lists need the width
 
 
 class ShallowPaginator(Paginator):
@@ -64,8 +65,8 @@ class Admin(admin.ModelAdmin):
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return _showing_refusals(super().changeform_view, request, *args, **kwargs)
 
-    def response_action(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
-        return _showing_refusals(super().response_action, request, queryset)
+    def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        return _showing_refusals(super().response_action, request, *args, **kwargs)
 
 
 def _showing_refusals(

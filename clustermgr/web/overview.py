@@ -49,7 +49,7 @@ def overview() -> Overview:
     by_state = Node.objects.filter(retired=False).values_list("state").annotate(Count("pk"), *sums)
     for state, count, *amounts in by_state:
         nodes[state] = count
-        if state in ACTIVE_NODE_STATES:
+        if state in (NodeState.RUNNING, NodeState.DECOMMISSIONING):  # as the queues count them
             capacity += Resources(*map(int, amounts[:3]))
             booked += Resources(*map(int, amounts[3:]))
     return Overview(jobs, nodes, capacity, booked, Lease.load(), SchedulerSettings.load())

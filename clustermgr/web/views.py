@@ -51,6 +51,7 @@ def submit(request: HttpRequest) -> HttpResponse:
         "title": "Application Submission Not Allowed",
         "section": "submit",
         "server": server_address(request),
+        "pin": settings.CERTIFICATE_PIN,
     }
     return render(request, "web/submit.html", context)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from django.db.models import F
+from django.db.models import Count, F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
@@ -59,7 +59,9 @@ def job_cluster(request: HttpRequest, cluster_id: int) -> HttpResponse:
         "failures": summary.failures(cluster),
         "measures": summary.measures(cluster),
         "charted_jobs": len(results),
-        "run_times": _histogram([seconds for seconds, _ in results], format_duration, 60, 3600),
+        "run_times": _histogram(
+            [seconds or 0 for seconds, _ in results], format_duration, 60, 3600
+        ),
         "memory": _histogram([mib or 0 for _, mib in results], format_size, 1024),
         "dependencies": cluster.dependencies.order_by("on"),
         **job_table(request, key="index", cluster=str(cluster.pk)),
@@ -71,25 +73,28 @@ def _picture(cluster: JobCluster) -> Picture:
     """A cell shows its first job, unless another of its jobs is more worth seeing."""
     size = math.ceil(charts.round_up(max(1, cluster.size / MAX_CELLS)))
     firsts = cluster.jobs.filter(index__in=range(0, cluster.size, size)).order_by("index")
-    statuses = {
-        index // size: status_of(state, held=hold_code is not None)
+    # Each cell's status, with how many of its jobs have it where that was counted.
+    marks: dict[int, tuple[Status, int | None]] = {
+        index // size: (status_of(state, held=hold_code is not None), None)
         for index, state, hold_code in firsts.values_list("index", "state", "hold_code")
     }
     for status, state in _NOTABLE.items():
         if size > 1 and 0 < cluster.status_counts[status] <= RARE_JOBS:
             jobs = summary.jobs_in(cluster, state).filter(hold_code__isnull=status != Status.HELD)
-            cells = jobs.values_list(F("index") / size, flat=True).distinct()
-            statuses.update(dict.fromkeys(cells, status))
+            counted = jobs.values_list(F("index") / size).annotate(jobs=Count("*"))
+            marks |= {cell: (status, count) for cell, count in counted}
 
     job_page = reverse("application", args=["-"]).removesuffix("-")
     drawn = []
-    for cell, status in statuses.items():
-        span = JobRange(cluster.pk, cell * size, min(cell * size + size, cluster.size) - 1)
-        url = f"{job_page}{span}" if size == 1 else f"?first={span.first}&last={span.last}#apps"
-        words = (
-            f"{span}: {status.lower()}" if size == 1 else f"{span}: some or all {status.lower()}"
-        )
-        drawn.append((f"is-{status.lower()}", url, words))
+    for cell, (status, count) in marks.items():
+        first, last = cell * size, min(cell * size + size, cluster.size) - 1
+        span, name = JobRange(cluster.pk, first, last), status.lower()
+        if size == 1:
+            drawn.append((f"is-{name}", f"{job_page}{span}", f"{span}: {name}"))
+            continue
+        css = f"is-{name} few" if count and 2 * count < size else f"is-{name}"
+        words = f"{span}: {count:,} {name}" if count else f"{span}: the first is {name}"
+        drawn.append((css, f"?first={first}&last={last}#apps", words))
     return Picture(drawn, size)
 
 

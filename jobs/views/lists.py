@@ -29,7 +29,7 @@ _CLUSTER_SORTS = {
     "name": F("name"),
     "owner": F("owner__username"),
     "queue": F("queue__path"),
-    "size": F("size"),
+    "completed": F("finished_count"),
     "running": F("running_count"),
     "failed": F("failed_count"),
     "ended": F("ended_at"),

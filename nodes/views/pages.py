@@ -10,7 +10,7 @@ from clustermgr.core.resources import Resources
 from clustermgr.core.states import NodeState
 from clustermgr.web.access import page
 from clustermgr.web.overview import overview
-from clustermgr.web.tables import filtered, table
+from clustermgr.web.tables import Sorts, filtered, table
 from jobs.models import Container, GpuLease
 from nodes.filters import NO_LABEL, NodeFilter
 from nodes.models import Node, NodeLabel
@@ -19,7 +19,7 @@ from nodes.views.load_map import load_map, share_booked
 MAX_TILES = 24
 RECENT_CONTAINERS = 10
 MAX_MACHINES = 500
-_SORTS = {
+_SORTS: Sorts = {
     "state": F("state"),
     "label": F("label__name"),
     "jobs": F("container_count"),
@@ -41,7 +41,7 @@ def nodes(request: HttpRequest, state: str = "") -> HttpResponse:
     if state:
         parameters["states"] = state
     if "node.label" in parameters:  # YARN's spelling
-        parameters["label"] = parameters["node.label"] or NO_LABEL
+        parameters["label"] = parameters.get("node.label") or NO_LABEL
     matching = filtered(NodeFilter, parameters, Node.objects.all())
     listed = table(matching.select_related("label"), parameters, key="name", sorts=_SORTS)
     whole_map = load_map(matching)

@@ -13,7 +13,7 @@ from clustermgr.web.templatetags.words import spaced
 from jobs.models import JobGroup
 from jobs.views.lists import job_table
 from scheduler.models import SchedulerSettings
-from scheduler.policies.config import Kind
+from scheduler.policies.config import DEFAULT_PARTITION, Kind
 from scheduler.queue_report import QueueReport, Report, fraction_of, report
 from scheduler.views.history import history
 
@@ -32,6 +32,7 @@ class Row(NamedTuple):
     used_percent: float
     promised_percent: float
     maximum_percent: float
+    steady_percent: float
 
     @property
     def borrowed_percent(self) -> float:
@@ -82,6 +83,7 @@ def queue(request: HttpRequest, name: str = "") -> HttpResponse:
         "live": True,
         "queue": shown,
         "rows": rows,
+        "unlabelled_maximum": shown.shares[DEFAULT_PARTITION].maximum,
         "users": sorted(shown.users.values(), key=lambda user: (-user.used.cpus, user.name)),
         "reasons": _reasons(request, groups),
         "history": history(request.GET, found.path),
@@ -108,7 +110,8 @@ def _rows(tree: Report, partition: str | None = None) -> list[Row]:
             amounts = (queue.use_in(partition).used, share.guarantee, share.maximum)
             if partition and queue.depth and not (amounts[0] or amounts[1]):
                 continue  # it has no part in this label
-        percents = (round(100 * min(1, fraction_of(amount, whole)), 2) for amount in amounts)
+        parts = (*amounts, queue.steady_fair_share or Resources())
+        percents = (round(100 * min(1, fraction_of(part, whole)), 2) for part in parts)
         rows.append(Row(queue, min(queue.depth, _INDENTS), *amounts, *percents))
     return rows
 

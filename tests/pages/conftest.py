@@ -41,6 +41,7 @@ def work(pool):
     cluster = pool.submit(
         "/bin/secret-command",
         name="sweep",
+        gpus=1,  # so that the third is never sent ahead as a standby
         env={"KEY": "secret-environment"},
         variables=["rate"],
         items=[["secret-value"]] * 3,

@@ -1,10 +1,11 @@
 """Real Chromium against a real cluster."""
 
-import json
 import os
 import re
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -166,8 +167,15 @@ def test_no_page_is_wider_than_a_phone(open_page, submit):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
 
-def test_the_submit_pages_curl_line_works_as_pasted(open_page, live):
-    line = open_page("/cluster/submit").locator("#curl").text_content()
-    env = {**live.env, "CLUSTERMGR_TOKEN": live.token}
-    reply = subprocess.run(line, shell=True, env=env, capture_output=True, check=True)
-    assert json.loads(reply.stdout)["size"] == 1
+def test_the_submit_pages_lines_work_as_pasted(open_page, live):
+    page = open_page("/cluster/submit")
+    path = f"{Path(sys.executable).parent}:{live.env['PATH']}"
+    env = {**live.env, "CLUSTERMGR_TOKEN": live.token, "PATH": path}
+    for name, program, expected in [
+        ("one-job", "sh", "hello"),
+        ("python", sys.executable, "0"),
+        ("curl", "sh", '"size":1'),
+    ]:
+        command = [program, "-c", page.locator(f"#{name}").text_content()]
+        said = subprocess.check_output(command, env=env, cwd=live.home.parent, text=True)
+        assert expected in said

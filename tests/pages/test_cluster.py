@@ -30,7 +30,7 @@ def test_a_working_cluster_has_figures_and_no_warning(alice, work):
     ("kind", "heading", "column"),
     [
         ("capacity", "Capacity Scheduler", "Guarantee"),
-        ("fair", "Fair Scheduler", "Steady fair share"),
+        ("fair", "Fair Scheduler", "Steady share"),
         ("fifo", "Default Scheduler", "Used Running"),
         ("none", "Capacity Scheduler", "No scheduler is chosen"),
     ],

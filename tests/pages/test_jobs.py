@@ -96,7 +96,7 @@ def test_one_held_job_shows_in_the_picture_of_a_large_job_cluster(pool, alice, m
     actions.hold([JobRange(cluster.pk, 37, 37)], pool.alice)
     url = f"/cluster/job-clusters/{cluster.pk}"
     cells = alice.get(url).context["picture"].cells
-    assert [css for css, _, _ in cells] == ["is-idle"] * 3 + ["is-held"] + ["is-idle"] * 6
+    assert [css for css, _, _ in cells] == ["is-idle"] * 3 + ["is-held few"] + ["is-idle"] * 6
     assert listed(alice.get(url + cells[-1][1])) == [f"{cluster.pk}.{n}" for n in range(90, 95)]
 
 

@@ -20,6 +20,7 @@ _PROGRESS_ORDER = (
     *(Status.COMPLETED, Status.FAILED, Status.REMOVED),
     *(Status.RUNNING, Status.HELD, Status.IDLE),
 )
+_NOT_FILTERS = ("sort", "measure", "span", "by", "live")
 _LEAST_WIDTH = 1.0  # percent: one failure among a million jobs still shows
 
 
@@ -107,11 +108,13 @@ def sort_heading(context: RequestContext, column: str, text: str, css: str = "")
 
 @register.simple_tag(takes_context=True)
 def other_parameters(context: RequestContext, *shown: str) -> str:
-    """Hidden fields, so that a filter form keeps the parameters that it has no field for."""
+    """Makes a filter form keep, and name, the parameters that it has no field for."""
     kept = [
         (name, value)
         for name, values in context.request.GET.lists()
         for value in values
         if name not in (*shown, *CURSOR_PARAMETERS)
     ]
-    return format_html_join("", '<input type="hidden" name="{}" value="{}">', kept)
+    fields = format_html_join("", '<input type="hidden" name="{}" value="{}">', kept)
+    filters = [(name, value) for name, value in kept if value and name not in _NOT_FILTERS]
+    return fields + format_html_join("", '<span class="tag">{}: {}</span>', filters)

@@ -82,4 +82,6 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-document.querySelector(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+// On a phone the menu is one row, which scrolls.
+const current = document.querySelector(".side [aria-current]");
+current?.closest("ul").scrollTo(current.offsetLeft - innerWidth / 3, 0);
