@@ -14,6 +14,7 @@ from clustermgr.agent.keeper import journal, processes, recovery
 from clustermgr.agent.keeper.standbys import WAIT_SECONDS, Standbys
 from clustermgr.agent.keeper.wire import SlotKind, Task
 from clustermgr.agent.local import health
+from clustermgr.core.specs import Input
 from clustermgr.core.states import Ending, Stream
 from tests.agent.machine import ESCAPEES, SLEEP, UNTIL_GO, is_alive, wait_until_dead
 from tests.waiting import wait_until
@@ -191,6 +192,13 @@ def small_disk(needs_root, tmp_path):
         pytest.skip("cannot mount a file system here")
     yield tmp_path
     subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_an_input_too_large_for_the_disk_is_the_jobs_fault(small_disk, new_machine):
+    machine = new_machine(home=small_disk)
+    report = machine.run(["true"], inputs=[Input("big", machine.store.add(bytes(2**21)))]).wait()
+    assert (report.ending, "do not fit" in report.message) == (Ending.TRANSFER_FAILED, True)
+    assert machine.run(["true"]).wait().exit_code == 0
 
 
 def test_a_full_disk_is_the_nodes_fault_and_passes(small_disk, new_machine, folder):

@@ -23,7 +23,7 @@ from clustermgr.core.states import Ending
 TAIL_SECONDS = 0.5
 CHANNEL = 3  # its descriptor; 1 and 2 are the slot's pipes
 
-_NODE_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
 _PROGRAMS = msgpack.Decoder(Program)
 _FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)  # before the keeper raises its own
 
@@ -34,7 +34,7 @@ def serve(kind: SlotKind, cgroup: Cgroup | None) -> None:
     os.set_inheritable(CHANNEL, False)
     channel = Channel(socket.socket(fileno=CHANNEL), _PROGRAMS)
     try:
-        starter = _Starter(channel, _settle(kind, cgroup))
+        starter = _Starter(channel, kind, _settle(kind, cgroup))
     except CannotStart as failure:
         channel.send(NotStarted(failure.ending, str(failure)))
         return
@@ -90,8 +90,12 @@ def _find_account(name: str | None) -> pwd.struct_passwd | None:
 
 
 class _Starter:
-    def __init__(self, channel: Channel[Program], account_env: dict[str, str]) -> None:
+    def __init__(
+        self, channel: Channel[Program], kind: SlotKind, account_env: dict[str, str]
+    ) -> None:
         self._channel, self._account_env = channel, account_env
+        # One account's limits are not the node's, unless all of its jobs run as that account.
+        self._node_errors = (errno.ENFILE,) if kind.account else _SHORTAGES
 
     def run(self, program: Program) -> Done | NotStarted:
         try:
@@ -117,7 +121,7 @@ class _Starter:
                 path, program.command, env, file_actions=redirections, setpgroup=0, setsigmask=()
             )
         except OSError as error:
-            ending = Ending.NODE_FAULT if error.errno in _NODE_ERRORS else Ending.CANNOT_START
+            ending = Ending.NODE_FAULT if error.errno in self._node_errors else Ending.CANNOT_START
             raise CannotStart(f'cannot run "{path}": {_why_not(path, error)}', ending) from None
 
     def _reap(self, first: int, tails: list[Tail]) -> Done:

@@ -4,6 +4,7 @@ A job in a shared folder goes straight to the keeper, and its reports straight b
 scratch folder is held up on a worker thread each way, while its files travel.
 """
 
+import errno
 import logging
 import socket
 import threading
@@ -125,7 +126,12 @@ class LocalExecutor:
         except scratch.BadTransfer as error:
             failure = (Ending.TRANSFER_FAILED, str(error))
         except OSError as error:
-            failure = (Ending.NODE_FAULT, f"cannot fill a scratch folder: {error}")
+            scratch.remove(Path(job.program.folder))
+            # Blamed on the node, inputs that are too large would set aside one node after another.
+            if error.errno == errno.ENOSPC and not self._node.disk_problem():
+                failure = (Ending.TRANSFER_FAILED, "its inputs do not fit on the node's disk")
+            else:
+                failure = (Ending.NODE_FAULT, f"cannot fill a scratch folder: {error}")
         except Exception as error:
             failure = (Ending.CANNOT_START, _cause(error))
         with self._lock:
@@ -172,7 +178,8 @@ class LocalExecutor:
     def _connect(self) -> Channel[FromKeeper]:
         channel, hello = connect(self._folder, cgroups=self._options.cgroups)
         with self._lock:
-            self._channel, self.keeper, self._keeper_problem = channel, hello, ""
+            self._channel, self._keeper_problem = channel, ""
+            self.keeper = FromKeeper(pid=hello.pid, enforcement=hello.enforcement)
             for container in self._live.keys() - {report.container for report in hello.reports}:
                 if self._live.pop(container):
                     self._end(container, Ending.LOST, "its node's record of it was deleted")

@@ -59,13 +59,15 @@ class Node:
             label=self._options.label,
         )
 
+    def disk_problem(self) -> str:
+        return health.disk_problem(self._state) or health.disk_problem(self._scratch)
+
     def status(self, keeper: int, keeper_problem: str) -> NodeStatus:
         gpu_uses, gpu_holders, gpu_problem = self._gpus.look()
         script, memory = self._options.health_script, psutil.virtual_memory()
         used_mib = (memory.total - memory.available) // 2**20
         return NodeStatus(
-            problem=health.disk_problem(self._state)
-            or health.disk_problem(self._scratch)
+            problem=self.disk_problem()
             or keeper_problem
             or gpu_problem
             or (health.script_problem(script) if script else ""),
