@@ -19,8 +19,9 @@ SILENCE_THAT_MAY_LOSE_A_NODE = 0.65 * NODE_TIMEOUT_SECONDS
 
 
 class Evidence:
-    def __init__(self, orders, faults, runs):
+    def __init__(self, orders, faults, runs, bookings):
         self.orders, self.faults, self.runs = orders, faults, runs
+        self.bookings = bookings  # by moment, the ids of the containers that booked room
         self.order_of = {order.cluster_id: order for order in orders}
         self.jobs = list(Application.objects.order_by("pk"))
         self.containers = {}  # with the same keys as the runs
@@ -142,7 +143,27 @@ def _returned(container, content):
 
 
 def no_node_is_overbooked(evidence):
-    """By the jobs' own clocks, which are one clock. Each job books one CPU."""
+    keys = {container.pk: key for key, container in evidence.containers.items()}
+    for at, ids in evidence.bookings.items():
+        booked = defaultdict(list)
+        for key in map(keys.get, ids):
+            if not _is_sending_results(evidence, key, at):
+                booked[evidence.containers[key].node].append(_name(key))
+        for node, names in booked.items():
+            if len(names) > node.cpus:
+                yield f"{node.name} had {len(names)} of {node.cpus} CPUs booked at {at}: {names}"
+
+
+def _is_sending_results(evidence, key, at):
+    """Its end waits for its files, so the standby that took its slot may be heard of first."""
+    run = evidence.runs.get(key)
+    order = evidence.order_of.get(evidence.containers[key].attempt.application.cluster_id)
+    has_exited = run and run.exit_code is not None and run.last_seen_at < at
+    return has_exited and order and order.kind == "files"
+
+
+def no_node_runs_more_than_it_has(evidence):
+    """By the jobs' own clocks, which are one clock."""
     changes = defaultdict(list)
     for key, run in evidence.runs.items():
         if container := evidence.containers.get(key):
@@ -177,5 +198,6 @@ CHECKS = (
     nothing_runs_again_without_cause,
     one_result_counts,
     no_node_is_overbooked,
+    no_node_runs_more_than_it_has,
     the_books_agree,
 )

@@ -1,15 +1,15 @@
-# job.sh TRACE KIND TENTHS: every job of a fault run. It appends what it does to the file TRACE.
-trace=$1 kind=$2 tenths=$3
+# job.sh FOLDER KIND TENTHS: every job of a fault run. It appends what it does to a trace.
+folder=$1 kind=$2 tenths=$3
 run="$CLUSTERMGR_JOB_ID $CLUSTERMGR_ATTEMPT ${RANK:-0}"
 
-note() { echo "$run $EPOCHREALTIME $*" >>"$trace"; }
+note() { echo "$run $EPOCHREALTIME $*" >>"$folder/logs/trace"; }
 end() { note end "$1"; exit "$1"; }
 
 note start "$CUDA_VISIBLE_DEVICES"
 echo "$run"
 [ "$kind" = detaching ] && setsid --fork sleep 3600
 for ((; tenths > 0; tenths--)); do
-    sleep 0.1
+    read -rt 0.1 <>"$folder/silence" # a pipe: far cheaper than starting sleep
     note alive
 done
 case $kind in

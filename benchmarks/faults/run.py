@@ -25,24 +25,18 @@ THREADS = 32
 class Watcher(threading.Thread):
     """Looks at the bookings all through the run, since at its end there are none."""
 
-    BOOKINGS = """
-        SELECT name, n.cpus, coalesce(sum(c.cpus) FILTER (WHERE NOT standby), 0),
-               coalesce(array_agg(c.id) FILTER (WHERE standby), '{}')
-        FROM nodes_node n JOIN jobs_container c ON c.node_id = n.id AND ended_at IS NULL
-        GROUP BY n.id
-    """
+    LIVE = "SELECT id, standby FROM jobs_container WHERE ended_at IS NULL"
 
     def __init__(self, lab):
         super().__init__(daemon=True)
         self.lab, self.done = lab, threading.Event()
-        self.standbys, self.breaches = set(), []
+        self.standbys, self.bookings = set(), {}
 
     def run(self):
         while not self.done.wait(0.2):
-            for name, cpus, booked, standbys in self.lab.query(self.BOOKINGS):
-                self.standbys.update(standbys)
-                if booked > cpus:
-                    self.breaches.append(f"{name} had {booked} of {cpus} CPUs booked")
+            rows = self.lab.query(self.LIVE)
+            self.standbys.update(pk for pk, standby in rows if standby)
+            self.bookings[time.time()] = [pk for pk, standby in rows if not standby]
 
 
 def run(job_count, fault_count, seed, keep_logs_in):
@@ -53,12 +47,13 @@ def run(job_count, fault_count, seed, keep_logs_in):
     with Lab(keep_logs_in) as lab:
         trace_file = lab.logs / "trace"
         trace_file.touch()
+        os.mkfifo(lab.folder / "silence")
         watcher = Watcher(lab)
         watcher.start()
-        breaches = {"every part recovers": list(_storm(lab, plan, batches, trace_file))}
+        breaches = {"every part recovers": list(_storm(lab, plan, batches))}
         _let_jobs_end(lab)
         watcher.done.set()
-        breaches["bookings stay within each node"] = watcher.breaches
+        watcher.join()
         breaches["ended jobs leave nothing"] = _lasting(lambda: list(_left_by_jobs(lab)))
         breaches["no part logs a traceback"] = list(_tracebacks(lab))
 
@@ -67,7 +62,8 @@ def run(job_count, fault_count, seed, keep_logs_in):
         from benchmarks.faults import checks
 
         orders = [order for batch in batches for order in batch]
-        evidence = checks.Evidence(orders, plan, trace.read(trace_file.read_text()))
+        runs = trace.read(trace_file.read_text())
+        evidence = checks.Evidence(orders, plan, runs, watcher.bookings)
         for check in checks.CHECKS:
             breaches[check.__name__.replace("_", " ")] = list(check(evidence))
     breaches["down leaves no process"] = _lasting(lambda: list(map(_describe, _others())))
@@ -80,7 +76,7 @@ def run(job_count, fault_count, seed, keep_logs_in):
     return not any(breaches.values())
 
 
-def _storm(lab, plan, batches, trace_file):
+def _storm(lab, plan, batches):
     """Each fault strikes as soon as its target is over the last, while its batch goes in."""
     latest, tasks = {}, {}
     with ThreadPoolExecutor(THREADS) as threads:
@@ -90,7 +86,7 @@ def _storm(lab, plan, batches, trace_file):
             if any(task.done() and task.exception() for task in tasks):
                 break
             print(f"{time.strftime('%T')} {number}/{len(plan)} {fault}", flush=True)
-            tasks[threads.submit(_submit, lab, batch, trace_file)] = f"Batch {number}"
+            tasks[threads.submit(_submit, lab, batch)] = f"Batch {number}"
             latest[target] = threads.submit(fault.inflict, lab)
             tasks[latest[target]] = f"Fault {number}, {fault}"
             time.sleep(fault.delay_seconds + 0.5)
@@ -102,9 +98,9 @@ def _storm(lab, plan, batches, trace_file):
             yield f"The {program.log.stem} exited by itself"
 
 
-def _submit(lab, batch, trace_file):
+def _submit(lab, batch):
     for order in batch:
-        order.submit(lab.api, trace_file)
+        order.submit(lab.api, lab.folder)
 
 
 def _let_jobs_end(lab):
@@ -168,7 +164,7 @@ def _report(evidence, standbys, seconds):
             f"(target: {TAKEOVER_TARGET_SECONDS} s)."
         )
     causes = Counter(
-        re.sub(r"node\d", "NODE", attempt.diagnostics)[:100]
+        re.sub(r"node\d", "NODE", re.sub(r"/\S+", "PATH", attempt.diagnostics))
         for attempts in evidence.attempts.values()
         for attempt in attempts[:-1]
     )

@@ -9,15 +9,16 @@ from benchmarks.faults.lab import PATIENCE_SECONDS
 from clustermgr.client.connection import patiently
 
 SCRIPT = Path(__file__).with_name("job.sh")
-# Per kind: its share of the jobs, its least and most tenths of a second, and what it asks for.
+# Per kind: its share of the jobs, its least and most tenths of a second, and what it asks for
+# besides one CPU.
 MIX = {
     "short": (None, (0, 0), {}),  # all the rest: enough at once for standbys
-    "detaching": (0.06, (10, 40), {}),
-    "long": (0.01, (60, 160), {}),
+    "detaching": (0.06, (10, 30), {}),
+    "long": (0.01, (40, 120), {}),
     "gpu": (0.02, (5, 20), {"gpus": 1}),
     "flaky": (0.02, (0, 5), {"retries": 2}),
     "doomed": (0.01, (0, 5), {"retries": 1}),
-    "files": (0.04, (0, 20), {"retries": 20, "transfer": "always"}),  # a full disk fails it
+    "files": (0.06, (0, 6), {"retries": 20, "transfer": "always"}),  # a full disk fails it
     "gang": (0.01, (5, 30), {"nodes": 2}),
 }
 
@@ -36,10 +37,10 @@ class Order:
     def input(self):
         return f"{self.key}\n".encode() * 5000
 
-    def submit(self, api, trace):
+    def submit(self, api, folder):
         """Repeat it, under one key, until it is acknowledged."""
         body = {
-            "command": ["bash", str(SCRIPT), str(trace), self.kind, str(self.tenths)],
+            "command": ["bash", str(SCRIPT), str(folder), self.kind, str(self.tenths)],
             "name": self.kind,
             "count": self.count,
             "env": {"LC_ALL": "C"},
