@@ -120,6 +120,7 @@ class Node(models.Model):
     facts_json = models.JSONField("facts", null=True, blank=True)
     previous_boot_id = models.CharField(max_length=64, blank=True)
     status_json = models.JSONField("status", default=dict, blank=True)
+    status_sent_at = models.FloatField(default=0, help_text="On the agent's clock.")
     heard_at = models.DateTimeField(default=timezone.now)
     heard_at_listening_seconds = models.FloatField(default=0)
 

@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.db.models import Q
 
 from clustermgr.accounts.permissions import is_administrator
 from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused
@@ -184,7 +185,7 @@ def _apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User) -> i
     admission = Admission(cluster.owner, cluster.name)
     said = _sentence("Edited", actor, ", ".join(f"{key} = {value}" for key, value in given.items()))
     new_needs = {key: None if given[key] == "" else given[key] for key in _NEEDS if key in given}
-    changed = 0
+    changed = jobs.rows.filter(Q(*(stage.condition for stage in stages), _connector=Q.OR)).count()
     for old in cluster.groups.filter(pk__in=at_stages.values("group")).select_related("queue"):
         needs = msgspec.structs.replace(old.needs, **new_needs)
         priority = old.priority if changes.priority is None else changes.priority
@@ -197,7 +198,7 @@ def _apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User) -> i
         new = requests.group_for(
             cluster.pk, terms.queue.pk, terms.priority, terms.needs, memory_mib
         )
-        changed += requests.regroup(jobs, stages, old, new, said, actor.username)
+        requests.regroup(jobs, stages, old, new, said, actor.username)
         if changes.queue:
             JobCluster.objects.filter(pk=cluster.pk).update(queue=terms.queue)
     return changed

@@ -1,5 +1,6 @@
 """The routes that agents call. A node's token reaches only that node's work."""
 
+import re
 from typing import cast
 
 from django.db.models import Q
@@ -43,7 +44,7 @@ class JoinView(AgentView):
 
 class SyncView(AgentView):
     def post(self, request: Request) -> Response:
-        node, message = self.node(), decode(request.read(), SyncRequest)
+        node, message = self.node(), decode(_without_nul(request.read()), SyncRequest)
         reply = sync(node, message)
         if can_wait(message, reply):
             longpoll.wait(request._request, [topics.node(node.pk)], reply.heartbeat_seconds)
@@ -68,6 +69,13 @@ class FileView(AgentView):
             raise Forbidden("No job is on this node, so it has no results to send.")
         files.store(digest, request)
         return Response(status=status.HTTP_204_NO_CONTENT)
+
+
+def _without_nul(body: bytes) -> bytes:
+    """Jobs can get one into a message. Refusing it would stop all of their node's reports."""
+    return (
+        re.sub(rb"(?<!\\)((?:\\\\)*)\\u0000", rb"\1\\ufffd", body) if b"\\u0000" in body else body
+    )
 
 
 urlpatterns = [

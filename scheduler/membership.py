@@ -47,7 +47,7 @@ def join(request: JoinRequest) -> JoinReply:
         if node.token:
             tokens.revoke(node.token)
         if node.retired:
-            node.retired, node.drained_at = False, None
+            node.retired, node.drained_at, node.facts_json = False, None, None
         node.token, secret = tokens.issue(Token.Kind.NODE, name=node.name)
         node.instance = request.instance
         mark_heard(node, Installation.load())
@@ -119,6 +119,14 @@ def resume(node: Node, actor: User) -> None:
     with _administering(node, actor, "resume a node") as locked:
         locked.drained_at = locked.drained_by = locked.drain_deadline = None
         locked.drain_reason, locked.set_aside_until = "", None
+        if locked.state == NodeState.DECOMMISSIONED and _is_silent(locked):
+            enter(locked, NodeState.SHUTDOWN)  # it may have been switched off since its drain
+
+
+def _is_silent(node: Node) -> bool:
+    installation = Installation.load()
+    silence = installation.listening_seconds - node.heard_at_listening_seconds
+    return silence > 3 * installation.heartbeat_seconds
 
 
 def set_label(node: Node, actor: User, label: NodeLabel | str | None) -> None:

@@ -189,6 +189,9 @@ def _segments(parts: list[_Part], admission: Admission) -> list[Segment]:
         if needs.folder and common_folder:
             needs = msgspec.structs.replace(needs, folder=common_folder)
         admitted = admission.admit(spec.queue, spec.priority, needs)
+        if spec.policy and (more := spec.policy.retry_memory_mib):
+            larger = msgspec.structs.replace(needs, memory_mib=more)
+            admission.readmit(admitted.queue, admitted.priority, larger)
         key = (admitted.queue.pk, admitted.priority, admitted.needs)
         if key not in groups:
             groups[key] = JobGroup(

@@ -51,7 +51,8 @@ def apply_periodic_policies() -> None:
     for cluster in clusters.select_related("owner"):
         live = summary.jobs_in(cluster, *LIVE_STATES)
         said = f"{cluster.spec.policy} {cluster.spec.attributes}".lower()
-        columns = (*_AD_COLUMNS, "index") if "procid" in said else _AD_COLUMNS
+        one_by_one = "procid" in said or live.filter(changes__icontains="procid").exists()
+        columns = (*_AD_COLUMNS, "index") if one_by_one else _AD_COLUMNS
         for job in live.select_related("group").order_by(*columns).distinct(*columns).iterator():
             job.cluster = cluster
             alike = live.filter(*(_same(job, column) for column in columns))

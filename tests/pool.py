@@ -23,7 +23,7 @@ from clustermgr.core.states import Ending, State, Stream
 from jobs.lifecycle.stages import Stage
 from jobs.models import Application, Attempt, Container, GpuLease, JobCluster, JobGroup
 from nodes.models import Installation, Node, NodeLabel
-from scheduler import membership
+from scheduler import membership, triggers
 from scheduler.loop.leadership import Leadership
 from scheduler.loop.passes import Scheduler
 from scheduler.submit import submit
@@ -138,6 +138,7 @@ class Pool:
         """Make a pass, and let the agents that are there start what they were given."""
         self.leadership.renew(0)
         plan = self.scheduler.run_pass(now)
+        triggers.follow_dependencies(self.scheduler.cluster.decided)
         for agent in self.agents.values():
             if agent.node.is_active:
                 agent.start_all()

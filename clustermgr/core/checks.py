@@ -12,6 +12,7 @@ from clustermgr.core.specs import JobSpec, Submission
 
 # Linux refuses more than 2 MiB of arguments and environment; the rest is room for inputs.
 MAX_SPEC_BYTES = 32 * 2**20
+MAX_FILLED_CHARACTERS = 32 * 2**20
 
 
 def check_submission(submission: Submission) -> None:
@@ -30,6 +31,16 @@ def check_submission(submission: Submission) -> None:
         )
     for field in ("name", "application_type", "tags", "variables", "files"):
         _refuse_nul(field, getattr(submission, field))
+    # No job's text can outgrow this when filled, since each placeholder starts with a brace.
+    shared = msgspec.json.encode(submission.shared).count(b"{")
+    own = max((msgspec.json.encode(c.fields).count(b"{") for c in submission.changes), default=0)
+    longest = max(map(len, chain.from_iterable(items)), default=0)
+    if (shared + own) * longest > MAX_FILLED_CHARACTERS:
+        raise BadInput(
+            f"{shared + own:,} placeholders and a sweep value of {longest:,} characters could make "
+            f"a job larger than {MAX_FILLED_CHARACTERS // 2**20} MiB. Put long values in files.",
+            field="items",
+        )
     end = -1
     for change in submission.changes:
         if not end < change.first <= change.last < size:

@@ -82,6 +82,10 @@ def live_containers(node: Node, ids: Collection[int]) -> dict[int, Live]:
     return {live.id: live for live in rows if live.node_id == node.pk}
 
 
+def node_faults(job_id: int) -> int:
+    return Attempt.objects.filter(application=job_id, ending=Ending.NODE_FAULT).count()
+
+
 def record(ledger: Ledger, node: Node, live: Mapping[int, Live], reports: Iterable[Report]) -> None:
     """Apply one node's reports, whose times are on the server's clock."""
     latest = {report.container: report for report in reports if report.container in live}
@@ -216,7 +220,10 @@ class _Batch:
         }
         stop = StopRequest(live.stop, live.stop_reason, live.stop_hold_code, live.stop_hold_subcode)
         ad = partial(_ad_at_exit, live.job_id, result)
-        run = Run(spec, exit, stop, live.attempt_number, live.retries_used, ad, at.timestamp())
+        faults = partial(node_faults, live.job_id)
+        run = Run(
+            spec, exit, stop, live.attempt_number, live.retries_used, ad, faults, at.timestamp()
+        )
         verdict = decide(run)
         succeeded = verdict.stage is Stage.FINISHED
         _set(

@@ -65,7 +65,7 @@ def release(jobs: Jobs, reason: str, actor: str) -> Done:
     changed += (
         jobs.live_attempts()
         .filter(stop=Stop.HOLD)
-        .update(stop=Stop.PREEMPT, stop_reason="Held, then released.", stop_hold_code=None)
+        .update(stop=Stop.PREEMPT, stop_reason="Held, then released.")
     )
     return Done(changed)
 
@@ -101,9 +101,9 @@ def stop(
 
 def regroup(
     jobs: Jobs, stages: Iterable[Stage], old: JobGroup, new: JobGroup, reason: str, actor: str
-) -> int:
+) -> None:
     """Point the jobs at these stages from one group to another."""
-    ledger, cluster_id, total = jobs.ledger, jobs.cluster.pk, 0
+    ledger, cluster_id = jobs.ledger, jobs.cluster.pk
     for stage in stages:
         rows = jobs.at(stage).filter(group=old)
         hold_codes = dict(rows.order_by("index").values_list("index", "hold_code"))
@@ -119,8 +119,6 @@ def regroup(
             if stage is Stage.HELD:
                 detail["hold_code"] = hold_codes[run[0]]
             ledger.record(cluster_id, EventType.JOB_EDITED, run, stage, detail)
-        total += len(hold_codes)
-    return total
 
 
 def group_for(

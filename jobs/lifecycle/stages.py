@@ -70,6 +70,7 @@ class HoldCode(IntEnum):
 
     USER = 1
     JOB_POLICY = 3
+    CANNOT_START = 6
     SUBMITTED_HELD = 15
     SITE_POLICY = 26
     OUT_OF_TIME = 47

@@ -13,6 +13,8 @@ from jobs.models import Stop
 
 # An on_exit_remove that never comes true would otherwise run its job for ever.
 MAX_ATTEMPTS_BY_POLICY = 1000
+# After so many, the cause is likelier to be the job, such as an input larger than any disk.
+MAX_NODE_FAULTS = 5
 NOT_THE_JOBS_FAULT = frozenset(
     {Ending.STOPPED, Ending.LOST, Ending.EVICTED, Ending.NODE_FAULT, Ending.NEVER_STARTED}
 )
@@ -49,6 +51,7 @@ class Run(NamedTuple):
     number: int
     retries_used: int
     ad: Callable[[], Ad]  # made only for a job that has a policy
+    node_faults: Callable[[], int]  # among its earlier attempts
     now: float
 
 
@@ -64,15 +67,14 @@ class Verdict(NamedTuple):
 def deciding_exit(exits: Sequence[Exit], spec: JobSpec) -> Exit:
     """The exit that speaks for an attempt, from its containers' in the order they ended.
 
-    When a node is lost, its peers crash long before that is known, so the loss outranks them.
+    The first that did not succeed made the others crash. But a node's loss is known long after
+    its peers have crashed, so it outranks them.
     """
 
     def weight(exit: Exit) -> int:
         if exit.ending in (Ending.LOST, Ending.NODE_FAULT):
-            return 3
-        if exit.ending in (Ending.STOPPED, Ending.NEVER_STARTED):
-            return 1
-        return 0 if exit.succeeded(spec) else 2
+            return 2
+        return 0 if exit.succeeded(spec) else 1
 
     return max(exits, key=weight)
 
@@ -100,7 +102,11 @@ def _by_exit(run: Run) -> Verdict:
     policy = spec.policy or _NO_POLICY
     account = describe(run.exit, spec, run.stop.reason)
     if ending in NOT_THE_JOBS_FAULT:
-        if spec.requeue or ending in (Ending.NODE_FAULT, Ending.NEVER_STARTED):
+        if ending is Ending.NODE_FAULT and run.node_faults() + 1 >= MAX_NODE_FAULTS:
+            reason = f"{account} That has happened {MAX_NODE_FAULTS} times or more."
+            return Verdict(Stage.HELD, reason, hold_code=HoldCode.CANNOT_START)
+        never_ran = ending in (Ending.NODE_FAULT, Ending.NEVER_STARTED)
+        if spec.requeue or never_ran or run.stop.hold_code is not None:
             return Verdict(Stage.WAITING, account)
         return Verdict(Stage.FAILED, f"{account} It was submitted with --no-requeue.")
     match ending:
@@ -134,7 +140,8 @@ def _by_policy(run: Run, policy: Policy, account: str) -> Verdict:
     if run.spec.retries:
         done = succeeded or holds(policy.retry_until) or holds(policy.on_exit_remove)
         return result if done else _failure(run, account)
-    if policy.on_exit_remove and holds(f"!({policy.on_exit_remove})"):
+    # Only a plain false keeps it; an undefined value does not.
+    if policy.on_exit_remove and parse(policy.on_exit_remove).evaluate(ad, {}, now=run.now) == 0:
         if run.number < MAX_ATTEMPTS_BY_POLICY:
             return Verdict(Stage.WAITING, f"{account} Its on_exit_remove is false.")
         return Verdict(Stage.FAILED, f"Its on_exit_remove was false {run.number:,} times.")

@@ -19,33 +19,52 @@ Chore = tuple[float, Callable[[], object]]  # how many seconds apart, and what
 SAMPLE_SECONDS = 60
 
 
-def start(
-    chores: Sequence[Chore], leadership: Leadership, stop: threading.Event
-) -> threading.Thread:
-    thread = threading.Thread(
-        target=_work, args=(chores, leadership, stop), name="chores", daemon=True
-    )
-    thread.start()
-    return thread
+class Chores:
+    """The threads of one term as leader."""
 
+    def __init__(self, leadership: Leadership) -> None:
+        self._leadership = leadership
+        self._term_over = threading.Event()
 
-def _work(chores: Sequence[Chore], leadership: Leadership, stop: threading.Event) -> None:
-    due = [time.monotonic()] * len(chores)
-    while not stop.wait(max(min(due) - time.monotonic(), 0)):
-        turn = due.index(min(due))
-        seconds, chore = chores[turn]
+    def repeat(self, chores: Sequence[Chore]) -> None:
+        """Do these in turn on one thread, each as often as it asks."""
+
+        def work() -> None:
+            due = [time.monotonic()] * len(chores)
+            while not self._term_over.wait(max(min(due) - time.monotonic(), 0)):
+                turn = due.index(min(due))
+                seconds, chore = chores[turn]
+                self._attempt(chore)
+                due[turn] = time.monotonic() + seconds
+
+        _on_a_thread(work)
+
+    def once(self, chore: Callable[..., object], *arguments: object) -> threading.Thread:
+        return _on_a_thread(lambda: self._attempt(chore, *arguments))
+
+    def end(self) -> None:
+        self._term_over.set()
+
+    def _attempt(self, chore: Callable[..., object], *arguments: object) -> None:
         try:
             # After a freeze, this thread may wake before the loop has learnt that it is deposed.
-            if not leadership.still_leads():
-                break
-            chore()
+            if self._leadership.still_leads():
+                chore(*arguments)
         except OperationalError as error:
-            log.warning("%s will be tried again: %s", chore.__name__, error)
+            log.warning("%s will be tried again: %s", chore.__name__, str(error).partition("\n")[0])
             connection.close()
         except Exception:
             log.exception("%s failed", chore.__name__)
-        due[turn] = time.monotonic() + seconds
-    connection.close()
+
+
+def _on_a_thread(work: Callable[[], None]) -> threading.Thread:
+    def work_and_close() -> None:
+        work()
+        connection.close()
+
+    thread = threading.Thread(target=work_and_close, name="chores", daemon=True)
+    thread.start()
+    return thread
 
 
 def sample_queues() -> None:

@@ -14,7 +14,7 @@ from jobs.lifecycle import requests
 from jobs.lifecycle.ledger import Ledger, open_ledger
 from jobs.lifecycle.placement import Seat, Start, place
 from jobs.models import Attempt, JobCluster, Stop
-from scheduler import sql, triggers
+from scheduler import sql
 from scheduler.loop.leadership import Leadership
 from scheduler.loop.reading import ClusterReader
 from scheduler.loop.standbys import Paces, standby_starts
@@ -52,6 +52,9 @@ class Scheduler:
         now = time.time() if now is None else now
         self._paces.observe(cluster.groups.values(), now)
         self._busy_until = {pk: until for pk, until in self._busy_until.items() if until > now}
+        for row in cluster.groups.values() if self._busy_until else ():
+            if row.cluster in self._busy_until:
+                row.waiting = 0  # or it would win room that it cannot take
         snapshot = Snapshot(
             now=now,
             configuration=cluster.configuration,
@@ -68,9 +71,6 @@ class Scheduler:
         self._memory = plan.memory
         self._apply(plan, now)
         self._store_reasons(plan, now)
-        if cluster.decided:
-            with self.leadership.transaction():
-                triggers.follow_dependencies(cluster.decided)
         return plan
 
     def _apply(self, plan: Plan, now: float) -> None:
@@ -85,7 +85,7 @@ class Scheduler:
             for each in plan.placements
         ]
         starts += standby_starts(plan, self.cluster, self._paces)
-        clusters = {start.cluster_id for start in starts} - self._busy_until.keys()
+        clusters = {start.cluster_id for start in starts}
         try:
             if clusters:
                 with self.leadership.transaction(), open_ledger(clusters, specs=False) as ledger:

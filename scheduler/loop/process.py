@@ -15,8 +15,7 @@ from django.db.backends.signals import connection_created
 from clustermgr.web.topics import SCHEDULER_CHANNEL
 from nodes import clock
 from scheduler import membership, triggers
-from scheduler.loop import chores
-from scheduler.loop.chores import Chore
+from scheduler.loop.chores import SAMPLE_SECONDS, Chore, Chores, sample_queues
 from scheduler.loop.leadership import Deposed, Leadership
 from scheduler.loop.passes import Scheduler
 
@@ -58,27 +57,24 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
     with connection.cursor() as cursor:
         cursor.execute(f"LISTEN {SCHEDULER_CHANNEL}")
     scheduler = Scheduler(leadership)
-    term_over = threading.Event()
-    chores.start(
+    chores = Chores(leadership)
+    chores.repeat(
         [
             (clock.TICK_SECONDS, membership.sweep),
             (clock.TICK_SECONDS, triggers.remove_expired),
             (PAST_USAGE_SECONDS, scheduler.read_past_usage),
-            (chores.SAMPLE_SECONDS, chores.sample_queues),
-        ],
-        leadership,
-        term_over,
+            (SAMPLE_SECONDS, sample_queues),
+        ]
     )
-    chores.start(
-        [(PERIODIC_POLICY_SECONDS, triggers.apply_periodic_policies), *slow_chores],
-        leadership,
-        term_over,
-    )
-    renewed_at = time.monotonic()
+    chores.repeat([(PERIODIC_POLICY_SECONDS, triggers.apply_periodic_policies), *slow_chores])
+    renewed_at, unblocking = time.monotonic(), None
     try:
         while not stop.is_set():
             started = time.monotonic()
             plan = scheduler.run_pass()
+            # Letting a million jobs go would outlast the lease, so no pass waits for it.
+            if scheduler.cluster.decided and not (unblocking and unblocking.is_alive()):
+                unblocking = chores.once(triggers.follow_dependencies, scheduler.cluster.decided)
             if started - renewed_at >= POLL_SECONDS * 0.9:
                 leadership.renew(time.monotonic() - started)
                 renewed_at = started
@@ -87,7 +83,7 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
                 seconds = min(seconds, plan.wake_at - time.time())
             _wait_for_notice(0 if plan.more else seconds, stop)
     finally:
-        term_over.set()
+        chores.end()
 
 
 def _wait_for_notice(seconds: float, stop: threading.Event) -> None:

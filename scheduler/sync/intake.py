@@ -30,7 +30,14 @@ def record(node: Node, request: SyncRequest) -> str | None:
         live = reports.live_containers(node, ids)
         output.append(ledger, live, request.output)
         reports.record(ledger, node, live, cleaned)
-    faults = (r for r in cleaned if r.ending is Ending.NODE_FAULT and r.container in live)
+    # A job that has already failed to start elsewhere says nothing about this node.
+    faults = (
+        report
+        for report in cleaned
+        if report.ending is Ending.NODE_FAULT
+        and report.container in live
+        and reports.node_faults(live[report.container].job_id) <= 1
+    )
     return next((report.message or "no cause given" for report in faults), None)
 
 
@@ -53,6 +60,6 @@ def _cleaned(report: Report, skew: float, stored: set[str | None]) -> Report:
         message = f"{lost[0]} did not reach the server"
         report = replace(report, ending=Ending.TRANSFER_FAILED, message=message, results=[])
     if report.message or report.machine:
-        message = report.message.replace("\0", "")[:MAX_MESSAGE_LENGTH]
+        message = report.message[:MAX_MESSAGE_LENGTH]
         report = replace(report, message=message, machine=report.machine[:255])
     return report

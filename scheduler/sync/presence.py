@@ -13,6 +13,7 @@ from nodes.models import Installation, Node, NodeLabel
 from scheduler import membership
 from scheduler.sync.desired import Work
 
+REPLAY_SECONDS = 120  # a larger step back is the agent's clock being set
 SET_ASIDE = timedelta(minutes=1)
 
 
@@ -28,7 +29,7 @@ def unconfirmed(
     holding = set(request.holding)
     unknown = [container for container in work.containers if container.id not in holding]
     if _has_rebooted(node, request.facts):
-        gone = Gone([container.id for container in work.containers], f"{node.name} rebooted")
+        gone = Gone([each.id for each in unknown], f"{node.name} rebooted")
     elif request.epoch not in ("", installation.epoch):
         # Even one that never started by our records may have run since the backup was made.
         gone = Gone([each.id for each in unknown], f"{node.name} did not have it after a restore")
@@ -91,7 +92,12 @@ def _take_news(node: Node, request: SyncRequest, fault: str | None) -> None:
             node.cpus, node.memory_mib, node.gpus = size.cpus, size.memory_mib, size.gpus
         node.facts_json, node.facts = msgspec.to_builtins(facts), facts
         topics.notify(scheduler=True)
-    if status := request.status:
+    # A wait is read again when it wakes, by when its status may be out of date.
+    is_replay = (
+        request.wait and request.sent_at <= node.status_sent_at < request.sent_at + REPLAY_SECONDS
+    )
+    if (status := request.status) and not is_replay:
+        node.status_sent_at = request.sent_at
         node.status_json, node.status = msgspec.to_builtins(status), status
     if fault:
         node.set_aside_until = timezone.now() + SET_ASIDE

@@ -9,7 +9,7 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from clustermgr.core.messages import Report
-from clustermgr.core.specs import Policy
+from clustermgr.core.specs import Change, Policy
 from clustermgr.core.states import Ending
 from jobs.models import Attempt, Container, Usage
 from scheduler import actions, triggers, why
@@ -88,6 +88,16 @@ def test_what_is_not_the_jobs_fault_uses_no_retry(pool, node, ending):
     assert (job.state, job.retries_used) == ("ACCEPTED", 0)
 
 
+def test_a_job_that_no_node_can_start_costs_one_node_and_is_held(pool, node):
+    other = pool.add_node("n2")
+    job = pool.submit_job()
+    while job.status != "HELD":
+        pool.schedule()
+        pool.finish(job, None, ending=Ending.NODE_FAULT, message="no space left")
+    assert (job.attempt_count, job.retries_used) == (5, 0)
+    assert sorted([node.node.state, other.node.state]) == ["RUNNING", "UNHEALTHY"]
+
+
 def test_a_removed_job_stays_booked_until_it_is_dead(pool, node):
     job = running(pool)
 
@@ -133,8 +143,9 @@ def test_a_held_job_runs_afresh_when_released(pool, node):
     assert (job.state, job.attempt_count, job.retries_used) == ("FINISHED", 2, 0)
 
 
-def test_a_release_that_overtakes_its_hold_requeues(pool, node):
-    job = running(pool)
+@pytest.mark.parametrize("requeue", [True, False])
+def test_a_release_that_overtakes_its_hold_requeues(pool, node, requeue):
+    job = running(pool, requeue=requeue)
     actions.hold(only(job), pool.alice)
     actions.release(only(job), pool.alice)
     node.end(job, None, Ending.STOPPED)
@@ -205,6 +216,12 @@ class TestMultiNode:
         job.refresh_from_db()
         assert (job.state, job.exit_code) == ("FAILED", 7)
 
+    def test_a_crash_caused_by_a_stopped_peer_is_no_failure(self, pool, job):
+        actions.hold(only(job), pool.alice)
+        pool.agents["n1"].obey_stops()
+        pool.agents["n2"].end(job, 1)
+        assert job.status == "HELD"
+
     def test_a_crash_caused_by_a_lost_peer_uses_no_retry(self, pool, job):
         pool.agents["n1"].end(job, 1)
         pool.agents["n2"].go_silent()
@@ -269,8 +286,15 @@ class TestPolicies:
         job.refresh_from_db()
         assert (job.status, job.hold_code) == ("HELD", 3)
 
-    def test_a_periodic_policy_can_name_one_job(self, pool):
-        cluster = pool.submit(count=3, policy=Policy(periodic_hold="ProcId == 1"))
+    @pytest.mark.parametrize(
+        "fields",
+        [
+            {"policy": Policy(periodic_hold="ProcId == 1")},
+            {"changes": [Change(0, 2, {"policy": {"periodic_hold": "ProcId == 1"}})]},
+        ],
+    )
+    def test_a_periodic_policy_can_name_one_job(self, pool, fields):
+        cluster = pool.submit(count=3, **fields)
         triggers.apply_periodic_policies()
         assert [job.status for job in cluster.jobs.order_by("index")] == ["IDLE", "HELD", "IDLE"]
 

@@ -68,6 +68,12 @@ def test_a_job_pinned_to_a_lost_node_can_be_freed(pool):
     assert pool.agent_of(job).name == "n1"
 
 
+def test_an_edit_counts_each_job_once(pool):
+    cluster = pool.submit(count=10, memory_mib=100)
+    actions.edit([JobRange(cluster.pk, 5, 9)], pool.alice, Edit(memory_mib=200))
+    assert actions.edit(whole(cluster), pool.alice, Edit(memory_mib=200)) == (10, 0, 0)
+
+
 def test_an_edit_must_pass_admission(pool):
     pool.add_node(cpus=4)
     job = pool.submit_job(hold=True)

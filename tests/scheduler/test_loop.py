@@ -1,6 +1,5 @@
 """Applying plans: leadership, stale plans, standby jobs, preemption and the cost of a pass."""
 
-import threading
 import time
 from datetime import timedelta
 
@@ -45,16 +44,14 @@ def test_a_deposed_leader_commits_nothing(pool):
 
 @pytest.mark.django_db(transaction=True)
 def test_a_deposed_leader_does_no_more_chores(pool):
-    successors, term_over = [], threading.Event()
+    successors, term = [], chores.Chores(pool.leadership)
 
     def be_deposed():
         expire_lease()
         successors.append(Leadership().take())
 
-    thread = chores.start([(0, be_deposed)], pool.leadership, term_over)
-    thread.join(timeout=30)
-    term_over.set()
-    thread.join()
+    for _ in range(2):
+        term.once(be_deposed).join()
     assert successors == [True]
 
 
@@ -70,7 +67,7 @@ def test_a_successor_ends_a_frozen_leaders_locks(pool):
 
 @pytest.mark.django_db(transaction=True)
 def test_a_job_cluster_that_stays_locked_does_not_hold_up_the_others(pool):
-    pool.add_node()
+    pool.add_node(cpus=1)
     locked, other = pool.submit(), pool.submit()
     with other_connection() as slow:
         slow.execute(f"SELECT 1 FROM jobs_jobcluster WHERE id = {locked.pk} FOR UPDATE")

@@ -3,6 +3,7 @@
 import time
 from datetime import timedelta
 
+import msgspec
 import pytest
 from django.utils import timezone
 from msgspec.structs import replace
@@ -84,6 +85,40 @@ def test_a_reboot_requeues_what_ran(node, job):
     assert (node.node.state, state_of(job)) == ("REBOOTED", "ACCEPTED")
     node.sync()
     assert node.node.state == "RUNNING"
+
+
+def test_a_reboot_keeps_a_result_that_is_still_on_its_way(node, job):
+    node.sync(facts=replace(node.facts, boot_id="second boot"), epoch="", version=0)
+    node.end(job)
+    assert job.state == "FINISHED"
+
+
+def test_a_wait_that_wakes_does_not_bring_back_its_old_status(node):
+    parked = node.request(status=NodeStatus(), wait=True)
+    sync(node.node, parked)
+    node.sync(status=NodeStatus(problem="the disk is full"))
+    sync(node.node, parked)
+    assert node.node.state == "UNHEALTHY"
+
+
+def test_resuming_a_node_that_was_switched_off_gives_it_no_work(pool, node):
+    membership.drain(node.node, pool.admin)
+    node.go_silent()
+    membership.resume(node.node, pool.admin)
+    assert node.node.state == "SHUTDOWN"
+
+
+def test_a_removed_node_gets_its_agents_label_again(pool):
+    membership.remove(pool.add_node(label="campus").node, pool.admin)
+    assert pool.add_node(label="campus").node.label.name == "campus"
+
+
+def test_a_nul_in_a_message_does_not_stop_the_nodes_reports(client, node, job):
+    report = Report(node.container_of(job), ending=Ending.CANNOT_START, message="a\0\0b\\u0000")
+    body = msgspec.json.encode(node.request(reports=[report]))
+    headers = {"Authorization": f"Bearer {node.token}"}
+    assert client.post("/agent/sync", body, "application/json", headers=headers).status_code == 200
+    assert (state_of(job), job.diagnostics) == ("FAILED", "Could not start: a\ufffd\ufffdb\\u0000.")
 
 
 def test_a_request_from_before_a_reboot_is_no_second_reboot(pool, node):

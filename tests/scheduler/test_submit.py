@@ -41,6 +41,10 @@ def test_each_job_gets_its_own_values_and_changes(pool, monkeypatch):
         ({"variables": ["x"], "items": [["a", "b"]]}, "one per variable"),
         ({"variables": ["index"], "items": [["a"]]}, "different names"),
         ({"variables": ["x"], "items": [["a\0"]]}, "NUL"),
+        (
+            {"variables": ["x"], "items": [["a" * 10**5]], "env": {"A": "{x}" * 10**3}},
+            "larger than",
+        ),
         ({"env": {"A": "\0"}}, "NUL"),
         ({"env": {"A=B": "c"}}, "environment variable"),
         ({"folder": "relative"}, "absolute"),
@@ -58,6 +62,12 @@ def test_a_bad_submission_names_its_cause_and_stores_nothing(pool, fields, cause
     with pytest.raises(BadInput, match=cause):
         pool.submit(**fields)
     assert not JobCluster.objects.exists()
+
+
+def test_the_memory_for_a_second_try_must_fit_a_node_too(pool):
+    pool.add_node(memory_mib=16384)
+    with pytest.raises(Refused, match="16 GiB"):
+        pool.submit(memory_mib=100, policy=Policy(retry_memory_mib=10**6))
 
 
 def test_knowing_a_files_digest_is_not_enough_to_use_it(pool):
