@@ -5,14 +5,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.figures import seconds
+from tests import condor_pool
 
 SCRIPTS = Path(__file__).parent.parent / "scripts"
-CONDOR_CACHE = Path.home() / ".cache/clustermgr-peers/trixie"
 # HyperQueue cannot be told where to listen, and Slurm needs a second loopback address.
 ISOLATED = [
     *("unshare", "-n", "sh", "-c"),
@@ -49,31 +49,9 @@ def slurm(script):
         return output_of(*ISOLATED, "bash", "-ec", steps, tool, folder / "slurm", script)
 
 
-class CondorPool:
-    def __init__(self, folder):
-        self.folder, self.work = folder, folder / "work"
-        self.config = folder / "client.conf"
-
-    def tool(self, verb, *arguments):
-        return output_of(SCRIPTS / "htcondor-pool", verb, self.folder, *arguments)
-
-    def shell(self, script):
-        return self.tool("exec", "bash", "-ec", script)
-
-
-@contextmanager
 def htcondor():
-    """A running pool, or None."""
-    if not (shutil.which("condor_master") or CONDOR_CACHE.exists()):
-        yield None
-        return
-    with _folder() as folder:
-        pool = CondorPool(folder / "pool")
-        pool.tool("up", "--port", "19718")
-        try:
-            yield pool
-        finally:
-            pool.tool("down")
+    """Gives a running pool, or None."""
+    return condor_pool.running() if condor_pool.is_installed() else nullcontext()
 
 
 def timed(command, times=1, pause=0):

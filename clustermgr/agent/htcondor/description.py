@@ -6,6 +6,7 @@ import classad2
 
 from clustermgr.agent.executor import Start
 from clustermgr.agent.htcondor import scripts
+from clustermgr.agent.htcondor.job_ads import JobAd
 from clustermgr.core.errors import BadInput
 from clustermgr.core.specs import JobSpec
 
@@ -19,7 +20,8 @@ _OURS = re.compile(
     r"|owner|(os)?user|acct.*|accounting.*|jobuniverse|jobstatus|clusterid|procid|requirements"
     r"|request(cpus|memory|gpus|disk)|leavejobinqueue|(onexit|periodic).*|numjobstarts|grid.*"
     r"|x509.*|.*(token|oauth|credential|keyfile|keyid).*|(container|docker|checkpoint|dag).*"
-    r"|(ec2|gce|azure|jar|tool|public|dontencrypt|encrypt|manifest|common).*",
+    r"|(ec2|gce|azure|jar|tool|public|dontencrypt|encrypt|manifest|common).*"
+    r"|want(io|remote|delayed).*|.*chirp.*|" + "|".join(JobAd.__struct_encode_fields__),
     re.IGNORECASE,
 )
 
@@ -36,6 +38,7 @@ def describe(start: Start, spec: JobSpec, agent: str) -> dict[str, str]:
         "transfer_executable": "false",
         "arguments": scripts.RUN,
         "MY.PostCmd": f'"{scripts.PACK}"',
+        "MY.WantRemoteIO": "false",
         "initialdir": "$(folder)",
         "should_transfer_files": "YES",
         "transfer_input_files": f"{scripts.RUN}, {scripts.PACK}, {scripts.WORK}",

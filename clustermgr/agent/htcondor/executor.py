@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 ROUND_SECONDS = 0.25
 QUIET_ROUND_SECONDS = 5.0  # a busy schedd serves others too
 BUSY_SECONDS = 30.0  # how long after the last change the rounds stay quick
+SPOOLING_SECONDS = 30.0  # for the schedd to release a job whose inputs it has
 CLOCK_MARGIN_SECONDS = 3600
 
 
@@ -51,6 +52,7 @@ class PoolExecutor:
         self._sandboxes: dict[int, Sandbox] = {}
         self._reported: dict[int, Report] = {}
         self._new_limits: dict[int, int] = {}
+        self._idle: set[int] = set()
         self._changed_at = time.monotonic()
         self._problem = ""
 
@@ -129,11 +131,16 @@ class PoolExecutor:
         refusal = self._submit(unsent)  # first, since the pool's slots may be waiting for it
         self._follow(queued, ads)
         self._account_for(gone)
+        idle = {pk for pk, ad in ads.items() if ad.job_status == JobStatus.IDLE}
+        if idle - self._idle:
+            self._pool.ask_for_matches()
+        self._idle = idle
         in_queue = {pk for pk, ad in ads.items() if ad.job_status != JobStatus.REMOVED}
         self._pool.discard(in_queue - {sandbox.container for sandbox in live})
         for seconds in set(self._new_limits.values()):
-            alike = [pk for pk, limit in self._new_limits.items() if limit == seconds]
-            self._pool.set_time_limit(alike, seconds)
+            alike = [pk for pk in in_queue if self._new_limits.get(pk) == seconds]
+            if alike:  # an edit that matches no job is an error
+                self._pool.set_time_limit(alike, seconds)
         self._new_limits.clear()
         if refusal:
             raise refusal
@@ -157,6 +164,8 @@ class PoolExecutor:
             for sandbox in batch:
                 self._mark(sandbox, may_have_run=True)
             self._pool.spool(submitted)
+            for sandbox in batch:
+                sandbox.spooling_until = time.monotonic() + SPOOLING_SECONDS
         return None
 
     def _prepare(self, sandbox: Sandbox) -> dict[str, str] | None:
@@ -176,6 +185,9 @@ class PoolExecutor:
             )
             self._fail(sandbox, ending, str(error))
             return None
+        except OSError as error:
+            self._fail(sandbox, Ending.NODE_FAULT, f"cannot lay out its files: {error}")
+            return None
         return keys
 
     def _follow(self, sandboxes: Sequence[Sandbox], ads: dict[int, JobAd]) -> None:
@@ -183,7 +195,7 @@ class PoolExecutor:
         for sandbox in sandboxes:
             ad, record = ads[sandbox.container], sandbox.record
             report = ad.report()
-            if ad.is_spooling and not ad.stage_in_finish and not record.leaving:
+            if ad.is_spooling and time.monotonic() > sandbox.spooling_until and not record.leaving:
                 # Spooling was cut short, and only a new submission can be spooled.
                 self._mark(sandbox, may_have_run=False)
                 unspooled.append(sandbox.container)
@@ -205,7 +217,10 @@ class PoolExecutor:
         if completed:
             self._pool.retrieve([sandbox.container for sandbox, _ in completed])
         for sandbox, report in completed:
-            sandbox.collect(report, self._link.upload)
+            try:
+                sandbox.collect(report, self._link.upload)
+            except OSError as error:
+                report.ending, report.message = Ending.TRANSFER_FAILED, str(error)
             self._end(sandbox, report)
 
     def _account_for(self, sandboxes: Sequence[Sandbox]) -> None:
@@ -217,7 +232,7 @@ class PoolExecutor:
             removed = {
                 ad.clustermgr_container: ad.report()
                 for ad in past
-                if ad.job_status == JobStatus.REMOVED and ad.stage_in_finish
+                if ad.job_status == JobStatus.REMOVED and ad.has_been_spooled
             }
             for sandbox in unexplained:
                 lost = Report(sandbox.container, ending=Ending.LOST, message="the pool has lost it")

@@ -30,9 +30,9 @@ class JobAd(Struct, kw_only=True, rename="pascal"):
     job_status: int
     num_job_starts: int = 0
     hold_reason_code: int = 0
+    stage_in_finish: int = 0
     hold_reason: str = ""
     remove_reason: str = ""
-    stage_in_finish: int = 0
     last_rej_match_reason: str = ""
     job_current_start_date: int = 0
     completion_date: int = 0
@@ -48,6 +48,11 @@ class JobAd(Struct, kw_only=True, rename="pascal"):
     @property
     def is_spooling(self) -> bool:
         return self.job_status == JobStatus.HELD and self.hold_reason_code == SPOOLING
+
+    @property
+    def has_been_spooled(self) -> bool:
+        """If not, and it was removed, it is a copy that the agent withdrew."""
+        return bool(self.stage_in_finish)
 
     def report(self) -> Report:
         """An ending here other than EXITED holds only once the job has left the pool's queue."""

@@ -93,6 +93,11 @@ class Pool:
         with self._scheduling("The schedd takes no input files") as schedd:
             schedd.spool(submitted)
 
+    def ask_for_matches(self) -> None:
+        """As condor_submit does. Otherwise new jobs wait for the schedd's next advertisement."""
+        with self._scheduling("The schedd does not answer") as schedd:
+            schedd.reschedule()
+
     def retrieve(self, containers: Collection[int]) -> None:
         with self._scheduling("The schedd does not give jobs' output") as schedd:
             schedd.retrieve(f"{self._named(containers)} && JobStatus == {JobStatus.COMPLETED}")

@@ -38,6 +38,7 @@ class Sandbox:
         self.folder, self.record = folder, record
         self.container = record.start.launch.container
         self.spec = record.start.spec()
+        self.spooling_until = 0.0  # while the pool may still show it as waiting for its inputs
         self.job_folder = folder / "job"  # apart, so that no returned file can replace the record
 
     @classmethod
@@ -86,7 +87,8 @@ class Sandbox:
         for note, ending in _ENDING_OF_NOTE.items():
             if (back / note).is_file():
                 report.ending, report.exit_code = ending, None
-                report.message = (back / note).read_text(errors="replace")
+                with (back / note).open(errors="replace") as file:
+                    report.message = file.read(1000)
                 return
         if not self.in_scratch:
             return
