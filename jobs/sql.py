@@ -57,6 +57,19 @@ CONTAINERS_WITH_JOBS = """jobs_container AS c,
      LATERAL (SELECT * FROM jobs_attempt WHERE id = c.attempt_id OFFSET 0) AS t,
      LATERAL (SELECT * FROM jobs_application WHERE id = t.application_id OFFSET 0) AS j"""
 
+# Compiling these two in the ORM takes several times as long as running them, in every change.
+LOCK_CLUSTERS = """
+SELECT {columns} FROM jobs_jobcluster WHERE id = ANY(%s::bigint[]) ORDER BY id FOR NO KEY UPDATE
+"""
+GROUPS = "SELECT * FROM jobs_jobgroup WHERE id = ANY(%s::bigint[])"
+
+# Likewise. The version and free room of those nodes that still take work.
+LOCK_RUNNING_NODES = """
+SELECT id, version, cpus - booked_cpus, memory_mib - booked_memory_mib, gpus - booked_gpus
+FROM nodes_node WHERE id = ANY(%(ids)s::bigint[]) AND state = 'RUNNING'
+ORDER BY id FOR NO KEY UPDATE
+"""
+
 # Runs for every report; four model objects per container would cost more than the job.
 LIVE_CONTAINERS = f"""
 SELECT c.id, c.node_id, c.cpus, c.memory_mib, c.gpus, c.standby, c.started_at, c.message,

@@ -84,13 +84,19 @@ def failures(cluster: JobCluster) -> list[Failure]:
             Failure(
                 *(cause["ending"], cause["exit_code"], cause["signal"], cause["jobs"]),
                 cause=jobs[0].diagnostics,
-                advice=advice(jobs[0], ids[0] if len(ids) == 1 else str(cluster.pk)),
+                advice=advice(jobs[0], _shortest_name(cluster, cause["jobs"], ids)),
                 ids=ids[:RANGES_SHOWN],
                 more_ids=len(ids) > RANGES_SHOWN,
                 examples=[Example(job.job_id, job.sweep_values, job.diagnostics) for job in jobs],
             )
         )
     return found
+
+
+def _shortest_name(cluster: JobCluster, jobs: int, ids: list[str]) -> str:
+    """For a command to paste. The whole job cluster stands in for a list that is too long."""
+    is_all_failures = jobs == cluster.failed_count and len(ids) > 1
+    return str(cluster.pk) if is_all_failures or len(ids) > EXAMPLES_SHOWN else ",".join(ids)
 
 
 def advice(job: Application, ids: str) -> str:

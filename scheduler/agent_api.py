@@ -12,6 +12,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from clustermgr.accounts.authentication import TokenAuthentication
+from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import HasJoinToken, HasNodeToken
 from clustermgr.core.errors import Forbidden, NotFound
 from clustermgr.core.messages import JoinRequest, SyncRequest
@@ -20,7 +21,7 @@ from clustermgr.web.parsers import decode
 from jobs import files
 from jobs.models import Result
 from nodes.models import Node
-from scheduler import membership
+from scheduler import membership, sql
 from scheduler.sync import can_wait, sync
 
 
@@ -29,10 +30,9 @@ class AgentView(APIView):
     permission_classes = [HasNodeToken]
 
     def node(self) -> Node:
-        node = Node.objects.filter(token=cast(int, self.request.auth), retired=False).first()
-        if node is None:
-            raise Forbidden("This token's node was removed. Join again with a new code.")
-        return node
+        for node in Node.objects.raw(sql.NODE_OF_TOKEN, [cast(Token, self.request.auth).pk]):
+            return node
+        raise Forbidden("This token's node was removed. Join again with a new code.")
 
 
 class JoinView(AgentView):

@@ -2,6 +2,25 @@
 
 from jobs.sql import CONTAINERS_WITH_JOBS
 
+# The next four run in syncs, of which a large cluster has hundreds a second. Compiling each in
+# the ORM takes several times as long as running it.
+NODE_OF_TOKEN = "SELECT * FROM nodes_node WHERE token_id = %s AND NOT retired"
+INSTALLATION = "SELECT * FROM nodes_installation"
+CLUSTER_SPECS = """
+SELECT k.id, k.spec_json::text, k.variables, u.username,
+       (SELECT account FROM accounts_unixidentity WHERE user_id = k.owner_id)
+FROM jobs_jobcluster AS k JOIN auth_user AS u ON u.id = k.owner_id
+WHERE k.id = ANY(%(ids)s::bigint[])
+"""
+HEAR_RUNNING_NODE = """
+UPDATE nodes_node
+SET heard_at = %(now)s, heard_at_listening_seconds = %(listening_seconds)s,
+    status_json = coalesce(%(status)s::jsonb, status_json), changed_in = txid_current(),
+    status_sent_at = CASE WHEN %(status)s IS NULL THEN status_sent_at ELSE %(sent_at)s END
+WHERE id = %(node)s AND state = 'RUNNING' AND status_sent_at = %(read_status_sent_at)s
+RETURNING id
+"""
+
 # One statement sees one moment, so the version always belongs to these very containers.
 # It is read for every sync, and as one JSON text it is decoded in C.
 NODE_WORK = f"""

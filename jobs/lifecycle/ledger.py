@@ -85,6 +85,7 @@ class Ledger:
             }
         )
         self._changed_clusters.add(cluster_id)
+        self._topics.add(topics.cluster(cluster_id))
 
     def book(self, node_id: int, resources: Resources, containers: int) -> None:
         """Add containers to a node, or with a negative count take them off."""
@@ -117,7 +118,7 @@ class Ledger:
         self._write_usage()
         changed = bool(self._changed_clusters or self._nodes)
         topics.notify(
-            self._topics | {topics.cluster(pk) for pk in self._changed_clusters},
+            self._topics,
             scheduler=changed and self.wakes_scheduler,
         )
 
@@ -156,10 +157,10 @@ class Ledger:
 @contextmanager
 def open_ledger(cluster_ids: Collection[int], *, specs: bool = True) -> Iterator[Ledger]:
     """Lock job clusters for a change. Those that no longer exist are left out."""
-    clusters = JobCluster.objects.select_for_update(no_key=True).filter(pk__in=cluster_ids)
-    if not specs:
-        clusters = clusters.only("owner_id", *_CLUSTER_COLUMNS)
+    columns = "*" if specs else ", ".join(("id", "owner_id", *_CLUSTER_COLUMNS))
+    statement = sql.LOCK_CLUSTERS.format(columns=columns)
     with transaction.atomic(savepoint=False):
-        ledger = Ledger({cluster.pk: cluster for cluster in clusters.order_by("pk")})
+        clusters = JobCluster.objects.raw(statement, [sql.as_array(cluster_ids)])
+        ledger = Ledger({cluster.pk: cluster for cluster in clusters})
         yield ledger
         ledger.close()

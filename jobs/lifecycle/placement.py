@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from clustermgr.core.resources import Resources
-from clustermgr.core.states import NodeState
 from jobs import sql
 from jobs.lifecycle.ledger import Ledger
 from jobs.lifecycle.stages import Stage
 from jobs.models import Container, GpuLease
-from nodes.models import Node
 
 
 class Seat(NamedTuple):
@@ -65,17 +63,8 @@ def _take_jobs(ledger: Ledger, starts: list[Start], *, standby: bool) -> list[tu
 
 def _lock_nodes(ids: set[int]) -> tuple[dict[int, Resources], dict[int, int]]:
     """The free room and version of those nodes that still take work."""
-    nodes = (
-        Node.objects.select_for_update(no_key=True)
-        .filter(pk__in=ids, state=NodeState.RUNNING)
-        .order_by("pk")
-        .values_list(
-            *("pk", "version", "cpus", "memory_mib", "gpus"),
-            *("booked_cpus", "booked_memory_mib", "booked_gpus"),
-        )
-    )
-    room = {row[0]: Resources(*row[2:5]) - Resources(*row[5:]) for row in nodes}
-    return room, {row[0]: row[1] for row in nodes}
+    nodes = sql.run(sql.LOCK_RUNNING_NODES, ids=sql.as_array(ids))
+    return {pk: Resources(*room) for pk, _, *room in nodes}, {row[0]: row[1] for row in nodes}
 
 
 def _claim(room: dict[int, Resources], start: Start) -> bool:

@@ -104,7 +104,7 @@ class _Batch:
 
     def __init__(self, ledger: Ledger, node: Node, group_ids: set[int]) -> None:
         self.ledger, self.node = ledger, node
-        self.groups = JobGroup.objects.in_bulk(group_ids)
+        self.groups = {g.pk: g for g in JobGroup.objects.raw(sql.GROUPS, [sql.as_array(group_ids)])}
         self.containers: dict[int, dict[str, Any]] = {}
         self.attempts: dict[int, dict[str, Any]] = {}
         self.jobs: dict[int, dict[str, Any]] = {}

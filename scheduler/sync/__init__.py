@@ -5,13 +5,11 @@ presence    the node's facts, health and state follow from being heard
 desired     the reply: what the node should be running
 """
 
-from msgspec.structs import replace
-
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import PROTOCOL, SyncReply, SyncRequest
 from clustermgr.core.states import NodeState
 from nodes.models import Installation, Node
-from scheduler import membership
+from scheduler import membership, sql
 from scheduler.sync import desired, intake, presence
 
 
@@ -24,10 +22,8 @@ def sync(node: Node, request: SyncRequest) -> SyncReply:
         )
     if request.instance != node.instance:
         raise Refused(f'Another agent has since joined as "{node.name}". Join with another --name.')
-    if request.facts and request.facts.boot_id == node.previous_boot_id != "":
-        # It was sent before the reboot. Believing it would look like another one.
-        request = replace(request, facts=None)
-    installation = Installation.load()
+    request = presence.without_old_news(node, request)
+    (installation,) = Installation.objects.raw(sql.INSTALLATION)
     fault = intake.record(node, request)
     work = desired.read(node)
     if gone := presence.unconfirmed(node, request, work, installation):

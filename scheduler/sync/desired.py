@@ -17,7 +17,7 @@ from clustermgr.core.needs import GROUP_FIELDS, Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.specs import JobSpec, ReturnOutputs
 from jobs import sql as jobs_sql
-from jobs.models import Container, JobCluster, Result
+from jobs.models import Container, Result
 from nodes.models import Installation, Node
 from scheduler import sql
 
@@ -89,12 +89,10 @@ def reply(work: Work, request: SyncRequest, installation: Installation) -> SyncR
 
 
 def _cluster_specs(ids: set[int]) -> dict[int, ClusterSpec]:
-    rows = JobCluster.objects.filter(pk__in=ids).values_list(
-        "pk", "spec_json", "variables", "owner__username", "owner__unix__account"
-    )
+    rows = jobs_sql.run(sql.CLUSTER_SPECS, ids=jobs_sql.as_array(ids)) if ids else []
     return {
-        pk: ClusterSpec(msgspec.convert(spec, JobSpec), variables, owner, account)
-        for pk, spec, variables, owner, account in (rows if ids else ())
+        pk: ClusterSpec(msgspec.json.decode(spec, type=JobSpec), variables, owner, account)
+        for pk, spec, variables, owner, account in rows
     }
 
 

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import msgspec
 from django.utils import timezone
+from msgspec.structs import replace
 
 from clustermgr.core.messages import NodeFacts, SyncRequest
 from clustermgr.core.states import NodeState
 from clustermgr.web import topics
+from jobs import sql as jobs_sql
 from nodes.models import Installation, Node, NodeLabel
-from scheduler import membership
+from scheduler import membership, sql
 from scheduler.sync.desired import Work
 
 REPLAY_SECONDS = 120  # a larger step back is the agent's clock being set
@@ -20,6 +22,16 @@ SET_ASIDE = timedelta(minutes=1)
 class Gone(NamedTuple):
     ids: list[int]
     cause: str
+
+
+def without_old_news(node: Node, request: SyncRequest) -> SyncRequest:
+    if request.facts and request.facts.boot_id == node.previous_boot_id != "":
+        # It was sent before the reboot. Believing it would look like another one.
+        request = replace(request, facts=None)
+    if request.wait and 0 <= node.status_sent_at - request.sent_at < REPLAY_SECONDS:
+        # A wait is read again when it wakes, by when its status may be out of date.
+        request = replace(request, status=None)
+    return request
 
 
 def unconfirmed(
@@ -41,10 +53,7 @@ def unconfirmed(
 
 def hear(node: Node, request: SyncRequest, installation: Installation, fault: str | None) -> Node:
     """Note that the node is there, with what it says of itself."""
-    has_news = request.facts or request.status or request.leaving or fault
-    # A busy node syncs many times a second. Its row need not be written as often.
-    is_fresh = (timezone.now() - node.heard_at).total_seconds() < installation.heartbeat_seconds / 2
-    if is_fresh and node.state == NodeState.RUNNING and not has_news:
+    if _is_routine(node, request, fault) and _hear_running(node, request, installation):
         return node
     with membership.changing(node) as node:
         rebooted = _has_rebooted(node, request.facts)
@@ -65,6 +74,31 @@ def hear(node: Node, request: SyncRequest, installation: Installation, fault: st
         else:
             membership.settle(node)
     return node
+
+
+def _is_routine(node: Node, request: SyncRequest, fault: str | None) -> bool:
+    """Whether it leaves a RUNNING node as it is."""
+    is_healthy = not (fault or (request.status and request.status.problem))
+    return node.state == NodeState.RUNNING and is_healthy and not (request.facts or request.leaving)
+
+
+def _hear_running(node: Node, request: SyncRequest, installation: Installation) -> bool:
+    """Return False if the node has changed since it was read."""
+    now = timezone.now()
+    # A busy node syncs many times a second. Its row need not be written as often.
+    is_fresh = (now - node.heard_at).total_seconds() < installation.heartbeat_seconds / 2
+    if is_fresh and not request.status:
+        return True
+    heard = jobs_sql.run(
+        sql.HEAR_RUNNING_NODE,
+        node=node.pk,
+        now=now,
+        listening_seconds=installation.listening_seconds,
+        status=jobs_sql.as_json(request.status) if request.status else None,
+        sent_at=request.sent_at,
+        read_status_sent_at=node.status_sent_at,
+    )
+    return bool(heard)
 
 
 def _has_rebooted(node: Node, facts: NodeFacts | None) -> bool:
@@ -92,11 +126,7 @@ def _take_news(node: Node, request: SyncRequest, fault: str | None) -> None:
             node.cpus, node.memory_mib, node.gpus = size.cpus, size.memory_mib, size.gpus
         node.facts_json, node.facts = msgspec.to_builtins(facts), facts
         topics.notify(scheduler=True)
-    # A wait is read again when it wakes, by when its status may be out of date.
-    is_replay = (
-        request.wait and request.sent_at <= node.status_sent_at < request.sent_at + REPLAY_SECONDS
-    )
-    if (status := request.status) and not is_replay:
+    if status := request.status:
         node.status_sent_at = request.sent_at
         node.status_json, node.status = msgspec.to_builtins(status), status
     if fault:

@@ -29,6 +29,7 @@ def test_failures_are_grouped_by_cause(sweep):
     assert (exited.jobs, exited.cause) == (3, "Exited with code 2.")
     assert exited.ids == [f"{sweep.pk}.0-1", f"{sweep.pk}.3"]
     assert [example.values for example in exited.examples] == [{"seed": n} for n in "013"]
+    assert f"`clustermgr retry {sweep.pk}.0-1,{sweep.pk}.3`" in exited.advice
     assert f"clustermgr retry {sweep.pk}.2 --memory 2G" in out_of_memory.advice
 
 
