@@ -1,19 +1,17 @@
 """Looking at and ending a machine's jobs from outside the agent. `home` is CLUSTERMGR_HOME."""
 
-import math
-import signal
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import msgpack
 
-from clustermgr.agent import locks
-from clustermgr.agent.keeper import journal, processes
+from clustermgr.agent.keeper import journal
 from clustermgr.agent.keeper.connect import connect, connect_if_running
+from clustermgr.core import locks, processes
 from clustermgr.core.states import Ending
 
 FOLDER = "agent"
+AGENT_LOCK = "agent.lock"  # one agent per state folder
 AGENT_PATIENCE_SECONDS = 10
 
 
@@ -32,26 +30,16 @@ def stop_jobs(home: Path) -> int:
     folder = home / FOLDER
     if not folder.exists():
         return 0
-    if agent := locks.holder(folder / locks.AGENT):
-        _end(agent, AGENT_PATIENCE_SECONDS)
+    if agent := locks.holder(folder / AGENT_LOCK):
+        processes.end(agent, AGENT_PATIENCE_SECONDS)
     count = running_jobs(home)
     # If the keeper died, the one that this starts kills what it left.
     if greeted := connect(folder, cgroups=False) if count else connect_if_running(folder):
         channel, hello = greeted
         with channel.socket:
-            _end(hello.pid)
+            processes.end(hello.pid)
         _remove_scratch_folders(folder)
     return count
-
-
-def _end(pid: int, patience_seconds: float = math.inf) -> None:
-    kill_at = time.monotonic() + patience_seconds
-    processes.send_signal([pid], signal.SIGTERM)
-    processes.send_signal([pid], signal.SIGCONT)
-    while processes.is_alive(pid):
-        if time.monotonic() > kill_at:
-            processes.send_signal([pid], signal.SIGKILL)
-        time.sleep(0.02)
 
 
 def _remove_scratch_folders(folder: Path) -> None:

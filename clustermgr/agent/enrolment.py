@@ -1,7 +1,6 @@
 """Who this agent is to the server, kept in its state folder."""
 
 import logging
-import os
 import secrets
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ from clustermgr.core.errors import BadInput, Unreachable
 from clustermgr.core.http import WrongCertificate
 from clustermgr.core.join import JoinCode
 from clustermgr.core.messages import JoinRequest
+from clustermgr.core.private_files import write_private
 
 JOIN_PATIENCE_SECONDS = 15
 
@@ -108,9 +108,4 @@ class Enrolment:
             raise BadInput(f"{self._path} is damaged. Delete it, and join again.") from None
 
     def _save(self) -> None:
-        draft = self._path.with_suffix(".new")
-        with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(msgspec.json.encode(self._stored))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
+        write_private(self._path, msgspec.json.encode(self._stored))

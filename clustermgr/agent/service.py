@@ -15,11 +15,12 @@ from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from clustermgr.agent import locks
+from clustermgr.agent.control import AGENT_LOCK
 from clustermgr.agent.enrolment import Enrolment
 from clustermgr.agent.executor import Executor
 from clustermgr.agent.link import SYNC_SECONDS, Link, Rejected
 from clustermgr.agent.protocol import Protocol
+from clustermgr.core import locks
 from clustermgr.core.errors import ClusterError, Refused, Unreachable
 from clustermgr.core.join import JoinCode
 from clustermgr.core.messages import (
@@ -43,7 +44,7 @@ def serve(
     folder: Path, code: JoinCode | None, name: str | None, make: MakeExecutor, usual_name: str
 ) -> None:
     """Join if need be, then work until SIGTERM or SIGINT. Jobs keep running afterwards."""
-    if (lock := locks.take(folder / locks.AGENT)) is None:
+    if (lock := locks.take(folder / AGENT_LOCK)) is None:
         raise Refused(
             f"Another agent is running on {folder.parent}. "
             "To run a second one, give it its own CLUSTERMGR_HOME and --name."

@@ -6,14 +6,14 @@ import click
 
 from clustermgr.cli.main import Exit
 from clustermgr.cli.output import notice, progress_bar, say
+from clustermgr.cli.selection import ids_argument, select
 from clustermgr.client.connection import Connection
 from clustermgr.client.follower import fetching
-from clustermgr.core.ids import JobRange, parse_job_ranges, parse_yarn_id
 from clustermgr.core.units import plural
 
 
 @click.command()
-@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@ids_argument
 @click.option(
     "--to",
     "folder",
@@ -34,7 +34,7 @@ def fetch(ids: tuple[str, ...], folder: str | None) -> None:
     """
     connection = Connection.configured()
     paths, problems = [], []
-    for jobs in [jobs for text in ids for jobs in _ranges(connection, text)]:
+    for jobs in select(connection, ids):
         fetched = fetching.fetch(connection, jobs, folder, progress_bar)
         paths += fetched.paths
         problems += fetched.problems
@@ -47,10 +47,3 @@ def fetch(ids: tuple[str, ...], folder: str | None) -> None:
         say("No files have come back. Jobs that run in a shared folder write straight into it.")
     if problems:
         raise click.exceptions.Exit(Exit.FAILED)
-
-
-def _ranges(connection: Connection, text: str) -> list[JobRange]:
-    if parse_yarn_id(text):
-        job = connection.get(f"applications/{text}/")
-        return [JobRange(job["cluster"], job["index"], job["index"])]
-    return parse_job_ranges(text)

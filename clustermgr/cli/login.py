@@ -1,10 +1,8 @@
-import ipaddress
 import os
 import re
 import shlex
 import socket
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import click
 
@@ -15,6 +13,7 @@ from clustermgr.client.connection import Connection
 from clustermgr.client.text_files import read_text
 from clustermgr.core import join
 from clustermgr.core.errors import BadInput, Forbidden
+from clustermgr.core.network import is_local
 
 CERTIFICATE_NAME = "server.pem"
 _INVITATION_LINK = re.compile(r"(https?://.+)/login/([^/]+)/?")
@@ -50,7 +49,7 @@ def login(address: str, user: str | None, token: str | None, pin: str | None) ->
     # Before a one-time secret is spent or a password typed: can we get there, and keep the result?
     certificate = Connection(url, pin=pin).link.certificate()
     config.config_path().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not certificate and not _is_local(url):
+    if not certificate and not is_local(url):
         notice(f"Warning: {url} is plain HTTP, so others on the network can read it.", "yellow")
 
     if token == "-":
@@ -99,17 +98,9 @@ def _save_certificate(certificate: str, path: Path, url: str) -> None:
 
 def warn_if_local(code: str) -> None:
     url = join.decode(code).url
-    if _is_local(url):
+    if is_local(url):
         notice(
             f"Only this machine can reach {url}. For others, start the cluster with "
             "`clustermgr up --listen ADDRESS`.",
             "yellow",
         )
-
-
-def _is_local(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -18,6 +18,7 @@ import click
 
 from clustermgr.cli.options import SIZE
 from clustermgr.cli.output import notice, say
+from clustermgr.core import processes
 from clustermgr.core.units import plural
 from clustermgr.launcher import demo, django_project, local_cluster, logs, supervisor
 from clustermgr.launcher.address import Listening, address_of
@@ -132,7 +133,7 @@ def down() -> None:
         return
     running = supervisor.recorded_processes(home)
     if "up" in running:
-        supervisor.end([running["up"]], patience_seconds=5 * supervisor.STOP_SECONDS)
+        processes.end(running["up"].pid, patience_seconds=5 * supervisor.STOP_SECONDS)
     with supervisor.supervising(home):  # which ends the parts that a killed `up` left behind
         jobs = control.stop_jobs(home.path)
         postgres = Postgres(home)

@@ -2,12 +2,12 @@
 
 import json
 import os
-import tempfile
 import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
 from clustermgr.core.errors import BadInput, Unreachable
+from clustermgr.core.private_files import write_private
 
 
 class Config(NamedTuple):
@@ -41,14 +41,10 @@ def load(url: str | None = None, token: str | None = None) -> Config:
 
 
 def save(config: Config) -> Path:
-    """Replace the file in one step. Only its owner can read it, from the first byte on."""
     path = config_path()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-        for name, value in config._asdict().items():
-            if value:
-                file.write(f"{name} = {json.dumps(value)}\n")
-    os.replace(file.name, path)
+    lines = [f"{name} = {json.dumps(value)}\n" for name, value in config._asdict().items() if value]
+    write_private(path, "".join(lines).encode())
     return path
 
 

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import psutil
-
 from clustermgr.core.errors import BadInput, Refused
+from clustermgr.core.network import own_addresses
 from clustermgr.launcher import environment
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.tls import Certificate, own_certificate
@@ -101,26 +100,16 @@ def address_of(listener: socket.socket, choices: Listening, home: Home) -> Addre
     if choices.tls_cert and choices.tls_key:
         certificate = Certificate(choices.tls_cert.absolute(), choices.tls_key.absolute())
     else:
-        names = [host, socket.gethostname(), "localhost", *_own_addresses()]
+        names = [host, socket.gethostname(), "localhost", *map(str, own_addresses())]
         certificate = own_certificate(home, names)
     local_pin = certificate.pin()
     pin = None if choices.tls_cert and certificate.is_trusted_for(host) else local_pin
     return Address(url, given_pin or pin, local_url, local_pin, certificate)
 
 
-def _own_addresses() -> list[str]:
-    running = {name for name, card in psutil.net_if_stats().items() if card.isup}
-    return [
-        each.address
-        for name, addresses in psutil.net_if_addrs().items()
-        for each in addresses
-        if name in running and each.family == socket.AF_INET
-    ]
-
-
 def _outward_name() -> str:
     """This machine's name if that leads to it from the network, and otherwise its address."""
-    outward = [each for each in _own_addresses() if not ipaddress.ip_address(each).is_loopback]
+    outward = [str(each) for each in own_addresses() if not each.is_loopback]
     with suppress(OSError):
         if socket.gethostbyname(name := socket.getfqdn()) in outward:
             return name

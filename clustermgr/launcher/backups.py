@@ -19,11 +19,11 @@ from django.db.migrations.loader import MigrationLoader
 from psycopg.conninfo import make_conninfo
 
 from clustermgr.core.errors import BadInput, Refused
+from clustermgr.core.private_files import new_private_file
 from clustermgr.core.states import ACTIVE_NODE_STATES
 from clustermgr.core.version import VERSION
 from clustermgr.launcher import programs
 from clustermgr.launcher.django_project import uses_private_database
-from clustermgr.launcher.home import new_private_file
 from clustermgr.launcher.postgres import Postgres
 from nodes.models import new_epoch
 from scheduler import advisory

@@ -4,16 +4,14 @@ import json
 import os
 import secrets
 import socket
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import platformdirs
 
 from clustermgr.core.errors import Refused
+from clustermgr.core.private_files import write_private
 from clustermgr.core.sharing import origin_of
 
 ROOT_STATE = Path("/var/lib/clustermgr")
@@ -98,25 +96,3 @@ def _check_owner(path: Path, home: Path) -> None:
             f"The state folder {home} belongs to another account (uid {owner}). "
             "Run this as that account, or set CLUSTERMGR_HOME to a folder of your own."
         )
-
-
-@contextmanager
-def new_private_file(path: Path, *, replace: bool = True) -> Iterator[IO[bytes]]:
-    """Write a file that only this account can read, and that nobody sees half written.
-
-    Without `replace`, the first of several racing writers wins.
-    """
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".new-") as folder:
-        draft = Path(folder, path.name)
-        draft.touch(mode=0o600)
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileExistsError):
-            (os.replace if replace else os.link)(draft, path)
-
-
-def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
-    with new_private_file(path, replace=replace) as file:
-        file.write(content)

@@ -1,6 +1,5 @@
 """The private PostgreSQL, which lives in the state folder and listens on a Unix socket only."""
 
-import fcntl
 import os
 import pwd
 import shutil
@@ -15,9 +14,10 @@ from urllib.parse import quote
 
 import psutil
 
+from clustermgr.core import locks
 from clustermgr.core.errors import Refused
 from clustermgr.core.sharing import origin_of
-from clustermgr.launcher import locks, programs
+from clustermgr.launcher import programs
 from clustermgr.launcher.home import Home
 
 ROLE = DATABASE = "clustermgr"
@@ -95,21 +95,20 @@ class Postgres:
                 "a database can be corrupted. Set CLUSTERMGR_HOME to a folder on a local disk."
             )
         try:
-            with locks.lock_file(self.home.lock("postgresql-users")) as users:
-                fcntl.flock(users, fcntl.LOCK_SH)
+            with locks.holding(self.home.lock("postgresql-users"), shared=True):
                 self.start()
                 yield
         finally:
             self.stop_if_unused()
 
     def stop_if_unused(self) -> None:
-        with locks.lock_file(self.home.lock("postgresql-users")) as users:
-            if locks.try_exclusively(users):
+        with locks.holding_if_free(self.home.lock("postgresql-users")) as unused:
+            if unused:
                 self.stop()
 
     def start(self) -> None:
         """Return once it takes connections, whoever started it."""
-        with locks.exclusively(self.home.lock("postgresql-start")):
+        with locks.holding(self.home.lock("postgresql-start")):
             if self.major is None:
                 self._initialise()
             # One that is running may be on its way in or out.

@@ -11,8 +11,8 @@ from glob import glob
 from importlib.util import find_spec
 from pathlib import Path
 
+from clustermgr.core import locks
 from clustermgr.core.errors import Refused
-from clustermgr.launcher import locks
 from clustermgr.launcher.home import Home
 
 OLDEST_MAJOR = 15
@@ -101,7 +101,7 @@ def _download(home: Home, major: int) -> Programs:
             "to let clustermgr download one, or name a database in DATABASE_URL."
         )
     prefix = _downloads(home) / f"postgresql-{major}"
-    with locks.exclusively(home.lock("download")):
+    with locks.holding(home.lock("download")):
         if not (prefix / "complete").exists():
             print(f"Installing PostgreSQL {major} into {prefix}, once.", file=sys.stderr)
             # A process of its own gives the installer's memory back, and may have its own umask.

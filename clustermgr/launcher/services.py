@@ -8,7 +8,8 @@ from pathlib import Path
 import platformdirs
 
 from clustermgr.core.errors import BadInput
-from clustermgr.launcher.home import Home, write_private
+from clustermgr.core.private_files import write_private
+from clustermgr.launcher.home import Home
 from clustermgr.launcher.supervisor import PYTHON
 
 UNIT_NAMES = {"up": "clustermgr.service", "agent": "clustermgr-agent.service"}

@@ -7,15 +7,14 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import psutil
 
+from clustermgr.core import locks, processes
 from clustermgr.core.errors import Refused
-from clustermgr.launcher import locks
 from clustermgr.launcher.home import Home
 
 logger = logging.getLogger("up")
@@ -89,7 +88,7 @@ class Supervisor:
         """Last started, first stopped: the agent takes its leave while the server still answers."""
         for part in reversed(self.parts):
             if part.process and not part.has_exited():
-                end([psutil.Process(part.process.pid)])
+                processes.end(part.process.pid, STOP_SECONDS)
                 part.process.wait()
 
     def record(self) -> None:
@@ -101,15 +100,16 @@ class Supervisor:
 @contextmanager
 def supervising(home: Home) -> Iterator[Supervisor]:
     """Be the only supervisor of this state folder."""
-    with locks.lock_file(home.lock("up")) as lock:
-        if not locks.try_exclusively(lock):
+    with locks.holding_if_free(home.lock("up")) as alone:
+        if not alone:
             other = recorded_processes(home).get("up")
             raise Refused(
                 f"A cluster is already running from {home.path}"
                 + (f" (process {other.pid})" if other else "")
                 + ". Stop it first, or set CLUSTERMGR_HOME to another folder for a second one."
             )
-        end(recorded_processes(home).values())  # the parts of a supervisor that was killed
+        for leftover in recorded_processes(home).values():  # of a supervisor that was killed
+            processes.end(leftover.pid, STOP_SECONDS)
         supervisor = Supervisor(home)
         supervisor.record()
         yield supervisor
@@ -120,33 +120,12 @@ def recorded_processes(home: Home) -> dict[str, psutil.Process]:
     alive = {}
     for name, (pid, birth) in home.recall("processes").items():
         with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(pid)
-            if _birth(pid) == birth and _is_alive(process):
-                alive[name] = process
+            if birth and _birth(pid) == birth:
+                alive[name] = psutil.Process(pid)
     return alive
 
 
-def end(processes: Iterable[psutil.Process], patience_seconds: float = STOP_SECONDS) -> None:
-    """Ask each process to stop, and kill it if it does not."""
-    for process in processes:
-        deadline = time.monotonic() + patience_seconds
-        with suppress(psutil.NoSuchProcess):
-            process.terminate()
-            process.resume()  # a frozen process cannot act on the request
-            while _is_alive(process):
-                if time.monotonic() > deadline:
-                    process.kill()
-                time.sleep(0.01)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-
 def _birth(pid: int) -> str | None:
-    """Tells a process from a later one with the same id, even after the clock has been set."""
-    try:
-        ticks_after_boot = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
-    except (FileNotFoundError, ProcessLookupError):
-        return None
-    return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{int(ticks_after_boot)}"
+    """Tells a live process from a later one with the same id, even after the clock has been set."""
+    process = processes.read(pid)
+    return f"{processes.boot_id()}/{process.started}" if process and not process.zombie else None

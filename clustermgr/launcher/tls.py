@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from clustermgr.core import locks
 from clustermgr.core.errors import BadInput
 from clustermgr.core.http import pin_of
-from clustermgr.launcher import locks
-from clustermgr.launcher.home import Home, write_private
+from clustermgr.core.private_files import write_private
+from clustermgr.launcher.home import Home
 
 # Agents and clients pin it, so a new one means that every machine must join again.
 OWN_LIFETIME = timedelta(days=30 * 365)
@@ -60,7 +61,7 @@ def own_certificate(home: Home, names: Iterable[str]) -> Certificate:
     """The self-signed certificate in the state folder, made for these names on first use."""
     folder = home.folder("tls")
     own = Certificate(folder / "certificate.pem", folder / "key.pem")
-    with locks.exclusively(home.lock("tls")):
+    with locks.holding(home.lock("tls")):
         if not own.file.exists():
             certificate, key = _self_signed(names)
             write_private(own.key, key)

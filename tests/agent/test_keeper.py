@@ -10,10 +10,11 @@ import pytest
 
 from clustermgr.agent import control
 from clustermgr.agent.executor import Delivered, Orders
-from clustermgr.agent.keeper import journal, processes, recovery
+from clustermgr.agent.keeper import journal, recovery
 from clustermgr.agent.keeper.standbys import WAIT_SECONDS, Standbys
 from clustermgr.agent.keeper.wire import SlotKind, Task
 from clustermgr.agent.local import health
+from clustermgr.core import processes
 from clustermgr.core.specs import Input
 from clustermgr.core.states import Ending, Stream
 from tests.agent.machine import ESCAPEES, SLEEP, UNTIL_GO, is_alive, wait_until_dead

@@ -12,15 +12,15 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from clustermgr.agent import locks
-from clustermgr.agent.keeper import cgroups, processes
+from clustermgr.agent.keeper import cgroups
 from clustermgr.agent.keeper.loop import Keeper
 from clustermgr.agent.keeper.recovery import recover
-from clustermgr.agent.keeper.wire import socket_address
+from clustermgr.agent.keeper.wire import LOCK, socket_address
+from clustermgr.core import locks, processes
 
 
 def main(folder: Path, use_cgroups: bool) -> None:
-    lock = locks.take(folder / locks.KEEPER)
+    lock = locks.take(folder / LOCK)
     if lock is None:
         return
     unreported = recover(folder)

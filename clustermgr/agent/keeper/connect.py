@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from clustermgr.agent import locks
-from clustermgr.agent.keeper.wire import Channel, FromKeeper, socket_address
+from clustermgr.agent.keeper.wire import LOCK, Channel, FromKeeper, socket_address
+from clustermgr.core import locks
 from clustermgr.core.errors import Refused
 
 LOG = "keeper.log"
@@ -23,9 +23,8 @@ _INHERITED = (
 )
 _NEWS = msgpack.Decoder(FromKeeper)
 
-Greeted = tuple[
-    Channel[FromKeeper], FromKeeper
-]  # a blocking channel, and all that the keeper holds
+# A blocking channel, and all that the keeper holds.
+Greeted = tuple[Channel[FromKeeper], FromKeeper]
 
 
 def connect(folder: Path, *, cgroups: bool) -> Greeted:
@@ -39,13 +38,11 @@ def connect(folder: Path, *, cgroups: bool) -> Greeted:
 
 def connect_if_running(folder: Path) -> Greeted | None:
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while locks.is_held(folder / locks.KEEPER):
+    while locks.is_held(folder / LOCK):
         with suppress(ConnectionError, FileNotFoundError, EOFError):  # it is coming, or going
             return _greet(folder)
         if time.monotonic() > deadline:
-            raise Refused(
-                f"The process that runs jobs holds {folder / locks.KEEPER}, but is silent."
-            )
+            raise Refused(f"The process that runs jobs holds {folder / LOCK}, but is silent.")
         time.sleep(0.02)
     return None
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from clustermgr.agent.keeper import journal, processes
+from clustermgr.agent.keeper import journal
 from clustermgr.agent.keeper.cgroups import Hierarchy
 from clustermgr.agent.keeper.events import Events
 from clustermgr.agent.keeper.outbox import BATCH_SECONDS, Outbox
@@ -23,6 +23,7 @@ from clustermgr.agent.keeper.wire import (
     ToKeeper,
     Written,
 )
+from clustermgr.core import processes
 from clustermgr.core.messages import Desired, Report
 from clustermgr.core.states import Ending, Stream
 

@@ -4,8 +4,9 @@ import signal
 import time
 from pathlib import Path
 
-from clustermgr.agent.keeper import cgroups, journal, processes
+from clustermgr.agent.keeper import cgroups, journal
 from clustermgr.agent.keeper.wire import MARKER
+from clustermgr.core import processes
 from clustermgr.core.messages import Report
 from clustermgr.core.states import Ending
 

@@ -5,9 +5,9 @@ import os
 import signal
 import time
 
-from clustermgr.agent.keeper import processes
 from clustermgr.agent.keeper.slot import MIB, Slot, look_again_at
 from clustermgr.agent.keeper.wire import Done, Exited, NotStarted, Task
+from clustermgr.core import processes
 from clustermgr.core.messages import Report
 from clustermgr.core.states import Ending
 

@@ -10,9 +10,10 @@ from typing import NoReturn
 
 from msgspec import msgpack
 
-from clustermgr.agent.keeper import processes, starter
+from clustermgr.agent.keeper import starter
 from clustermgr.agent.keeper.cgroups import Cgroup
 from clustermgr.agent.keeper.wire import READ_BYTES, Channel, FromStarter, SlotKind
+from clustermgr.core import processes
 from clustermgr.core.states import Stream
 
 MIB = 2**20

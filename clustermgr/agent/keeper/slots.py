@@ -10,11 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from clustermgr.agent.keeper import journal, processes
+from clustermgr.agent.keeper import journal
 from clustermgr.agent.keeper.cgroups import Hierarchy
 from clustermgr.agent.keeper.events import Events
 from clustermgr.agent.keeper.slot import Slot, look_again_at
 from clustermgr.agent.keeper.wire import FromStarter, SlotKind
+from clustermgr.core import processes
 from clustermgr.core.states import Stream
 
 IDLE_SECONDS = 5.0

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from clustermgr.agent.keeper import processes
 from clustermgr.agent.keeper.cgroups import Cgroup
 from clustermgr.agent.keeper.streams import CannotStart, Tail, open_streams
 from clustermgr.agent.keeper.wire import Channel, Done, Exited, NotStarted, Program, SlotKind
+from clustermgr.core import processes
 from clustermgr.core.states import Ending
 
 TAIL_SECONDS = 0.5

@@ -16,6 +16,7 @@ from clustermgr.agent.executor import Delivered
 from clustermgr.core.messages import Desired, Message, OutputPiece, Report
 from clustermgr.core.states import Ending, Stream
 
+LOCK = "keeper.lock"  # one keeper per state folder
 READ_BYTES = 64 * 1024
 # Lets a successor find a job's processes when nothing else is left to tell.
 MARKER = "CLUSTERMGR_CONTAINER_ID"

@@ -4,7 +4,6 @@ import ipaddress
 import os
 import platform
 import re
-import socket
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import psutil
 
 from clustermgr.agent.keeper import cgroups
 from clustermgr.agent.local.options import Attribute, Options
+from clustermgr.core.network import own_addresses
 from clustermgr.core.resources import Resources
 from clustermgr.core.sharing import Sharing, mounts, this_machine
 
@@ -48,14 +48,8 @@ def address_for_peers(toward_server: str | None) -> str:
     """Our address on the server's network. Beside the server that is loopback, which won't do."""
     if toward_server and not ipaddress.ip_address(toward_server).is_loopback:
         return toward_server
-    up = {name for name, interface in psutil.net_if_stats().items() if interface.isup}
-    for name, addresses in psutil.net_if_addrs().items():
-        for entry in addresses if name in up else ():
-            if entry.family == socket.AF_INET and not entry.address.startswith(
-                ("127.", "169.254.")
-            ):
-                return entry.address
-    return "127.0.0.1"
+    outward = (each for each in own_addresses() if not (each.is_loopback or each.is_link_local))
+    return str(next(outward, "127.0.0.1"))
 
 
 def attributes(name: str, size: Resources, *, runs_images: bool) -> dict[str, Attribute]:

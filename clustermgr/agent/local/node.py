@@ -7,13 +7,13 @@ from pathlib import Path
 
 import psutil
 
-from clustermgr.agent.keeper import processes
 from clustermgr.agent.link import Link
 from clustermgr.agent.local import health, machine
 from clustermgr.agent.local.gpus import Gpus
 from clustermgr.agent.local.identity import Identity
 from clustermgr.agent.local.options import Options
 from clustermgr.agent.local.outside import Outside
+from clustermgr.core import processes
 from clustermgr.core.errors import Unreachable
 from clustermgr.core.messages import NodeFacts, NodeStatus
 from clustermgr.core.version import VERSION

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import psutil
 
-from clustermgr.agent.keeper import processes
 from clustermgr.agent.local.identity import account_name
+from clustermgr.core import processes
 from clustermgr.core.messages import OutsideUse
 
 # An account that holds less than this is the machine's own housekeeping, or just a shell.

@@ -5,7 +5,6 @@ far they have been delivered. The follower, `wait` and `fetch` all work from tha
 its lock, so any of them can take over from another and nothing is delivered twice.
 """
 
-import fcntl
 import os
 import sys
 import warnings
@@ -15,6 +14,7 @@ from typing import IO, Any
 from clustermgr.client.connection import Connection
 from clustermgr.client.follower import delivery, tickets
 from clustermgr.client.follower.tickets import Ticket
+from clustermgr.core import locks
 from clustermgr.core.specs import Submission, Transfer
 
 
@@ -70,20 +70,15 @@ def resume(connection: Connection, cluster_id: int) -> None:
     _start(connection)
 
 
-def take_post(connection: Connection) -> IO[bytes] | None:
-    """The open file whose lock makes its holder this account's only follower, if that is free."""
-    file = tickets.live_folder(connection).with_suffix(".lock").open("ab")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file
+def take_lock(connection: Connection) -> IO[bytes] | None:
+    """The open file that makes its holder this account's only follower, if there is no other."""
+    descriptor = locks.take(tickets.live_folder(connection).with_suffix(".lock"))
+    return None if descriptor is None else open(descriptor, "ab")
 
 
 def _start(connection: Connection) -> None:
-    post = take_post(connection)
-    if post is None:
+    lock = take_lock(connection)
+    if lock is None:
         return
     import subprocess  # late: most submissions start no follower
 
@@ -91,7 +86,7 @@ def _start(connection: Connection) -> None:
     environment = os.environ | {"CLUSTERMGR_TOKEN": connection.token}
     if "CLUSTERMGR_HOME" in environment:  # it may be relative
         environment["CLUSTERMGR_HOME"] = str(tickets.root().parent)
-    with post, (tickets.root() / "follower.log").open("wb") as log:
+    with lock, (tickets.root() / "follower.log").open("wb") as log:
         # The shell ends at once, so the caller has no child to reap. The follower inherits the
         # lock as its standard output: none can start between now and its first line.
         subprocess.run(
@@ -99,7 +94,7 @@ def _start(connection: Connection) -> None:
             cwd="/",
             env=environment,
             stdin=subprocess.DEVNULL,
-            stdout=post,
+            stdout=lock,
             stderr=log,
             start_new_session=True,
             check=False,

@@ -6,7 +6,7 @@ import time
 from typing import IO
 
 from clustermgr.client.connection import Connection
-from clustermgr.client.follower import delivery, take_post, tickets
+from clustermgr.client.follower import delivery, take_lock, tickets
 from clustermgr.client.follower.tickets import Ticket
 from clustermgr.core.errors import Forbidden, NotFound, Refused, Unreachable
 
@@ -77,14 +77,14 @@ class Follower:
 def main(url: str, pin: str) -> None:
     os.nice(5)
     connection = Connection(url, os.environ["CLUSTERMGR_TOKEN"], pin or None)
-    post: IO[bytes] = os.fdopen(sys.stdout.fileno(), "ab")
+    lock: IO[bytes] = os.fdopen(sys.stdout.fileno(), "ab")
     while True:
-        with post:
+        with lock:
             done = Follower(connection).run()
         # A submission just before the lock was dropped has started no follower of its own.
-        if not (done and Ticket.live(connection) and (again := take_post(connection))):
+        if not (done and Ticket.live(connection) and (again := take_lock(connection))):
             break
-        post = again
+        lock = again
     tickets.forget_old()
 
 

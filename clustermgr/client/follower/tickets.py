@@ -7,7 +7,6 @@
 The stamp is the time of submission, which tells apart the clusters 12 of different servers.
 """
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -23,6 +22,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from clustermgr.client.connection import Connection
+from clustermgr.core import locks
 from clustermgr.core.placeholders import placeholder
 from clustermgr.core.specs import Change, JobSpec, Submission, changed, filled
 
@@ -52,8 +52,7 @@ def locked(cluster_id: int) -> Iterator[None]:
     folder = root() / str(cluster_id)
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(exist_ok=True)
-    with (folder / "lock").open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    with locks.holding(folder / "lock"):
         yield
 
 

@@ -1,6 +1,5 @@
 """The checks that need no database."""
 
-import ipaddress
 import shutil
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from clustermgr.agent.keeper.cgroups import usable_version
 from clustermgr.client import config
 from clustermgr.core.errors import ClusterError
 from clustermgr.core.http import Connection
+from clustermgr.core.network import is_local
 from clustermgr.core.sharing import origin_of
 from clustermgr.core.units import format_size, plural
 from clustermgr.launcher import environment
@@ -116,7 +116,7 @@ def tls(url: str, pem: str | None) -> Finding:
     if pem is None:
         if url.startswith("https:"):
             return ok("TLS", f"A proxy serves {url}.")
-        if _is_loopback(host):
+        if is_local(url):
             return ok("TLS", "None is needed: only this machine can connect.")
         text = f"{url} is plain HTTP, so anyone on the network can read tokens and output."
         return warning("TLS", text, "Start the server without --plain-http.")
@@ -141,9 +141,3 @@ def _names_in(certificate: x509.Certificate) -> set[str]:
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
         return {str(name.value).lower() for name in names.value}
     return set()
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"

@@ -1,7 +1,10 @@
 """Process trees, read straight from /proc: one pass answers for every job."""
 
 import ctypes
+import math
 import os
+import signal
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -92,6 +95,19 @@ def send_signal(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with suppress(OSError):  # gone already, or another account's by way of sudo
             os.kill(pid, number)
+
+
+def end(pid: int, patience_seconds: float = math.inf) -> None:
+    """Ask a process to stop, kill it if it takes too long, and return once it is gone."""
+    if not (first := read(pid)):
+        return
+    kill_at = time.monotonic() + patience_seconds
+    send_signal([pid], signal.SIGTERM)
+    send_signal([pid], signal.SIGCONT)  # a frozen process cannot act on the request
+    while (process := read(pid)) and process.started == first.started and not process.zombie:
+        if time.monotonic() > kill_at:
+            send_signal([pid], signal.SIGKILL)
+        time.sleep(0.01)
 
 
 def adopt_orphans(name: str) -> None:
