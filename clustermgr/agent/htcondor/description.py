@@ -50,7 +50,6 @@ def describe(start: Start, spec: JobSpec, agent: str) -> dict[str, str]:
         # An evicted job must not start again there: the next run is a new attempt, made here.
         "requirements": f"NumJobStarts == 0 && ({_expression(spec.requirements or 'true')})",
         "job_max_vacate_time": str(spec.grace_seconds),
-        "keep_claim_idle": "20",  # the next job is on its way, and need not wait for a match
         "accounting_group_user": re.sub(r"[^A-Za-z0-9_-]", "_", start.cluster.owner),
         "batch_name": f"clustermgr-{start.launch.cluster}",
         f"MY.{AGENT}": _expression(classad2.quote(agent)),

@@ -42,7 +42,9 @@ cat "in.$1" common/a,b > result; mkdir details; echo "$1" > "details/of $1"
 
 @pytest.fixture(scope="module")
 def site():
-    with condor_pool.running("MAX_JOBS_SUBMITTED = 30") as pool, Clusters() as start:
+    # A killed schedd's idle claims would otherwise keep their slots for ten minutes.
+    settings = ("MAX_JOBS_SUBMITTED = 30", "UNUSED_CLAIM_TIMEOUT = 5", "POLLING_INTERVAL = 1")
+    with condor_pool.running(*settings) as pool, Clusters() as start:
         cluster = start("--cpus=4", "--memory=4G")
         agent = cluster.add_agent("--htcondor", name="campus", env=pool.env)
         yield SimpleNamespace(pool=pool, cluster=cluster, agent=agent, client=cluster.client())
