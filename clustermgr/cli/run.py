@@ -13,6 +13,7 @@ from clustermgr.cli.selection import CLUSTER_IDS
 from clustermgr.cli.sweeps import Sweep, mentions, plan_sweep, template
 from clustermgr.cli.waiting import watch
 from clustermgr.client.client import Client
+from clustermgr.client.variables import sendable
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import literal
 from clustermgr.core.sharing import origin_of
@@ -220,12 +221,5 @@ def _local_program(program: str) -> list[str]:
 
 
 def _own_environment() -> dict[str, str]:
-    # The server stores the environment as it is, and tokens only ever as hashes.
-    environment = {name: value for name, value in os.environ.items() if name != "CLUSTERMGR_TOKEN"}
-    for name, value in list(environment.items()):
-        try:
-            f"{name}={value}".encode()
-        except UnicodeEncodeError:
-            notice(f"Warning: the variable {name} is not UTF-8, so jobs do not get it.", "yellow")
-            del environment[name]
+    environment = sendable(os.environ, lambda warning: notice(f"Warning: {warning}", "yellow"))
     return {literal(name): literal(value) for name, value in environment.items()}

@@ -13,6 +13,7 @@ from clustermgr.client.submit_file import keys, quoting, values
 from clustermgr.client.submit_file.columns import Each, across
 from clustermgr.client.submit_file.context import at, quoted
 from clustermgr.client.submit_file.settings import Settings
+from clustermgr.client.variables import sendable
 from clustermgr.core.errors import BadInput
 
 UNIVERSES = ("vanilla", "docker", "container", "parallel")
@@ -156,13 +157,7 @@ def _imported(environ: Mapping[str, str], text: str) -> dict[str, str]:
 
 def _sendable(settings: Settings, text: str) -> dict[str, str]:
     variables = _imported(settings.context.environ, text)
-    # The server stores an environment as it is, and tokens only ever as hashes.
-    variables.pop("CLUSTERMGR_TOKEN", None)
-    for name, value in list(variables.items()):
-        if re.search("[\udc80-\udcff]", name + value):
-            settings.warn("getenv", f"the variable {name!a} is not UTF-8, so jobs do not get it.")
-            del variables[name]
-    return variables
+    return sendable(variables, lambda warning: settings.warn("getenv", warning))
 
 
 def read_environment(settings: Settings) -> Any:

@@ -86,6 +86,12 @@ def test_inputs_arrive_by_htcondors_rules(spec_of, text, names):
     assert sorted(entry.name for entry in spec_of(text).inputs) == [*names, "echo"]
 
 
+@pytest.mark.parametrize("secret", ["CLUSTERMGR_JOIN_CODE", "CLUSTERMGR_SECRET_KEY"])
+def test_getenv_never_takes_the_clusters_other_secrets(spec_of, monkeypatch, secret):
+    monkeypatch.setenv(secret, "hush")
+    assert secret not in spec_of("getenv = True").env
+
+
 def test_getenv_takes_patterns_and_never_the_token(spec_of, monkeypatch):
     for name in ("ZED_A", "ZED_B", "CLUSTERMGR_TOKEN"):
         monkeypatch.setenv(name, "{index}")
