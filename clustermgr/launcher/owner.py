@@ -3,12 +3,12 @@
 import logging
 import os
 import pwd
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from clustermgr.client import config
 from clustermgr.core.errors import BadInput, Refused, Unreachable
+from clustermgr.core.private_files import write_private
 
 logger = logging.getLogger("up")
 
@@ -38,13 +38,17 @@ def save_config(ours: config.Config) -> Path | None:
     caller = account()
     if caller.pw_uid != os.geteuid() and not os.environ.get("CLUSTERMGR_HOME"):
         _save_as(caller, ours)
+        # `sudo -E` keeps the caller's HOME, where a file of root's would lock them out.
+        if config.config_path().is_relative_to(caller.pw_dir):
+            return None
     return _save(ours)
 
 
 def _save(ours: config.Config) -> Path | None:
     path, before, kept = config.config_path(), stored_config(), None
     if path.exists() and before and before.url != ours.url and before.token != ours.token:
-        kept = Path(shutil.copy(path, path.with_suffix(".before.toml")))
+        kept = path.with_suffix(".before.toml")
+        write_private(kept, path.read_bytes())
     config.save(ours)
     return kept
 

@@ -36,3 +36,7 @@ def test_under_sudo_the_caller_is_the_owner_and_gets_a_login_too(tmp_path, monke
         theirs = Path(home, ".config/clustermgr/client.toml")
         assert theirs.stat().st_uid == nobody.pw_uid
         assert theirs.read_text() == config.config_path().read_text()
+
+        monkeypatch.setenv("XDG_CONFIG_HOME", f"{home}/.config")  # as under `sudo -E`
+        owner.save_config(OURS)
+        assert theirs.stat().st_uid == nobody.pw_uid
