@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from clustermgr.agent.local import results
+from clustermgr.agent.local import results, scratch
 from clustermgr.agent.local.cache import Cache
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.sharing import Origin, this_machine
@@ -241,3 +241,13 @@ def test_a_url_that_fails_or_is_not_http_stops_the_job(machine, web, folder, url
     assert report.ending is Ending.TRANSFER_FAILED
     assert 'the input "data"' in report.message
     assert "secret" not in report.message
+
+
+def test_nothing_is_removed_through_a_link_in_place_of_the_scratch_root(tmp_path):
+    bystander = tmp_path / "elsewhere/1.0-1"
+    bystander.mkdir(parents=True)
+    (tmp_path / "root").symlink_to(bystander.parent)
+    scratch.remove(tmp_path / "root/1.0-1")
+    assert bystander.exists()
+    scratch.remove(bystander)
+    assert not bystander.exists()

@@ -81,10 +81,17 @@ def _owner(account: str | None) -> tuple[int, int]:
 
 def _make_root(root: Path) -> None:
     root.mkdir(mode=0o700, exist_ok=True)
-    found = root.lstat()  # in a public folder, anyone could have made it first
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
+    if not _is_ours(root):
         raise PermissionError(f"{root} belongs to another account; remove it, or give --scratch")
     root.chmod(0o711)
+
+
+def _is_ours(root: Path) -> bool:
+    """In a public folder anyone could have made it first, perhaps as a link."""
+    with suppress(OSError):
+        found = root.lstat()
+        return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
+    return False
 
 
 def _saved(job: Prepared) -> list[Input]:
@@ -127,6 +134,8 @@ def _place(entry: Input, folder: Path, job: Prepared, cache: Cache) -> None:
 
 def remove(folder: Path) -> None:
     """With whatever the job left in it. Unlike rmtree, rm copes with any depth."""
+    if not _is_ours(folder.parent):
+        return
     try:
         folder.rmdir()
     except FileNotFoundError:
@@ -140,7 +149,7 @@ def remove(folder: Path) -> None:
 def leftovers(root: Path, in_use: set[str]) -> list[Path]:
     """The folders of containers that were forgotten while no agent was there to remove them."""
     with suppress(OSError):
-        if not root.is_symlink() and root.stat().st_uid == os.geteuid():
+        if _is_ours(root):
             return [folder for folder in root.iterdir() if str(folder) not in in_use]
     return []
 
