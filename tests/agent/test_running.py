@@ -109,6 +109,12 @@ def test_late_macros_come_from_the_node_and_never_from_a_sweeps_values(machine, 
     assert job.printed(6) == ["LINUX", "lab{index}", "none", "4097", "$$(date)", "$$(OpSys)"]
 
 
+def test_a_flood_of_late_macros_fails_its_job_without_holding_up_the_agent(machine, folder):
+    report = machine.run(["echo", "$$([" * 500_000], folder=folder).wait()
+    assert report.ending is Ending.CANNOT_START
+    assert "500,000 times" in report.message
+
+
 @pytest.mark.parametrize(
     ("content", "mode", "command", "complaint"),
     [

@@ -10,11 +10,13 @@ from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import literal
 from clustermgr.core.specs import JobSpec
 
+# They are worked out on the agent's main thread, and each may grow to a long text.
+MAX_PER_JOB = 200
 _MACRO = re.compile(r"\$\$\((?:\[(.{1,4096}?)\]|([A-Za-z_][A-Za-z0-9_.]*)(?::([^()]{0,4096}))?)\)")
 
 
-def has_late_macros(spec: JobSpec) -> bool:
-    return any("$$(" in text for text in (*spec.command, *spec.env.values()))
+def count_late_macros(spec: JobSpec) -> int:
+    return sum(text.count("$$(") for text in (*spec.command, *spec.env.values()))
 
 
 def fill_late_macros(spec: JobSpec, attributes: Mapping[str, object]) -> JobSpec:
@@ -24,6 +26,11 @@ def fill_late_macros(spec: JobSpec, attributes: Mapping[str, object]) -> JobSpec
     """
     from clustermgr.core import expressions  # late: few jobs need it, and it takes memory
 
+    if (count := count_late_macros(spec)) > MAX_PER_JOB:
+        raise BadInput(
+            f'its command and variables hold "$$(" {count:,} times, and {MAX_PER_JOB} is the most. '
+            "Put that text in a file."
+        )
     machine = expressions.Ad(attributes)
     requests = {
         "RequestCpus": spec.cpus,

@@ -10,7 +10,7 @@ from clustermgr.agent.executor import Start
 from clustermgr.agent.keeper.wire import Program, SlotKind, Task
 from clustermgr.agent.local.environment import environment
 from clustermgr.agent.local.images import wrap_in_image
-from clustermgr.agent.local.late_macros import fill_late_macros, has_late_macros
+from clustermgr.agent.local.late_macros import count_late_macros, fill_late_macros
 from clustermgr.agent.local.node import Node
 from clustermgr.agent.local.results import STREAM_FILES
 from clustermgr.core.messages import ClusterSpec
@@ -75,7 +75,7 @@ class Preparer:
         plain_env = spec.env if self._plain_env and "env" not in launch.changes else None
         if plain_env:  # a caller's whole environment is most of a spec, and seldom needs filling
             spec = replace(spec, env={})
-        if has_late_macros(spec):
+        if count_late_macros(spec):
             spec = fill_late_macros(spec, self._node.attributes)
         own = start.fill(spec)
         if plain_env:
