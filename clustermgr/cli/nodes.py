@@ -111,7 +111,7 @@ def _outside(use: Row) -> str:
 @click.option("--expires", type=WHOLE_SECONDS, help="How long the code lasts. The default is 1d.")
 @click.option("--terse", is_flag=True, help="Print only the join code.")
 def add(expires: int | None, terse: bool) -> None:
-    """Print the line that joins one more machine.
+    """Print the line that joins machines to the cluster.
 
     \b
     Examples:
@@ -124,9 +124,9 @@ def add(expires: int | None, terse: bool) -> None:
     if terse:
         say(joining["code"])
         return
-    notice("Run this on the new machine; as root, if jobs are to run as their owners:\n")
+    notice("Run this on each new machine; as root, if jobs are to run as their owners:\n")
     say(f"  clustermgr agent --join {joining['code']}")
-    notice(f"\nIt works once, and expires {relative(joining['expires_at'])}.")
+    notice(f"\nIt joins any number of machines, and expires {relative(joining['expires_at'])}.")
     warn_if_local(joining["code"])
 
 
