@@ -1,0 +1,66 @@
+"""What a release stored opens, whole, in this one.
+
+To add this version's backup: `python -m tests.release.backup`.
+"""
+
+import json
+
+import pytest
+
+from clustermgr.client.connection import Connection
+from clustermgr.core.errors import Forbidden
+from clustermgr.core.version import VERSION
+from tests.live import Clusters
+from tests.release import backup
+
+FOLDERS = sorted(backup.BACKUPS.iterdir())
+
+
+@pytest.fixture(scope="module", params=FOLDERS, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def api(folder):
+    with Clusters() as clusters, backup.restored(folder, clusters) as connection:
+        yield connection
+
+
+def as_far_as(known, answer):
+    """The answer without the fields that were added since `known` was recorded."""
+    if isinstance(known, dict) and isinstance(answer, dict):
+        return {key: as_far_as(known[key], answer[key]) for key in answer if key in known}
+    if isinstance(known, list) and isinstance(answer, list) and len(known) == len(answer):
+        return [as_far_as(*pair) for pair in zip(known, answer, strict=True)]
+    return answer
+
+
+def test_this_version_has_left_a_backup_for_later_ones():
+    assert backup.BACKUPS / VERSION in FOLDERS
+
+
+def test_an_old_backup_reads_as_it_did_and_its_work_goes_on(folder, api):
+    for line in (folder / backup.ANSWERS).read_text().splitlines():
+        path, known = json.loads(line)
+        assert as_far_as(known, backup.read(api, path)) == known, path
+
+    jobs = backup.read(api, "applications/")
+    for job in jobs:
+        assert api.get(f"applications/{job['id']}/why/")["text"]
+    for action, status in (("release", "HELD"), ("retry", "FAILED")):
+        ids = [job["id"] for job in jobs if job["status"] == status]
+        assert api.post(f"applications/{action}/", {"ids": ids})["changed"] == len(ids) > 0
+    newest = max(job["cluster"] for job in jobs)
+    assert api.post("job-clusters/", {"command": ["true"], "queue": "ml"})["id"] > newest
+
+
+def test_old_passwords_and_tokens_keep_exactly_their_rights(api):
+    login = {"username": "alice", "password": backup.PASSWORD}
+    assert Connection(api.url).post("login/", login)["user"] == "alice"
+    reader = Connection(api.url, backup.READ_ONLY_TOKEN)
+    assert reader.get("users/me/")["username"] == "alice"
+    with pytest.raises(Forbidden, match="read"):
+        reader.post("job-clusters/", {"command": ["true"]})
+    with pytest.raises(Forbidden, match="revoked"):
+        Connection(api.url, backup.REVOKED_TOKEN).get("users/me/")
