@@ -1,6 +1,6 @@
 """Containers' stdout and stderr. The start and the end of each stream are kept."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from django.db.models import F
@@ -82,6 +82,16 @@ def read(container: Container, stream: str, offset: int = 0, limit: int = 2**20)
     del data[limit:]
     end = start + len(data)
     return Piece(bytes(data), start, end, bool(container.ended_at) and (end >= size or not data))
+
+
+def all_kept(container: Container, stream: str) -> Iterator[bytes]:
+    """A stream so far, with a line in place of what was not kept."""
+    offset = 0
+    while (piece := read(container, stream, offset)).data:
+        if piece.offset > offset:
+            yield f"\n[{piece.offset - offset:,} bytes were not kept]\n".encode()
+        yield piece.data
+        offset = piece.next_offset
 
 
 def latest_container(job: Application, rank: int = 0) -> Container | None:

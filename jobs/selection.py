@@ -47,7 +47,10 @@ def find_job(text: str) -> Application:
             raise BadInput(f'"{text}" names several jobs. Name one, such as {wanted.cluster}.0.')
         job = jobs.filter(cluster=wanted.cluster, index=wanted.first or 0).first()
         if job and wanted.first is None and job.cluster.size > 1:
-            raise BadInput(f"{job.cluster} is not one job. Name one, such as {job.job_id}.")
+            raise BadInput(
+                f"Job cluster {wanted.cluster} has {job.cluster.size:,} jobs. "
+                f"Name one, such as {job.job_id}."
+            )
     if job is None:
         raise NotFound(f"There is no job {text}. `clustermgr q` lists yours.")
     return job
@@ -56,7 +59,7 @@ def find_job(text: str) -> Application:
 def find_attempt(text: str) -> Attempt:
     named = _parse_kind(text, "appattempt")
     attempts = Attempt.objects.select_related("application__cluster__owner", "application__group")
-    attempt = attempts.filter(application=named.application, number=named.attempt).first()
+    attempt = attempts.filter(application=named.application, number=named.attempt or 0).first()
     if attempt is None or not _is_ours(named):
         raise NotFound(f"There is no attempt {text}.")
     return attempt
@@ -68,7 +71,7 @@ def find_container(text: str) -> Container:
         Container.objects.select_related("node", "attempt__application__cluster__owner")
         .filter(
             attempt__application=named.application,
-            attempt__number=named.attempt,
+            attempt__number=named.attempt or 0,
             rank=(named.container or 0) - 1,
         )
         .first()

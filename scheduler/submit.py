@@ -21,7 +21,7 @@ from clustermgr.core.specs import JobSpec, Submission, Transfer
 from clustermgr.core.units import plural
 from jobs import files, sql
 from jobs.lifecycle.creation import Segment, create
-from jobs.models import Application, Dependency, JobCluster, JobGroup
+from jobs.models import Application, Dependency, JobCluster, JobGroup, StoredFile
 from scheduler.admission import Admission
 
 MAX_GROUPS = 10_000
@@ -110,7 +110,7 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     )
     create(cluster, segments, submission.items, application_id)
     if digests:
-        cluster.files.add(*digests)
+        cluster.files.set(StoredFile.objects.filter(pk__in=digests))
     for dependency in dependencies:
         dependency.cluster = cluster
     Dependency.objects.bulk_create(dependencies)

@@ -41,7 +41,8 @@ def format_duration(seconds: float) -> str:
     """The two largest units, in the form that parse_duration reads: 2h 5m."""
     if seconds < 10:
         return f"{round(seconds, 2):g}s"
-    left, parts = round(seconds), []
+    left = round(seconds)
+    parts: list[tuple[int, str]] = []
     for unit, size in _SECONDS_PER.items():
         amount, left = divmod(left, size)
         if amount or parts:

@@ -17,6 +17,7 @@ from scheduler.models.loop import LEASE
 
 # A long wait for one job cluster's lock would stall all the others, and outlast the lease.
 LOCK_TIMEOUT = "1s"
+NOT_LEADING = -1
 
 
 class Deposed(Exception):
@@ -27,7 +28,7 @@ class Leadership:
     def __init__(self) -> None:
         # Also the application_name of its connections, which PostgreSQL cuts at 63 bytes.
         self.holder = f"{socket.gethostname()[:40]}:{os.getpid()}:{secrets.token_hex(3)}"
-        self.epoch: int | None = None
+        self.epoch = NOT_LEADING
 
     def take(self) -> bool:
         """Become the leader if the lease is free, has run out, or is still ours."""
@@ -44,7 +45,7 @@ class Leadership:
         taken = available.filter(epoch=lease.epoch).update(
             epoch=lease.epoch + 1, holder=self.holder, taken_at=Now(), renewed_at=Now()
         )
-        self.epoch = lease.epoch + 1 if taken else None
+        self.epoch = lease.epoch + 1 if taken else NOT_LEADING
         return bool(taken)
 
     def renew(self, pass_seconds: float) -> None:
@@ -59,7 +60,7 @@ class Leadership:
     def give_up(self) -> None:
         """Let a standby take over at once."""
         Lease.objects.filter(epoch=self.epoch).update(renewed_at=None, holder="")
-        self.epoch = None
+        self.epoch = NOT_LEADING
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
