@@ -27,17 +27,27 @@ def config_path() -> Path:
 def load(url: str | None = None, token: str | None = None) -> Config:
     """The arguments win over CLUSTERMGR_URL and CLUSTERMGR_TOKEN, and those over the file."""
     path = config_path()
-    stored = _read(path)
-    url = url or os.environ.get("CLUSTERMGR_URL") or stored.get("url")
+    kept = _read(path)
+    url = url or os.environ.get("CLUSTERMGR_URL") or kept.get("url")
     if not url:
         raise Unreachable(
             f"No cluster is set up: there is no url in {path}, and CLUSTERMGR_URL is not set. "
             "Start a cluster with `clustermgr up`, or use one with `clustermgr login URL`."
         )
     url = url.strip().rstrip("/")
-    token = token or os.environ.get("CLUSTERMGR_TOKEN") or stored.get("token", "")
-    pin = stored.get("pin") if url == stored.get("url", "").rstrip("/") else None
+    token = token or os.environ.get("CLUSTERMGR_TOKEN") or kept.get("token", "")
+    pin = kept.get("pin") if url == kept.get("url", "").rstrip("/") else None
     return Config(url, token.strip(), pin)
+
+
+def stored() -> Config | None:
+    """What the file holds, whatever the environment says."""
+    found = _read(config_path())
+    if not found.get("url"):
+        return None
+    return Config(
+        found["url"].strip().rstrip("/"), found.get("token", "").strip(), found.get("pin")
+    )
 
 
 def save(config: Config) -> Path:
@@ -50,12 +60,12 @@ def save(config: Config) -> Path:
 
 def _read(path: Path) -> dict[str, str]:
     try:
-        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        kept = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
         raise BadInput(f"Cannot read {path}: {error}. Repair it, or log in again.") from None
     for name in Config._fields:
-        if not isinstance(stored.get(name, ""), str):
+        if not isinstance(kept.get(name, ""), str):
             raise BadInput(f"In {path}, {name} must be text in quotes.")
-    return stored
+    return kept

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from clustermgr.client import config
-from clustermgr.core.errors import BadInput, Refused, Unreachable
+from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.private_files import write_private
 
 logger = logging.getLogger("up")
@@ -28,8 +28,8 @@ def account() -> pwd.struct_passwd:
 
 def stored_config() -> config.Config | None:
     try:
-        return config.load()
-    except (BadInput, Unreachable):
+        return config.stored()
+    except BadInput:
         return None
 
 
@@ -46,7 +46,7 @@ def save_config(ours: config.Config) -> Path | None:
 
 def _save(ours: config.Config) -> Path | None:
     path, before, kept = config.config_path(), stored_config(), None
-    if path.exists() and before and before.url != ours.url and before.token != ours.token:
+    if before and before.url != ours.url and before.token != ours.token:
         kept = path.with_suffix(".before.toml")
         write_private(kept, path.read_bytes())
     config.save(ours)

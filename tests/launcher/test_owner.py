@@ -20,6 +20,13 @@ def test_a_login_to_another_cluster_is_kept_but_our_own_old_port_is_not(tmp_path
     assert kept.stat().st_mode & 0o777 == 0o600
 
 
+def test_that_login_is_kept_even_if_the_environment_names_our_cluster(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLUSTERMGR_HOME", str(tmp_path))
+    monkeypatch.setenv("CLUSTERMGR_URL", OURS.url)
+    config.save(config.Config("https://lab:8088", "theirs"))
+    assert "theirs" in owner.save_config(OURS).read_text()
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="sudo makes one root")
 @pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_under_sudo_the_caller_is_the_owner_and_gets_a_login_too(tmp_path, monkeypatch):
