@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from clustermgr.cli.completion import complete_label, complete_node, complete_queue
 from clustermgr.cli.options import COUNT, NUMBER, SIZE, WHOLE_SECONDS, json_option
 from clustermgr.cli.output import notice, print_json, say
 from clustermgr.cli.selection import ids_argument, select
@@ -21,7 +22,8 @@ _WORDS = {
     "retry": ("Retrying", "Only failed jobs can be retried."),
     "edit": (
         "Edited",
-        "Ended jobs cannot be edited, and running ones take only --time, --priority and --queue.",
+        "Ended jobs cannot be edited, and running ones take only --time, --priority and --queue. "
+        "For failed jobs, give the same options to `clustermgr retry`.",
     ),
 }
 
@@ -33,9 +35,22 @@ _TERMS = (
     click.option(
         "--time", "time_limit_seconds", type=WHOLE_SECONDS, help="The whole time limit, such as 4h."
     ),
-    click.option("--queue", metavar="QUEUE", help="Move to this queue."),
-    click.option("--label", metavar="LABEL", help="Run on nodes with this label; '' for none."),
-    click.option("--on", "host", metavar="HOST", help="Run on this node; '' for any."),
+    click.option(
+        "--queue", metavar="QUEUE", shell_complete=complete_queue, help="Move to this queue."
+    ),
+    click.option(
+        "--label",
+        metavar="LABEL",
+        shell_complete=complete_label,
+        help="Run on nodes with this label; '' for none.",
+    ),
+    click.option(
+        "--on",
+        "host",
+        metavar="HOST",
+        shell_complete=complete_node,
+        help="Run on this node; '' for any.",
+    ),
     click.option("--priority", type=int, metavar="N", help="Higher goes first in its queue."),
     click.option("--max-running", type=COUNT, help="Run at most N jobs at a time."),
 )
@@ -99,7 +114,7 @@ def retry(**given: Any) -> None:
 
     \b
     Examples:
-      clustermgr retry 12
+      clustermgr retry 12 && clustermgr wait 12
       clustermgr retry 12.7 --memory 8G --time 4h
     """
     _act("retry", **given)

@@ -31,6 +31,7 @@ def logs(ids: tuple[str, ...], follow: bool, stderr: bool, attempt: int | None, 
     Examples:
       clustermgr logs 12.3
       clustermgr logs -f --stderr 12.3
+      clustermgr logs 12.3 | tail -20
       clustermgr logs 12 | sort -n
     """
     connection = Connection.configured()
@@ -44,8 +45,12 @@ def logs(ids: tuple[str, ...], follow: bool, stderr: bool, attempt: int | None, 
             notice(f"==> {printable(title)} <==", "bold")
         if follow:
             _follow(connection, job["id"], stream, attempt, rank)
-        elif not _print(connection, job["id"], stream, attempt, rank) and count == 1:
+            continue
+        written = _print(connection, job["id"], stream, attempt, rank)
+        if count == 1 and not written:
             notice(_explain_silence(job, stream), "dim")
+        elif count == 1 and job["status"] == Status.FAILED and not stderr:
+            notice(f"Job {job['id']} failed, and that was only its stdout. Try --stderr.", "dim")
 
 
 def _check_exists(job: Row, attempt: int | None, rank: int) -> None:

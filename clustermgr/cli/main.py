@@ -10,6 +10,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
+from clustermgr.cli.guesses import GuessedGroup
 from clustermgr.cli.output import notice
 from clustermgr.core.errors import BadInput, ClusterError, JobsHeld, Unreachable
 from clustermgr.core.version import VERSION
@@ -79,7 +80,7 @@ _EXITS = {
 }
 
 
-class LazyGroup(click.Group):
+class LazyGroup(GuessedGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -94,16 +95,6 @@ class LazyGroup(click.Group):
         finally:
             gc.freeze()
             gc.enable()
-
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in COMMANDS and not ctx.resilient_parsing:
-            from difflib import get_close_matches
-
-            if close := get_close_matches(args[0], COMMANDS, n=1):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
-        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))

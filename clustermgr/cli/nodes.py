@@ -1,13 +1,14 @@
 from typing import Any
 
 import click
-from click.shell_completion import CompletionItem
 
-from clustermgr.cli.options import WHOLE_SECONDS, json_option, words_of
+from clustermgr.cli.completion import complete_label, complete_node
+from clustermgr.cli.guesses import GuessedGroup
+from clustermgr.cli.options import WHOLE_SECONDS, Words, json_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table, say
 from clustermgr.cli.wording import relative, seconds_since
 from clustermgr.client.connection import Connection, Row, segment
-from clustermgr.core.errors import BadInput, ClusterError, NotFound
+from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.core.states import NodeState
 from clustermgr.core.units import format_size, plural
 
@@ -20,22 +21,16 @@ _STYLES = {
 }
 
 
-def _complete_names(ctx: click.Context, param: Any, incomplete: str) -> list[CompletionItem]:
-    try:
-        rows = Connection.configured().get("nodes/", name=incomplete)["results"]
-    except ClusterError:
-        return []
-    return [CompletionItem(row["name"]) for row in rows if row["name"].startswith(incomplete)]
-
-
 names_argument = click.argument(
-    "names", nargs=-1, required=True, metavar="NAME...", shell_complete=_complete_names
+    "names", nargs=-1, required=True, metavar="NAME...", shell_complete=complete_node
 )
 
 
-@click.group(invoke_without_command=True)
-@click.option("--state", type=words_of(NodeState), help="Only these, such as lost,unhealthy.")
-@click.option("--label", metavar="LABEL", help="Only nodes with this label.")
+@click.group(cls=GuessedGroup, invoke_without_command=True)
+@click.option("--state", type=Words(NodeState), help="Only these, such as lost,unhealthy.")
+@click.option(
+    "--label", metavar="LABEL", shell_complete=complete_label, help="Only nodes with this label."
+)
 @json_option
 @click.pass_context
 def nodes(ctx: click.Context, state: list[str] | None, label: str | None, as_json: bool) -> None:
@@ -163,7 +158,7 @@ def resume(names: tuple[str, ...]) -> None:
 
 @nodes.command()
 @click.argument(
-    "words", nargs=-1, required=True, metavar="NAME... LABEL", shell_complete=_complete_names
+    "words", nargs=-1, required=True, metavar="NAME... LABEL", shell_complete=complete_node
 )
 @click.option("--none", is_flag=True, help="Take their label away; then give no LABEL.")
 @click.option(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from clustermgr.core.errors import BadInput
 from clustermgr.core.units import parse_duration, parse_size
@@ -40,18 +41,26 @@ def whole_number(*, least: int) -> Parsed:
     return Parsed("n", parse)
 
 
-def words_of(choices: Iterable[str]) -> Parsed:
+class Words(Parsed):
     """A comma list of some of these, in any letter case."""
-    known = {choice.lower(): choice for choice in choices}
 
-    def parse(text: str) -> list[str]:
+    def __init__(self, choices: Iterable[str]) -> None:
+        super().__init__("list", self._parse)
+        self._known = {choice.lower(): choice for choice in choices}
+
+    def _parse(self, text: str) -> list[str]:
         words = [word.strip().lower() for word in text.split(",")]
         for word in words:
-            if word not in known:
-                raise BadInput(f'"{word}" is not one of {", ".join(known)}.')
-        return [known[word] for word in words]
+            if word not in self._known:
+                raise BadInput(f'"{word}" is not one of {", ".join(self._known)}.')
+        return [self._known[word] for word in words]
 
-    return Parsed("list", parse)
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        earlier, comma, last = incomplete.lower().rpartition(",")
+        words = (word for word in self._known if word.startswith(last))
+        return [CompletionItem(earlier + comma + word) for word in words]
 
 
 COUNT = whole_number(least=1)

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from clustermgr.cli import wording
-from clustermgr.cli.options import COUNT, DURATION, json_option, words_of
+from clustermgr.cli.completion import complete_queue, complete_user
+from clustermgr.cli.options import COUNT, DURATION, Words, json_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table
 from clustermgr.cli.selection import IDS, PAGE_SIZE, cluster_of, rows_of, select
 from clustermgr.client.connection import Connection, Row
@@ -23,9 +24,16 @@ _ONLY_IF_ANY = (Status.REMOVED, Status.HELD)
 @click.command()
 @click.argument("ids", type=IDS, nargs=-1, metavar="[ID]...")
 @click.option("-a", "--all", "everyone", is_flag=True, help="Everyone's job clusters.")
-@click.option("--user", metavar="NAME", help="This user's job clusters.")
-@click.option("--queue", metavar="QUEUE", help="Only this queue, and those below it.")
-@click.option("--status", type=words_of(Status), help="Only these, such as failed,held.")
+@click.option(
+    "--user", metavar="NAME", shell_complete=complete_user, help="This user's job clusters."
+)
+@click.option(
+    "--queue",
+    metavar="QUEUE",
+    shell_complete=complete_queue,
+    help="Only this queue, and those below it.",
+)
+@click.option("--status", type=Words(Status), help="Only these, such as failed,held.")
 @click.option(
     "--since", type=DURATION, help="Keep in view what has ended in this time. The default is 1d."
 )

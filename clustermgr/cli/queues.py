@@ -5,6 +5,7 @@ from typing import IO, Any
 import click
 import msgspec
 
+from clustermgr.cli.guesses import GuessedGroup
 from clustermgr.cli.options import json_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table, say
 from clustermgr.client.connection import Connection
@@ -22,7 +23,7 @@ _SCHEDULERS = {
 _COLOURS = {"add": "green", "change": "yellow", "retire": "red"}
 
 
-@click.group(invoke_without_command=True)
+@click.group(cls=GuessedGroup, invoke_without_command=True)
 @json_option
 @click.pass_context
 def queues(context: click.Context, as_json: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from clustermgr.cli.completion import complete_label, complete_node, complete_queue
 from clustermgr.cli.options import ASSIGNMENT, COUNT, NUMBER, SIZE, WHOLE_SECONDS
 from clustermgr.cli.output import notice, progress_bar, say
 from clustermgr.cli.selection import CLUSTER_IDS
@@ -23,7 +24,28 @@ from clustermgr.core.units import plural
 _INTERPRETERS = r"python[0-9.]*|bash|sh|Rscript|julia|perl|ruby|node"
 
 
-@click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --")
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """In `run ./train --memory 8G`, the option goes to the job, which few people mean."""
+        is_marked = "--" in args
+        rest = super().parse_args(ctx, args)
+        if not is_marked and not ctx.resilient_parsing:
+            own = {flag for param in self.params for flag in param.opts if flag.startswith("--")}
+            flags = (word.partition("=")[0] for word in ctx.params["command"])
+            if late := next((flag for flag in flags if flag in own), None):
+                notice(
+                    f"Warning: {late} comes after the command, so it goes to the command. "
+                    "Put clustermgr's options first, then --, then the command.",
+                    "yellow",
+                )
+        return rest
+
+
+@click.command(
+    cls=_RunCommand,
+    context_settings={"allow_interspersed_args": False},
+    options_metavar="[OPTIONS] --",
+)
 @click.option("--array", type=COUNT, help="Run N jobs; {index} counts from 0.")
 @click.option(
     "--each",
@@ -56,9 +78,15 @@ _INTERPRETERS = r"python[0-9.]*|bash|sh|Rscript|julia|perl|ruby|node"
     type=WHOLE_SECONDS,
     help="Time from SIGTERM to SIGKILL. The default is 10s.",
 )
-@click.option("--queue", metavar="QUEUE", help="The queue to wait in.")
-@click.option("--label", metavar="LABEL", help="Run on nodes with this label.")
-@click.option("--on", "host", metavar="HOST", help="Run on this node.")
+@click.option(
+    "--queue", metavar="QUEUE", shell_complete=complete_queue, help="The queue to wait in."
+)
+@click.option(
+    "--label", metavar="LABEL", shell_complete=complete_label, help="Run on nodes with this label."
+)
+@click.option(
+    "--on", "host", metavar="HOST", shell_complete=complete_node, help="Run on this node."
+)
 @click.option("--priority", type=int, metavar="N", help="Higher goes first in its queue.")
 @click.option("--name", metavar="TEXT", help="What listings call it.")
 @click.option("--env", type=ASSIGNMENT, multiple=True, help="Set a variable for the jobs.")

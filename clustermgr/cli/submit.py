@@ -45,7 +45,7 @@ class _CondorCommand(click.Command):
 
 
 @click.command(cls=_CondorCommand)
-@click.argument("words", nargs=-1, metavar="FILE [NAME=VALUE]...")
+@click.argument("words", type=click.Path(readable=False), nargs=-1, metavar="FILE [NAME=VALUE]...")
 @click.option(
     *("-a", "-append", "--append", "appended"),
     multiple=True,

@@ -1,12 +1,13 @@
 import click
 
+from clustermgr.cli.guesses import GuessedGroup
 from clustermgr.cli.options import COUNT, WHOLE_SECONDS, json_option
 from clustermgr.cli.output import notice, print_json, print_table, say
 from clustermgr.cli.wording import relative
 from clustermgr.client.connection import Connection, Row
 
 
-@click.group(invoke_without_command=True)
+@click.group(cls=GuessedGroup, invoke_without_command=True)
 @click.option("-a", "--all", "everyone", is_flag=True, help="Everyone's, for an administrator.")
 @json_option
 @click.pass_context

@@ -5,7 +5,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import click
 
-from clustermgr.cli.options import Parsed, json_option, words_of
+from clustermgr.cli.completion import complete_queue, complete_user
+from clustermgr.cli.options import Parsed, Words, json_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table
 from clustermgr.cli.wording import short_queue
 from clustermgr.client.connection import Connection, Row
@@ -33,14 +34,19 @@ MOMENT = Parsed("time", _parse_moment)
 @click.command()
 @click.option(
     "--by",
-    type=words_of(["user", "queue", *PERIOD_FORMATS]),
+    type=Words(["user", "queue", *PERIOD_FORMATS]),
     multiple=True,
     help="Any of user, queue, and one of hour, day, month. The default is user.",
 )
 @click.option("--since", type=MOMENT, help="A date, or a time ago. The default is 30d.")
 @click.option("--until", type=MOMENT, help="Likewise. The default is now.")
-@click.option("--user", metavar="NAME", help="Only this user.")
-@click.option("--queue", metavar="QUEUE", help="Only this queue, and those below it.")
+@click.option("--user", metavar="NAME", shell_complete=complete_user, help="Only this user.")
+@click.option(
+    "--queue",
+    metavar="QUEUE",
+    shell_complete=complete_queue,
+    help="Only this queue, and those below it.",
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
 @json_option
 def usage(by: tuple[list[str], ...], as_csv: bool, as_json: bool, **filters: str | None) -> None:

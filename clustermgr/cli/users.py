@@ -1,5 +1,7 @@
 import click
 
+from clustermgr.cli.completion import complete_user
+from clustermgr.cli.guesses import GuessedGroup
 from clustermgr.cli.login import warn_if_local
 from clustermgr.cli.options import json_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table, say
@@ -12,7 +14,7 @@ unix_option = click.option(
 )
 
 
-@click.group(invoke_without_command=True)
+@click.group(cls=GuessedGroup, invoke_without_command=True)
 @json_option
 @click.pass_context
 def users(ctx: click.Context, as_json: bool) -> None:
@@ -61,7 +63,7 @@ def add(name: str, unix_account: str | None, admin: bool, as_json: bool) -> None
 
 
 @users.command()
-@click.argument("name")
+@click.argument("name", shell_complete=complete_user)
 @json_option
 def invite(name: str, as_json: bool) -> None:
     """Print a new invitation, for someone who lost their login or was disabled.
@@ -76,7 +78,7 @@ def invite(name: str, as_json: bool) -> None:
 
 
 @users.command()
-@click.argument("name")
+@click.argument("name", shell_complete=complete_user)
 @unix_option
 @click.option("--admin/--no-admin", default=None, help="Whether they are an administrator.")
 def edit(name: str, **changes: str | bool | None) -> None:
@@ -96,7 +98,7 @@ def edit(name: str, **changes: str | bool | None) -> None:
 
 
 @users.command()
-@click.argument("name")
+@click.argument("name", shell_complete=complete_user)
 def disable(name: str) -> None:
     """End a user's logins and tokens at once. Their jobs run on.
 

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 from clustermgr.client.connection import Connection, Row, patiently
-from clustermgr.core.errors import JobsHeld, Unreachable
+from clustermgr.core.errors import BadInput, JobsHeld, Unreachable
 from clustermgr.core.http import WrongCertificate
 from clustermgr.core.states import Status, status_of
 from clustermgr.core.units import format_duration, plural
@@ -22,6 +23,8 @@ class Poller:
     """The polls of one wait."""
 
     def __init__(self, connection: Connection, timeout: float | None = None) -> None:
+        if not isinstance(timeout, Real | None):
+            raise BadInput(f"timeout is a number of seconds, such as 90, and not {timeout!r}.")
         self.connection = connection
         self._timeout = timeout
         self._deadline = None if timeout is None else time.monotonic() + timeout

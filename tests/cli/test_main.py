@@ -85,6 +85,23 @@ def test_a_mistyped_command_gets_a_suggestion(offline):
     assert "Did you mean 'logs'?" in offline("log 12", status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("ls", "`clustermgr q`"),
+        ("cancel 12", "`clustermgr rm ID`"),
+        ("help run", "`clustermgr COMMAND --help`"),
+        ("nodes list", "`clustermgr nodes` by itself"),
+        ("tokens ls", "`clustermgr tokens` by itself"),
+        ("queues add ml", "/admin/"),
+        ("users remove bob", "`clustermgr users disable NAME`"),
+        ("nodes drian n1", "Did you mean 'drain'?"),
+    ],
+)
+def test_a_guessed_command_is_told_what_to_type(offline, line, advice):
+    assert advice in offline(line, status=2).stderr
+
+
 def test_a_name_that_the_locale_cannot_spell_is_escaped(cli, live):
     cluster = cli.submit("--hold --name 実 -- true")
 
@@ -98,7 +115,7 @@ def test_running_jobs_loads_neither_django_nor_rich():
     assert not {"django", "rich", "clustermgr.client.submit_file"} & set(loaded)
 
 
-def test_the_shell_completes_commands_options_ids_and_nodes(cli):
+def test_the_shell_completes_commands_options_ids_and_names(cli):
     def completions(words):
         env = {"_CLUSTERMGR_COMPLETE": "bash_complete", "COMP_WORDS": f"clustermgr {words}"}
         env["COMP_CWORD"] = str(words.count(" ") + 1)
@@ -109,6 +126,10 @@ def test_the_shell_completes_commands_options_ids_and_nodes(cli):
     assert completions("ret") == ["retry"]
     assert completions("run --each") == ["--each", "--each-line"]
     assert str(cluster) in completions("release ")
+    assert completions("run --queue def") == completions("usage --queue def") == ["default"]
+    assert completions("q --status held,fa") == ["held,failed"]
+    assert completions("users disable ") == [user["username"] for user in cli.json("users")]
+    assert completions("edit --on ") == completions("nodes drain ")
     assert completions("nodes drain ") == [node["name"] for node in cli.json("nodes")]
 
 

@@ -1,0 +1,47 @@
+"""Answers to the commands that people guess, or bring from other batch systems."""
+
+import click
+
+_QUEUE_ADVICE = "Do that in the admin, at /admin/ on the server, or with `queues import`."
+_ADVICE = {
+    ("help",): "Use `clustermgr --help`, or `clustermgr COMMAND --help`.",
+    ("status", "ls", "list", "ps", "jobs", "history"): "`clustermgr q` lists jobs.",
+    ("cancel", "kill", "remove", "delete"): "`clustermgr rm ID` removes jobs.",
+    ("start",): "`clustermgr up` starts a cluster, and `clustermgr run` a job.",
+    ("stop",): "`clustermgr down` stops the cluster, and `clustermgr rm ID` a job.",
+    ("tail", "output"): "`clustermgr logs -f ID` follows a job's output.",
+    ("resubmit", "requeue", "rerun"): "`clustermgr retry ID` runs failed jobs again.",
+    ("join",): "`clustermgr nodes add` prints the line that joins a machine.",
+    ("queues add", "queues create", "queues edit", "queues remove"): _QUEUE_ADVICE,
+    ("nodes rm", "nodes delete"): "`clustermgr nodes remove NAME` takes a node out.",
+    ("users rm", "users remove", "users delete"): (
+        "Users are kept for their jobs' history. `clustermgr users disable NAME` locks one out."
+    ),
+    ("tokens rm", "tokens remove", "tokens delete"): "`clustermgr tokens revoke ID` ends a token.",
+}
+
+
+class GuessedGroup(click.Group):
+    """A group that says what to type in place of a command that it lacks."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        known = self.list_commands(ctx)
+        is_unknown = args[0] not in known and not ctx.resilient_parsing
+        if is_unknown and (advice := _advice(self.name if ctx.parent else None, args[0], known)):
+            ctx.fail(f"No such command {args[0]!r}. {advice}")
+        return super().resolve_command(ctx, args)
+
+
+def _advice(group: str | None, word: str, known: list[str]) -> str | None:
+    from difflib import get_close_matches  # late: only a mistake needs it
+
+    if group and word in ("list", "ls", "show", "status"):
+        return f"`clustermgr {group}` by itself lists them."
+    typed = f"{group} {word}" if group else word
+    for guesses, advice in _ADVICE.items():
+        if typed in guesses:
+            return advice
+    close = get_close_matches(word, known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else None
