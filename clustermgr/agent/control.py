@@ -15,6 +15,11 @@ AGENT_LOCK = "agent.lock"  # one agent per state folder
 AGENT_PATIENCE_SECONDS = 10
 
 
+def has_agent(home: Path) -> bool:
+    folder = home / FOLDER
+    return folder.exists() and bool(locks.holder(folder / AGENT_LOCK))
+
+
 def running_jobs(home: Path) -> int:
     left = journal.read(home / FOLDER)
     if not left.opened or left.opened.boot_id != processes.boot_id():

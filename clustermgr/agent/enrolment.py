@@ -15,6 +15,7 @@ from clustermgr.core.join import JoinCode
 from clustermgr.core.messages import JoinRequest
 from clustermgr.core.private_files import write_private
 
+FILE_NAME = "node.json"
 JOIN_PATIENCE_SECONDS = 15
 
 logger = logging.getLogger(__name__)
@@ -28,14 +29,29 @@ class _Stored(Struct):
     token: str = ""
 
 
+def _load(path: Path) -> _Stored:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Stored)
+    except FileNotFoundError:
+        return _Stored(instance=secrets.token_hex(16))
+    except msgspec.DecodeError:
+        raise BadInput(f"{path} is damaged. Delete it, and join again.") from None
+
+
+def joined_server(folder: Path) -> tuple[str, str | None] | None:
+    """The address and pin of the server that this machine has joined, if any."""
+    stored = _load(folder / FILE_NAME)
+    return (stored.url, stored.pin) if stored.token else None
+
+
 class Enrolment:
     """A stored token wins over the code for as long as the server takes it."""
 
     def __init__(
         self, folder: Path, code: JoinCode | None, name: str | None, usual_name: str
     ) -> None:
-        self._path, self._code = folder / "node.json", code
-        self._stored = self._load()
+        self._path, self._code = folder / FILE_NAME, code
+        self._stored = _load(self._path)
         self._wanted_name = name or self._stored.name or usual_name
         if not code and not self._stored.token:
             raise BadInput(
@@ -98,14 +114,6 @@ class Enrolment:
         self._save()
         logger.info("Joined %s as %s.", code.url, reply.name)
         return Link(code.url, code.pin, reply.token)
-
-    def _load(self) -> _Stored:
-        try:
-            return msgspec.json.decode(self._path.read_bytes(), type=_Stored)
-        except FileNotFoundError:
-            return _Stored(instance=secrets.token_hex(16))
-        except msgspec.DecodeError:
-            raise BadInput(f"{self._path} is damaged. Delete it, and join again.") from None
 
     def _save(self) -> None:
         write_private(self._path, msgspec.json.encode(self._stored))

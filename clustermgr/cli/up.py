@@ -117,7 +117,7 @@ def up(choices: Listening, agent_arguments: list[str] | None, with_demo: bool) -
 
 @click.command()
 def down() -> None:
-    """Stop the cluster on this machine, and the jobs that run on it.
+    """Stop the cluster or the agent on this machine, and the jobs that run on it.
 
     Those jobs run again after the next `up`. Jobs on other machines carry on, and report then.
 
@@ -131,16 +131,16 @@ def down() -> None:
     if not home.path.is_dir():
         notice(f"No cluster was ever started from {home.path}.")
         return
-    running = supervisor.recorded_processes(home)
+    running, had_agent = supervisor.recorded_processes(home), control.has_agent(home.path)
     if "up" in running:
         processes.end(running["up"].pid, patience_seconds=5 * supervisor.STOP_SECONDS)
     with supervisor.supervising(home):  # which ends the parts that a killed `up` left behind
         jobs = control.stop_jobs(home.path)
         postgres = Postgres(home)
         postgres.stop_if_unused()
-    if running or jobs:
+    if running or had_agent or jobs:
         also = f", and {plural(jobs, 'job')} on this machine" if jobs else ""
-        notice(f"Stopped the cluster{also}.")
+        notice(f"Stopped the {'agent' if had_agent and not running else 'cluster'}{also}.")
     else:
         notice(f"No cluster was running from {home.path}.")
     if postgres.process():

@@ -31,6 +31,15 @@ def test_a_refused_token_is_a_problem_and_no_database_is_made_to_find_that(live,
     assert not laptop.home.exists()
 
 
+def test_a_node_is_checked_against_the_server_that_it_joined(start_cluster):
+    node = start_cluster("--listen=127.0.0.1", "--no-agent").add_agent()
+
+    found = levels(node.run("doctor", "--json", check=False))
+
+    assert [found[topic] for topic in ("server", "clock", "TLS")] == ["ok"] * 3
+    assert node.run("down").stderr == "Stopped the agent.\n"
+
+
 def test_nodes_that_need_attention_are_named(pool):
     pool.add_node("fine", enforcement="cgroup v2")
     pool.add_node("old", enforcement="cgroup v1", agent_version="0.9")

@@ -12,9 +12,11 @@ from urllib.parse import urlsplit
 import pynvml
 from cryptography import x509
 
+from clustermgr.agent import control
+from clustermgr.agent.enrolment import joined_server
 from clustermgr.agent.keeper.cgroups import usable_version
 from clustermgr.client import config
-from clustermgr.core.errors import ClusterError
+from clustermgr.core.errors import ClusterError, Unreachable
 from clustermgr.core.http import Connection
 from clustermgr.core.network import is_local
 from clustermgr.core.sharing import origin_of
@@ -85,21 +87,24 @@ def gpus() -> Finding:
 
 
 def server(home: Home) -> Iterator[Finding]:
-    """The server that this machine's command line talks to."""
+    """The server that this machine's command line talks to, or else its agent."""
     try:
-        login = config.load()
-    except ClusterError as error:
+        login, is_node = _login(home)
+    except (ClusterError, OSError) as error:
         yield warning("server", str(error), "")
         return
+    path = "/healthz" if is_node else "/api/v1/users/me/"
     try:
         with closing(Connection(login.url, token=login.token, pin=login.pin)) as link:
-            with link.stream("GET", "/api/v1/users/me/", timeout=10) as answer:
+            with link.stream("GET", path, timeout=10) as answer:
                 status, date = answer.status, answer.headers["Date"]
             certificate = link.certificate()
     except ClusterError as error:
         yield problem("server", str(error), "Start it with `clustermgr up`, and read its log.")
         return
-    if status == 200:
+    if status == 200 and is_node:
+        yield ok("server", f"{login.url}, which this machine has joined, answers.")
+    elif status == 200:
         yield ok("server", f"{login.url} answers, and accepts your token.")
     elif status in (401, 403):
         yield problem("server", f"{login.url} refuses your token.", "Run `clustermgr login`.")
@@ -109,6 +114,17 @@ def server(home: Home) -> Iterator[Finding]:
         yield clock(time.time() - parsedate_to_datetime(date).timestamp(), "the server")
     is_ours = home.recall("address")
     yield tls(environment.server_address(home)[0] if is_ours else login.url, certificate)
+
+
+def _login(home: Home) -> tuple[config.Config, bool]:
+    """Where to call, and whether that is known only from the agent's having joined it."""
+    try:
+        return config.load(), False
+    except Unreachable:
+        if not (joined := joined_server(home.path / control.FOLDER)):
+            raise
+        url, pin = joined
+        return config.Config(url, "", pin), True
 
 
 def tls(url: str, pem: str | None) -> Finding:
