@@ -32,6 +32,10 @@ class TokenAuthentication(BaseAuthentication):
         secret = secret_in(request.META.get("HTTP_AUTHORIZATION", ""))
         if secret is None:
             return None
+        if not secret:
+            raise AuthenticationFailed(
+                "The token is empty. With HTTP Basic it is the password, as in `curl -u :TOKEN`."
+            )
         token = tokens.find(secret)
         if token is None:
             raise AuthenticationFailed(

@@ -120,7 +120,9 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Response | N
 @csrf_exempt
 @login_not_required
 def no_such_route(request: HttpRequest) -> JsonResponse:
-    hint = "Routes end with a slash, and /api/v1/docs/ lists them."
+    hint = "/api/v1/docs/ lists the routes."
+    if not request.path.endswith("/"):
+        hint = f"Routes end with a slash. {hint}"
     return Problem(404, f"There is no route {request.path}. {hint}").response()
 
 

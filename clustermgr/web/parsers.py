@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import IO, Any, TypeVar, cast
 
 import msgspec
@@ -39,19 +40,24 @@ def decode(body: bytes, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=shape)
     except msgspec.ValidationError as error:
-        raise _in_plain_words(error) from None
+        raise _in_plain_words(error, shape) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadInput(f"The body is not JSON in UTF-8: {error}.") from None
     except RecursionError:
         raise BadInput(_TOO_DEEP) from None
 
 
-def _in_plain_words(error: msgspec.ValidationError) -> BadInput:
+def _in_plain_words(error: msgspec.ValidationError, shape: type) -> BadInput:
     complaint, path = cast(re.Match[str], _COMPLAINT.fullmatch(str(error))).groups()
     if member := _ABOUT_A_MEMBER.fullmatch(complaint):
         field = ".".join(filter(None, (path, member[2][:100])))
-        fault = "is missing" if member[1] == "missing required" else "is an unknown field"
-        return BadInput(f"{field} {fault}.", field=field)
+        if member[1] == "missing required":
+            return BadInput(f"{field} is missing.", field=field)
+        known = () if path else getattr(shape, "__struct_encode_fields__", ())
+        longer = [name for name in known if name.startswith(f"{field}_")]  # with its unit
+        close = longer or get_close_matches(field, known, n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        return BadInput(f"{field} is an unknown field.{hint}", field=field)
     fault = next(
         match.expand(ours)
         for theirs, ours in _WORDING.items()
