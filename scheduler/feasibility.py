@@ -92,9 +92,18 @@ class Feasibility:
         advice = (
             f'Nodes with the label "{better[0]}" could: ask for that label.'
             if better
-            else "Change the request. `clustermgr nodes` shows what there is."
+            else self._remedy(nodes)
         )
         raise Refused(f"No node{among} could ever run this job: it {why}. {advice}")
+
+    def _remedy(self, nodes: list[NodeView]) -> str:
+        """Asking for less is no help if the nodes take none of this user's jobs."""
+        if self._hold(nodes, Needs(), Resources(0, 0, 0)):
+            return "Change the request. `clustermgr nodes` shows what there is."
+        if account_of(self._owner) is None:
+            command = f"clustermgr users edit {self._owner.username} --unix ACCOUNT"
+            return f"Ask an administrator to run `{command}`."
+        return "Ask an administrator to start the agents as root, or with --shared-account."
 
     def _maximum(self, tree: Tree, queue: Queue, partitions: Partitions) -> Vector | None:
         """The most that the queue may use in any one of the partitions."""

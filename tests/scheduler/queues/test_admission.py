@@ -155,6 +155,17 @@ def test_what_no_node_could_ever_hold_is_refused(pool, needs, message):
     assert not JobCluster.objects.exists()
 
 
+def test_a_user_whom_no_node_serves_is_sent_to_an_administrator(pool):
+    pool.add_node(account="alice")
+
+    with pytest.raises(Refused, match="users edit carol --unix ACCOUNT"):
+        pool.submit(owner=User.objects.create(username="carol"))
+    with pytest.raises(Refused, match="start the agents as root"):
+        pool.submit(owner=pool.user("bob"))
+    with pytest.raises(Refused, match="Change the request"):
+        pool.submit(cpus=64)
+
+
 def test_a_lost_node_and_a_lending_label_still_count(pool):
     pool.add_node("big", cpus=64).go_silent()
     pool.add_node("g1", gpus=2, label="gpu")
