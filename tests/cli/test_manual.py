@@ -2,16 +2,17 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
 SUBMITTED = re.compile(r"Submitted job cluster (\d+)")
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def renumbered(text, numbers):
@@ -31,23 +32,44 @@ def run(live, folder, *command):
     )
 
 
-def test_the_quickstart(live, tmp_path):
+def follow(live, folder, page):
+    """Type the page's console commands, and check whatever it shows them printing."""
     numbers = {}
-    for step in "".join(blocks("quickstart.md", "console")).split("$ ")[1:]:
+    steps = "".join(blocks(page, "console")).split("$ ")[1:]
+    assert steps
+    for step in steps:
         command, _, promised = step.partition("\n")
-        printed = run(live, tmp_path, "sh", "-c", renumbered(command, numbers)).stdout
+        result = run(live, folder, "sh", "-c", renumbered(command, numbers))
+        printed = result.stdout
+        if not promised:
+            assert result.returncode == 0, printed
+            continue
         numbers.update(zip(SUBMITTED.findall(promised), SUBMITTED.findall(printed), strict=True))
         parts = renumbered(promised, numbers).split("  ...\n")
         assert re.fullmatch(".*".join(map(re.escape, parts)), printed, re.DOTALL), printed
 
-    [program] = blocks("quickstart.md", "python")
+
+def test_the_readme(live, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    (tmp_path / ".venv/bin/activate").touch()  # `run` puts the command on the PATH itself
+
+    follow(live, tmp_path, "README.md")
+
+
+def test_the_quickstart(live, tmp_path):
+    follow(live, tmp_path, "docs/quickstart.md")
+
+    [program] = blocks("docs/quickstart.md", "python")
     printed = run(live, tmp_path, sys.executable, "-c", program).stdout
     assert printed.count("COMPLETED") == 3, printed
     assert "30 c.txt" in printed
 
 
 def test_the_python_page(live, tmp_path):
-    result = run(live, tmp_path, sys.executable, "-c", "\n".join(blocks("python.md", "python")))
+    result = run(
+        live, tmp_path, sys.executable, "-c", "\n".join(blocks("docs/python.md", "python"))
+    )
 
     assert result.returncode == 0, result.stdout
     assert "['0\\n', '1\\n', '2\\n']" in result.stdout
