@@ -38,14 +38,8 @@ class ShallowPaginator(Paginator):
         return self.count == LISTED_ROWS
 
 
-class Admin(admin.ModelAdmin):
+class AdministratorsOnly(admin.ModelAdmin):
     """For administrators alone, whatever Django permissions another user was given."""
-
-    paginator = ShallowPaginator
-    list_per_page = 50
-    show_full_result_count = False
-    show_facets = admin.ShowFacets.NEVER
-    change_list_template = "admin/shallow_list.html"
 
     def has_module_permission(self, request: HttpRequest) -> bool:
         return is_administrator(request.user)
@@ -61,6 +55,16 @@ class Admin(admin.ModelAdmin):
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
+
+
+class Admin(AdministratorsOnly):
+    """Its list stays quick at any size, and a refusal is shown as a message."""
+
+    paginator = ShallowPaginator
+    list_per_page = 50
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+    change_list_template = "admin/shallow_list.html"
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return _showing_refusals(super().changeform_view, request, *args, **kwargs)
@@ -114,12 +118,14 @@ def confirmed_action(
     """An action that asks first, then calls `act(row, user, **answers)` for each row."""
 
     @admin.action(description=f"{verb} the selected %(verbose_name_plural)s")
-    def action(owner: Admin, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse | None:
+    def action(
+        model_admin: Admin, request: HttpRequest, rows: QuerySet[Any]
+    ) -> HttpResponse | None:
         found, answers = chosen(rows), form(request.POST if "confirmed" in request.POST else None)
         if not answers.is_valid():
             context = {
-                **owner.admin_site.each_context(request),
-                "title": f"{verb} these {owner.opts.verbose_name_plural}?",
+                **model_admin.admin_site.each_context(request),
+                "title": f"{verb} these {model_admin.opts.verbose_name_plural}?",
                 "verb": verb,
                 "consequence": consequence,
                 "rows": found,
@@ -134,10 +140,10 @@ def confirmed_action(
             except ClusterError as error:
                 messages.error(request, str(error))
             else:
-                owner.log_change(request, row, verb)
+                model_admin.log_change(request, row, verb)
                 done += 1
         if done:
-            noun = str(owner.opts.verbose_name)
+            noun = str(model_admin.opts.verbose_name)
             messages.success(request, f"{verb}: done for {plural(done, noun)}.")
         return None
 

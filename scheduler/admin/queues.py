@@ -10,8 +10,8 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from clustermgr.accounts.permissions import is_administrator
 from clustermgr.core.errors import ClusterError
+from clustermgr.web.admin import AdministratorsOnly
 from scheduler.models import Queue, SchedulerSettings
 from scheduler.queues import checks, editing
 from scheduler.queues.fields import check_queue_fields
@@ -118,16 +118,7 @@ class ChildrenInline(admin.TabularInline):
         return field
 
 
-class AdministratorsOnly(admin.ModelAdmin):
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return is_administrator(request.user)
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return is_administrator(request.user)
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
+class TreeAdmin(AdministratorsOnly):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         current_tree()  # a new installation has no rows until something asks for them
         return super().get_queryset(request)
@@ -138,7 +129,7 @@ def _section(title: str | None, *fields: str, collapsed: bool = True) -> Any:
 
 
 @admin.register(Queue)
-class QueueAdmin(AdministratorsOnly):
+class QueueAdmin(TreeAdmin):
     form = QueueForm
     inlines = [ChildrenInline]
     list_display = ["path", "capacity", "maximum", "weight", "state", "on_demand"]
@@ -205,7 +196,7 @@ class SettingsForm(ShortJsonForm):
 
 
 @admin.register(SchedulerSettings)
-class SchedulerSettingsAdmin(AdministratorsOnly):
+class SchedulerSettingsAdmin(TreeAdmin):
     form = SettingsForm
     fieldsets = [
         _section(

@@ -1,4 +1,5 @@
 import pytest
+from django.contrib.auth.models import Permission
 from django.urls import reverse
 
 from nodes.models import NodeLabel
@@ -96,3 +97,12 @@ def test_the_scheduler_can_be_changed_unless_the_queues_do_not_suit_it(save):
     assert "add up to 30%" in save(SETTINGS, {"kind": "capacity"})
     assert "placement rules are wrong" in save(SETTINGS, {"placement_rules": '[{"to": "a"}]'})
     assert SchedulerSettings.load().kind == "fair"
+
+
+def test_django_permissions_do_not_open_the_queues_or_their_settings(pool, client):
+    staff = pool.user("staff", is_staff=True)
+    staff.user_permissions.set(Permission.objects.all())
+    client.force_login(staff)
+
+    for url in ("/admin/scheduler/queue/", page_of("default"), SETTINGS):
+        assert client.get(url, follow=True).status_code == 403, url
