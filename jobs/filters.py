@@ -5,14 +5,14 @@ from functools import reduce
 from typing import Any
 
 from django.db.models import BooleanField, F, Func, Q, QuerySet, Value
-from django.db.models.functions import Concat, Lower
+from django.db.models.functions import Lower
 from django_filters import BooleanFilter, CharFilter, FilterSet, IsoDateTimeFilter
 
 from clustermgr.core.states import LIVE_STATES, TRANSIENT_STATES, Ending, EventType, State, Status
 from clustermgr.web.filters import ChoiceListFilter, IntegerFilter, TextListFilter
 from jobs import selection, sql
-from jobs.models import Application, Attempt, Container, Event, JobCluster, JobGroup, Usage
-from scheduler.models import Queue
+from jobs.models import Application, Attempt, Container, Event, JobCluster, JobGroup
+from scheduler.filters import queues_named
 
 Jobs = QuerySet[Application]
 Groups = QuerySet[JobGroup]
@@ -57,13 +57,7 @@ class _IsAnyOf(Func):
     output_field = BooleanField()
 
 
-def queues_named(name: str) -> QuerySet[Queue]:
-    """A queue by its short name or its path, with every queue below it."""
-    queues = Queue.objects.alias(dotted=Concat(Value("."), "path", Value(".")))
-    return queues.filter(dotted__contains=f".{name}.")
-
-
-class QueueFilter(CharFilter):
+class QueueNameFilter(CharFilter):
     def filter(self, rows: QuerySet[Any], name: str) -> QuerySet[Any]:
         return rows.filter(**{f"{self.field_name}__in": queues_named(name)}) if name else rows
 
@@ -87,7 +81,7 @@ def _tagged(tags: list[str]) -> QuerySet[JobCluster]:
 class JobClusterFilter(FilterSet):
     owner = CharFilter("owner__username", label="Owner")
     name = CharFilter(lookup_expr="icontains", help_text="Part of the name.")
-    queue = QueueFilter(help_text="A queue, with those below it.")
+    queue = QueueNameFilter(help_text="A queue, with those below it.")
     live = UnendedFilter()
     status = ChoiceListFilter(
         names=Status, method="with_status", label="Status", help_text="Some job has any of these."
@@ -230,14 +224,3 @@ class EventFilter(FilterSet):
 
     def of_job(self, events: QuerySet[Event], _: str, index: int) -> QuerySet[Event]:
         return events.filter(first__lte=index, last__gte=index)
-
-
-class UsageFilter(FilterSet):
-    user = CharFilter("user__username", label="User")
-    queue = QueueFilter(help_text="A queue, with those below it.")
-    since = IsoDateTimeFilter("hour", "gte", label="Since")
-    until = IsoDateTimeFilter("hour", "lt", label="Until")
-
-    class Meta:
-        model = Usage
-        fields: list[str] = []

@@ -6,8 +6,8 @@ from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 
+from clustermgr.accounts.permissions import caller
 from clustermgr.core.resources import Resources
-from clustermgr.web.access import visitor
 from clustermgr.web.admin import Admin, HistoryAdmin, confirmed_action, link
 from nodes.forms import DrainForm
 from nodes.models import Installation, Node, NodeLabel
@@ -76,11 +76,11 @@ class NodeAdmin(Admin):
         """The row is never saved whole: its counts have moved on since the form was drawn."""
         changed, answers = set(form.changed_data), form.cleaned_data
         if "label" in changed:
-            membership.set_label(node, visitor(request), answers["label"])
+            membership.set_label(node, caller(request), answers["label"])
         if "resized" in changed and not answers["resized"]:
-            membership.resize(node, visitor(request), None)
+            membership.resize(node, caller(request), None)
         elif changed & {"resized", *_SIZE}:
-            membership.resize(node, visitor(request), Resources(*(answers[name] for name in _SIZE)))
+            membership.resize(node, caller(request), Resources(*(answers[name] for name in _SIZE)))
 
 
 @admin.register(NodeLabel)

@@ -1,7 +1,6 @@
 from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
 from django.db.models import Count, Q
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
@@ -13,7 +12,6 @@ from rest_framework.response import Response
 from clustermgr.accounts import tokens
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import AdministratorsWrite, caller
-from clustermgr.core.join import JoinCode
 from clustermgr.core.resources import Resources
 from clustermgr.web.api import ApiViewSet, as_objects, body, columns
 from nodes import labels, serializers
@@ -92,13 +90,12 @@ class NodeViewSet(ApiViewSet):
     def join_codes(self, request: Request) -> Response:
         """Make the code with which a machine joins."""
         seconds = body(request, serializers.NewJoinCode).expires_in_seconds
-        token, secret = tokens.issue(
+        issued = tokens.issue(
             Token.Kind.JOIN,
             name=f"join code by {request.user}",
             lifetime=timedelta(seconds=seconds) if seconds else tokens.JOIN_LIFETIME,
         )
-        code = JoinCode(settings.SERVER_URL, secret, settings.CERTIFICATE_PIN).encode()
-        return Response({"code": code, "expires_at": token.expires_at}, status=201)
+        return Response({"code": issued.code, "expires_at": issued.token.expires_at}, status=201)
 
     def _shown(self) -> Response:
         return Response(self._for_caller([self.get_serializer(self.get_object()).data])[0])

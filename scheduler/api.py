@@ -1,7 +1,6 @@
 from typing import Any
 
 from django.http import HttpResponse
-from django_filters import BooleanFilter, CharFilter, FilterSet
 from drf_spectacular.utils import extend_schema
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -11,19 +10,11 @@ from clustermgr.accounts.permissions import AdministratorsWrite, IsUser, caller
 from clustermgr.core.errors import NotFound
 from clustermgr.web.api import ApiViewSet, UndecodedJson, query
 from scheduler import queue_files, queue_report
+from scheduler.filters import QueueFilter
 from scheduler.models import Queue
 from scheduler.serializers import ImportQuery, QueueSerializer
 
 XML = "application/xml"
-
-
-class QueueListFilter(FilterSet):
-    name = CharFilter("path", "icontains", label="Name", help_text="Part of the path.")
-    on_demand = BooleanFilter()
-
-    class Meta:
-        model = Queue
-        fields: list[str] = []
 
 
 class AnyBytes(UndecodedJson):
@@ -37,7 +28,7 @@ class QueueViewSet(ApiViewSet):
 
     queryset = Queue.objects.only("path")
     serializer_class = QueueSerializer
-    filterset_class = QueueListFilter
+    filterset_class = QueueFilter
     permission_classes = [AdministratorsWrite]
     lookup_field = "name"
     ordering = "path"

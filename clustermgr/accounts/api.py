@@ -22,8 +22,6 @@ from clustermgr.accounts.filters import TokenFilter, UserFilter
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import IsAdministrator, IsUser, caller, is_administrator
 from clustermgr.core.errors import BadInput, Forbidden, NotFound
-from clustermgr.core.join import JoinCode
-from clustermgr.core.units import format_duration
 from clustermgr.web.api import ME, ApiViewSet, body
 
 
@@ -102,11 +100,11 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
 
 
 def _invitation(user: User) -> Response:
-    link, code = users.one_time_secret(user), users.one_time_secret(user)
+    link, for_client = users.one_time_secret(user), users.one_time_secret(user)
     invitation = {
         "user": user,
         "link": settings.SERVER_URL + users.link_path(link.secret),
-        "code": JoinCode(settings.SERVER_URL, code.secret, settings.CERTIFICATE_PIN).encode(),
+        "code": for_client.code,
         "expires_at": link.token.expires_at,
     }
     return Response(serializers.InvitationSerializer(invitation).data, status=201)
@@ -169,13 +167,12 @@ class LoginViewSet(ApiViewSet):
 
 
 def _user_with(request: Request, username: str, password: str) -> User | None:
-    attempt = (username, request.META.get("REMOTE_ADDR", ""))
-    if not throttle.may_try(*attempt):
-        wait = format_duration(throttle.WINDOW.total_seconds())
-        raise Throttled(detail=f"Too many logins have failed. Try again in {wait}.")
+    source = (username, request.META.get("REMOTE_ADDR", ""))
+    if not throttle.may_try(*source):
+        raise Throttled(detail=throttle.REFUSAL)
     user = authenticate(request._request, username=username, password=password)
     if user:
-        throttle.succeeded(*attempt)
+        throttle.succeeded(*source)
     return user
 
 

@@ -17,14 +17,11 @@ class LoginForm(AuthenticationForm):
     def clean(self) -> dict[str, Any]:
         if self.errors or self.request is None:
             return self.cleaned_data
-        caller = self.cleaned_data["username"], self.request.META.get("REMOTE_ADDR", "")
-        if not throttle.may_try(*caller):
-            minutes = plural(throttle.WINDOW // timedelta(minutes=1), "minute")
-            raise forms.ValidationError(
-                f"Too many logins have failed. Try again in {minutes}.", code="throttled"
-            )
+        source = self.cleaned_data["username"], self.request.META.get("REMOTE_ADDR", "")
+        if not throttle.may_try(*source):
+            raise forms.ValidationError(throttle.REFUSAL, code="throttled")
         cleaned = super().clean()
-        throttle.succeeded(*caller)
+        throttle.succeeded(*source)
         return cleaned
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, cast
 
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser, User
+from django.http import HttpRequest
 from rest_framework.permissions import SAFE_METHODS, BasePermission
 
 from clustermgr.accounts.models import Token
@@ -33,8 +34,8 @@ def require_private(user: User | AnonymousUser, owner_id: int, what: str) -> Non
         raise Forbidden(f"Only its owner and administrators may see {what}.")
 
 
-def caller(request: "Request") -> User:
-    """The user of a request that `IsUser` has let through."""
+def caller(request: HttpRequest) -> User:
+    """The user of a request to a page or an endpoint that lets in only users."""
     return cast(User, request.user)
 
 

@@ -7,6 +7,7 @@ from django.utils import timezone
 from clustermgr.accounts.models import LoginFailure
 
 WINDOW = timedelta(minutes=10)
+REFUSAL = f"Too many logins have failed. Try again in {WINDOW // timedelta(minutes=1)} minutes."
 # Never by name alone, or anyone could lock a colleague out.
 TRIES_PER_NAME_AND_ADDRESS = 5
 TRIES_PER_ADDRESS = 50

@@ -5,12 +5,14 @@ import secrets
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import connection
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from clustermgr.accounts.models import Token
+from clustermgr.core.join import JoinCode
 
 # Writing the time of every use would put a commit into every request.
 USE_NOTED_EVERY = timedelta(minutes=10)
@@ -30,6 +32,11 @@ WHERE t.digest = %s
 class Issued(NamedTuple):
     token: Token
     secret: str
+
+    @property
+    def code(self) -> str:
+        """The secret with the server's address and pin, for `agent --join` or `login`."""
+        return JoinCode(settings.SERVER_URL, self.secret, settings.CERTIFICATE_PIN).encode()
 
 
 def issue(

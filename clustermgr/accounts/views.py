@@ -17,8 +17,9 @@ from django.views.decorators.http import require_http_methods
 from clustermgr.accounts import bootstrap, tokens, users
 from clustermgr.accounts.forms import LoginForm, TokenForm
 from clustermgr.accounts.models import Token
+from clustermgr.accounts.permissions import caller
 from clustermgr.core.errors import NotFound
-from clustermgr.web.access import page, visitor
+from clustermgr.web.access import page
 from clustermgr.web.forms import posted
 
 
@@ -61,7 +62,7 @@ def _spent_link(request: HttpRequest) -> HttpResponse:
 
 @page(posts=True)
 def account(request: HttpRequest) -> HttpResponse:
-    user, form, secret = visitor(request), TokenForm(posted(request)), None
+    user, form, secret = caller(request), TokenForm(posted(request)), None
     if form.is_valid():
         secret = tokens.issue(Token.Kind.USER, user, **form.cleaned_data).secret
         form = TokenForm()
@@ -77,7 +78,7 @@ def account(request: HttpRequest) -> HttpResponse:
 
 @page(posts=True)
 def password(request: HttpRequest) -> HttpResponse:
-    user = visitor(request)
+    user = caller(request)
     kind = PasswordChangeForm if user.has_usable_password() else SetPasswordForm
     form = kind(user, posted(request))
     if form.is_valid():
@@ -96,7 +97,7 @@ def password(request: HttpRequest) -> HttpResponse:
 
 @page(posts=True)
 def revoke_token(request: HttpRequest, token_id: int) -> HttpResponse:
-    token = tokens.live().filter(pk=token_id, user=visitor(request)).first()
+    token = tokens.live().filter(pk=token_id, user=caller(request)).first()
     if token is None:
         raise NotFound("You have no such token. It may have expired or been revoked.")
     if request.method == "POST":

@@ -6,7 +6,6 @@ from typing import Any, cast
 
 from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
-from django.contrib.auth.models import User
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
@@ -56,11 +55,6 @@ def page(*, public: bool = False, posts: bool = False) -> Callable[[View], View]
         return guarded
 
     return decorate
-
-
-def visitor(request: HttpRequest) -> User:
-    """The user of a page that is not public."""
-    return cast(User, request.user)
 
 
 def server_address(request: HttpRequest) -> str:

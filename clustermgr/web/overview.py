@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import Count, Q, Sum
+from django.db.models import Q, Sum
 from django.utils import timezone
 
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
 from jobs.models import JobCluster
 from nodes.models import Node
+from nodes.totals import totals_by
 from scheduler.models import Lease, SchedulerSettings
 
 _JOB_COUNTS = ("submitted", "held", "accepted", "running", "finished", "failed")
-_RESOURCES = ("cpus", "memory_mib", "gpus")
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,9 @@ def overview() -> Overview:
     )
     nodes = dict.fromkeys((state.value for state in NodeState), 0)
     capacity = booked = Resources()
-    sums = [Sum(f"{prefix}{name}") for prefix in ("", "booked_") for name in _RESOURCES]
-    by_state = Node.objects.filter(retired=False).values_list("state").annotate(Count("pk"), *sums)
-    for state, count, *amounts in by_state:
-        nodes[state] = count
+    for state, totals in totals_by("state", Node.objects.filter(retired=False)).items():
+        nodes[state] = totals.nodes
         if state in (NodeState.RUNNING, NodeState.DECOMMISSIONING):  # as the queues count them
-            capacity += Resources(*map(int, amounts[:3]))
-            booked += Resources(*map(int, amounts[3:]))
+            capacity += totals.capacity
+            booked += totals.booked
     return Overview(jobs, nodes, capacity, booked, Lease.load(), SchedulerSettings.load())

@@ -14,9 +14,9 @@ from clustermgr.core.ids import parse_job_ranges, parse_yarn_id
 from clustermgr.core.version import VERSION
 from clustermgr.web.access import page, server_address
 from clustermgr.web.overview import overview
-from jobs.filters import queues_named
 from nodes.models import Installation, Node
 from scheduler import retention
+from scheduler.filters import queues_named
 
 _ROUTES_BY_KIND = {"application": "application", "appattempt": "attempt", "container": "container"}
 

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import literal
 from clustermgr.core.specs import MAX_MIB, Submission
-from clustermgr.yarn.bodies import each, read
+from clustermgr.yarn.parsers import each, read
 
 MAX_TAGS = 10
 MAX_TAG_LENGTH = 100

@@ -3,13 +3,13 @@ from typing import Any
 
 from django.urls import URLPattern, re_path
 
-from clustermgr.yarn.views.app_settings import AppSettingsViewSet as AppSettings
-from clustermgr.yarn.views.apps import AppViewSet
-from clustermgr.yarn.views.attempts import AttemptViewSet, ContainerViewSet, container_logs
-from clustermgr.yarn.views.base import NoSuchRoute
-from clustermgr.yarn.views.cluster import ClusterViewSet
-from clustermgr.yarn.views.labels import LabelViewSet
-from clustermgr.yarn.views.nodes import NodeViewSet
+from clustermgr.yarn.api.app_settings import AppSettingsViewSet as AppSettings
+from clustermgr.yarn.api.apps import AppViewSet
+from clustermgr.yarn.api.attempts import AttemptViewSet, ContainerViewSet, container_logs
+from clustermgr.yarn.api.base import NoSuchRoute
+from clustermgr.yarn.api.cluster import ClusterViewSet
+from clustermgr.yarn.api.labels import LabelViewSet
+from clustermgr.yarn.api.nodes import NodeViewSet
 
 
 def route(path: str, viewset: Any, **actions: str) -> URLPattern:

@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -22,8 +21,6 @@ from jobs.serializers import explanations, requests
 from jobs.serializers.applications import ApplicationSerializer, OutputSerializer
 from jobs.serializers.clusters import EventSerializer, TimelineSerializer
 from scheduler import actions, why
-
-PIECE_BYTES = 2**20
 
 
 def _on_sets(shape: type) -> Any:
@@ -108,7 +105,7 @@ class ApplicationViewSet(rows.StampedViewSet):
         """One stream so far, as the job wrote it. Private."""
         asked, found = query(request, requests.TextQuery), self._own(job, "a job's output")
         container = _container(found, asked)
-        text = _whole(container, Stream(asked["stream"])) if container else ()
+        text = output.all_kept(container, asked["stream"]) if container else ()
         return StreamingHttpResponse(text, content_type="text/plain; charset=utf-8")
 
     @_on_sets(requests.ReasonedSelection)
@@ -172,19 +169,10 @@ def _piece(
     job: Application, container: Container | None, stream: Stream, offset: int
 ) -> dict[str, Any]:
     if container:
-        piece = output.read(container, stream, offset, PIECE_BYTES)
+        piece = output.read(container, stream, offset)
     else:
         piece = output.Piece(b"", offset, offset, job.state in ENDED_STATES)
     return {"stream": stream, **piece._asdict()}
-
-
-def _whole(container: Container, stream: Stream) -> Iterator[bytes]:
-    offset = 0
-    while (piece := output.read(container, stream, offset, PIECE_BYTES)).data:
-        if piece.offset > offset:
-            yield f"\n[{piece.offset - offset:,} bytes were not kept]\n".encode()
-        yield piece.data
-        offset = piece.next_offset
 
 
 def _edit(asked: requests.EditedSelection) -> actions.Edit:

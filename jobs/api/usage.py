@@ -10,9 +10,8 @@ from rest_framework.response import Response
 from clustermgr.accounts.permissions import IsUserOrPublicRead
 from clustermgr.web.api import ME, ApiViewSet, query
 from jobs import usage_report
-from jobs.filters import QueueFilter
 from jobs.serializers.usage import UsageQuery, UsageReportSerializer
-from scheduler.models import Queue
+from scheduler.filters import queues_named
 
 
 class UsageViewSet(ApiViewSet):
@@ -42,7 +41,7 @@ def _report(request: Request) -> dict[str, Any]:
         since,
         until,
         user=request.user.get_username() if user == ME else user,
-        queues=QueueFilter("pk").filter(Queue.objects.all(), queue) if queue else None,
+        queues=queues_named(queue) if queue else None,
         zone=asked["time_zone"],
     )
     return {"since": since, "until": until, "results": results}

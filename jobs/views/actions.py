@@ -9,11 +9,12 @@ from django.contrib.auth.models import AnonymousUser, User
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from clustermgr.accounts.permissions import caller
 from clustermgr.core.errors import BadInput, ClusterError, Forbidden, NotFound
 from clustermgr.core.ids import JobRange
 from clustermgr.core.states import Status
 from clustermgr.core.units import plural
-from clustermgr.web.access import page, visitor
+from clustermgr.web.access import page
 from clustermgr.web.forms import posted, way_back
 from jobs import selection
 from jobs.forms import EditForm, MoveForm, ReasonForm, RetryForm
@@ -99,7 +100,7 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     form = action.form(posted(request))
     if form.is_valid():
         try:
-            outcome = action.run(ranges, visitor(request), form)
+            outcome = action.run(ranges, caller(request), form)
         except (Forbidden, NotFound):
             raise
         except ClusterError as error:

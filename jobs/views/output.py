@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -51,7 +50,7 @@ def download_output(request: HttpRequest, name: str) -> StreamingHttpResponse:
     container, stream, _ = _asked_for(request, name)
     filename = f"{container.attempt.application}.{stream}.txt"
     return StreamingHttpResponse(
-        _all_kept(container, stream),
+        output.all_kept(container, stream),
         content_type="text/plain; charset=utf-8",
         headers={"Content-Disposition": content_disposition_header(True, filename)},
     )
@@ -94,12 +93,3 @@ def _since(container: Container, name: str, stream: str, offset: int) -> dict[st
         "next_offset": piece.offset + used,
         "complete": piece.complete,
     }
-
-
-def _all_kept(container: Container, stream: str) -> Iterator[bytes]:
-    offset = 0
-    while (piece := output.read(container, stream, offset)).data:
-        if piece.offset > offset:
-            yield f"\n[{piece.offset - offset:,} bytes were not kept]\n".encode()
-        yield piece.data
-        offset = piece.next_offset

@@ -16,8 +16,8 @@ from clustermgr.web import charts
 from clustermgr.web.access import page
 from clustermgr.web.forms import cleaned
 from jobs import usage_report
-from jobs.filters import queues_named
 from jobs.usage_report import UsageRow
+from scheduler.filters import queues_named
 
 MEASURES = {"cpu_hours": "CPU hours", "memory_gib_hours": "GiB hours", "gpu_hours": "GPU hours"}
 PRESETS = {"Today": 1, "7 days": 7, "30 days": 30, "A year": 365}

@@ -3,9 +3,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
-from clustermgr.accounts.permissions import require_administrator
+from clustermgr.accounts.permissions import caller, require_administrator
 from clustermgr.core.units import plural
-from clustermgr.web.access import page, visitor
+from clustermgr.web.access import page
 from clustermgr.web.forms import posted
 from nodes.forms import DrainForm
 from nodes.models import Node
@@ -17,7 +17,7 @@ def drain(request: HttpRequest, name: str) -> HttpResponse:
     require_administrator(request.user, "drain a node")
     node, form = Node.objects.named(name), DrainForm(posted(request))
     if form.is_valid():
-        membership.drain(node, visitor(request), **form.cleaned_data)
+        membership.drain(node, caller(request), **form.cleaned_data)
         messages.success(request, f"{node} gets no new work.")
         return redirect("node", node.name)
     running = plural(node.container_count, "container")
@@ -30,7 +30,7 @@ def resume(request: HttpRequest, name: str) -> HttpResponse:
     require_administrator(request.user, "resume a node")
     node = Node.objects.named(name)
     if request.method == "POST":
-        membership.resume(node, visitor(request))
+        membership.resume(node, caller(request))
         messages.success(request, f"{node} takes work again.")
         return redirect("node", node.name)
     return _confirm(request, node, "Resume", "The scheduler will place jobs on it again.")

@@ -1,12 +1,11 @@
 from collections import Counter
 from typing import Any
 
-from django.db.models import Count, F, Sum
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from clustermgr.core.errors import NotFound
-from clustermgr.core.resources import Resources
 from clustermgr.core.states import NodeState
 from clustermgr.web.access import page
 from clustermgr.web.overview import overview
@@ -14,6 +13,7 @@ from clustermgr.web.tables import Sorts, filtered, table
 from jobs.models import Container, GpuLease
 from nodes.filters import NO_LABEL, NodeFilter
 from nodes.models import Node, NodeLabel
+from nodes.totals import Totals, totals_by
 from nodes.views.load_map import load_map, share_booked
 
 MAX_TILES = 24
@@ -28,7 +28,6 @@ _SORTS: Sorts = {
     "gpus": share_booked("gpus"),
     "heard": F("heard_at"),
 }
-_RESOURCES = ("cpus", "memory_mib", "gpus")
 
 
 @page(public=True)
@@ -104,13 +103,11 @@ def _gpus(node: Node) -> list[dict[str, Any]]:
 
 @page(public=True)
 def labels(request: HttpRequest) -> HttpResponse:
-    sums = [Sum(f"{prefix}{name}") for prefix in ("", "booked_") for name in _RESOURCES]
-    by_label = Node.objects.active().values_list("label").annotate(Count("pk"), *sums)
-    totals = {label_id: list(map(int, numbers)) for label_id, *numbers in by_label}
-    partitions = []
-    for label in (None, *NodeLabel.objects.all()):
-        count, *amounts = totals.get(label.pk if label else None, [0])
-        partitions.append((label, count, Resources(*amounts[:3]), Resources(*amounts[3:])))
+    totals = totals_by("label", Node.objects.active())
+    partitions = [
+        (label, *totals.get(label.pk if label else None, Totals()))
+        for label in (None, *NodeLabel.objects.all())
+    ]
     context = {
         "title": "Node Labels",
         "section": "labels",

@@ -10,7 +10,7 @@ from clustermgr.core.messages import ResultFile
 from clustermgr.core.states import Ending
 from jobs import files
 from jobs.models import JobCluster, Result, Usage
-from jobs.views import cluster as cluster_view
+from jobs.views import clusters as cluster_view
 from jobs.views import output as output_view
 from scheduler import actions
 from tests.pages.reading import listed, title, words

@@ -1,4 +1,4 @@
-"""A short life for a cluster, which leaves something in every table that must outlast an upgrade."""
+"""A short life for a cluster, which leaves something in each table that outlasts an upgrade."""
 
 import hashlib
 import io

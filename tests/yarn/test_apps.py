@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import pytest
 from django.utils import timezone
 
-from clustermgr.yarn.views import apps as app_views
+from clustermgr.yarn.api import apps as app_views
 from jobs.models import Container
 from scheduler import membership
 from tests.scheduler.queues.files import TWO_QUEUES, import_capacity

@@ -11,14 +11,14 @@ from clustermgr.core.errors import BadInput
 from clustermgr.core.ids import YarnId, parse_yarn_id
 from clustermgr.core.states import State
 from clustermgr.yarn import filters
-from clustermgr.yarn.bodies import read
+from clustermgr.yarn.api.base import YarnViewSet
+from clustermgr.yarn.api.lookup import find_app
 from clustermgr.yarn.documents import present, unwrapped, wrapped
 from clustermgr.yarn.errors import named_in_the_request
+from clustermgr.yarn.parsers import read
 from clustermgr.yarn.serializers.apps import app_infos, app_rows
 from clustermgr.yarn.serializers.values import largest_node, resource
 from clustermgr.yarn.submission import submission_of
-from clustermgr.yarn.views.base import YarnViewSet
-from clustermgr.yarn.views.lookup import find_app
 from jobs.models import Application
 from scheduler import why
 from scheduler.submit import reserve_application_id, submit

@@ -14,8 +14,8 @@ from clustermgr.accounts.permissions import IsUserOrPublicRead, is_administrator
 from clustermgr.core.errors import NotFound
 from clustermgr.web.parsers import JsonParser
 from clustermgr.yarn import errors
-from clustermgr.yarn.bodies import Negotiation, XmlParser
 from clustermgr.yarn.documents import JsonRenderer, XmlRenderer
+from clustermgr.yarn.parsers import Negotiation, XmlParser
 from clustermgr.yarn.serializers.values import Reader
 from nodes.models import Installation
 from scheduler.policies.config import Kind

@@ -12,12 +12,12 @@ from clustermgr.accounts.permissions import caller
 from clustermgr.core.errors import BadInput
 from clustermgr.core.ids import JobRange
 from clustermgr.core.specs import MAX_SECONDS, Name
-from clustermgr.yarn.bodies import read
+from clustermgr.yarn.api.base import YarnViewSet
+from clustermgr.yarn.api.lookup import find_app, find_own_app
 from clustermgr.yarn.documents import Fields, stringified, unwrapped, wrapped
 from clustermgr.yarn.errors import named_in_the_request
+from clustermgr.yarn.parsers import read
 from clustermgr.yarn.serializers.apps import timeout_info
-from clustermgr.yarn.views.base import YarnViewSet
-from clustermgr.yarn.views.lookup import find_app, find_own_app
 from jobs.models import Application, Stop
 from scheduler import actions
 

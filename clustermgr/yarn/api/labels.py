@@ -10,13 +10,13 @@ from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import caller, is_administrator
 from clustermgr.core.errors import BadInput
-from clustermgr.yarn.bodies import each, read
+from clustermgr.yarn.api.base import YarnViewSet
+from clustermgr.yarn.api.nodes import find_node
 from clustermgr.yarn.documents import stringified
 from clustermgr.yarn.errors import NotAdministrator, named_in_the_request
+from clustermgr.yarn.parsers import each, read
 from clustermgr.yarn.serializers.nodes import label_info
 from clustermgr.yarn.serializers.values import least, resource
-from clustermgr.yarn.views.base import YarnViewSet
-from clustermgr.yarn.views.nodes import find_node
 from nodes import labels
 from nodes.models import Node, NodeLabel
 from scheduler import membership, queue_report

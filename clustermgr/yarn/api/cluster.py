@@ -3,6 +3,7 @@ from rest_framework.response import Response
 
 from clustermgr.core.errors import BadInput
 from clustermgr.yarn import filters
+from clustermgr.yarn.api.base import YarnViewSet, require_scheduler
 from clustermgr.yarn.documents import stringified, wrapped
 from clustermgr.yarn.serializers.capacity import capacity_scheduler
 from clustermgr.yarn.serializers.cluster import (
@@ -12,7 +13,6 @@ from clustermgr.yarn.serializers.cluster import (
     stat_items,
 )
 from clustermgr.yarn.serializers.fair import fair_scheduler, fifo_scheduler
-from clustermgr.yarn.views.base import YarnViewSet, require_scheduler
 from jobs.models import JobCluster
 from nodes.models import Installation
 from scheduler import queue_report

@@ -7,14 +7,14 @@ from rest_framework.response import Response
 from clustermgr.accounts.permissions import caller, require_administrator
 from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.core.resources import Resources
-from clustermgr.yarn.bodies import read
+from clustermgr.yarn.api.base import YarnViewSet, require_scheduler
 from clustermgr.yarn.documents import present, unwrapped, wrapped
 from clustermgr.yarn.errors import IllegalArgument
 from clustermgr.yarn.filters import NodeStateFilter
+from clustermgr.yarn.parsers import read
 from clustermgr.yarn.serializers.nodes import node_infos
 from clustermgr.yarn.serializers.values import resource
 from clustermgr.yarn.submission import Resource
-from clustermgr.yarn.views.base import YarnViewSet, require_scheduler
 from nodes.models import Node
 from scheduler import membership
 

@@ -10,10 +10,10 @@ from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import caller
 from clustermgr.core.errors import BadInput, NotFound
+from clustermgr.yarn.api.base import YarnViewSet
+from clustermgr.yarn.api.lookup import find_app, parse_id
 from clustermgr.yarn.documents import present, stringified, wrapped
 from clustermgr.yarn.serializers.attempts import attempt_info, container_info, listed_attempt
-from clustermgr.yarn.views.base import YarnViewSet
-from clustermgr.yarn.views.lookup import find_app, parse_id
 from jobs import selection
 from jobs.models import Application, Container
 from scheduler import actions
