@@ -2,8 +2,8 @@
 
 Nothing here touches Django, a clock or the network, so tests run what production runs.
 
-A pass opens an account for every queue, user and job cluster (`ledger`), and lines up the waiting
-groups' claims (`ordering`, `turns`). It serves them one job at a time (`placing`), within `limits`
-and around `reservations`, finding nodes by `shapes` and the `node_index`. What is left gets
-`reasons`, `standbys` and perhaps a round of `preemption`.
+A pass opens a balance for every queue, user and job cluster (`balance_sheet`), and lines up the
+waiting groups' claims (`ordering`, `turns`). It serves them one job at a time (`placing`), within
+`limits` and around `reservations`, finding nodes by `shapes` and the `node_index`. What is left
+gets `reasons`, `standbys` and perhaps a round of `preemption`.
 """

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from scheduler.policies.accounts import Claim
+from scheduler.policies.balances import Claim
 from scheduler.policies.limits import Limits
 from scheduler.policies.node_index import NodeIndex
 from scheduler.policies.node_sets import NodeSet, lowest, members

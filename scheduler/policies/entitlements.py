@@ -8,9 +8,9 @@ be preempted back, which is why preemption does not thrash.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from scheduler.policies.accounts import Account, Claim, Holding, QueueAccount
+from scheduler.policies.balance_sheet import BalanceSheet
+from scheduler.policies.balances import Balance, Claim, Holding, QueueBalance
 from scheduler.policies.config import Kind, Ordering
-from scheduler.policies.ledger import Ledger
 from scheduler.policies.shares import fair_shares
 from scheduler.policies.snapshot import Vector
 from scheduler.policies.vectors import NOTHING, RESOURCES, dominant, scale_of, vector
@@ -27,14 +27,14 @@ class Rights(NamedTuple):
 
 
 class Entitlements:
-    def __init__(self, ledger: Ledger, starved_since: Timers, now: float) -> None:
-        self._ledger, self._now = ledger, now
-        self._settings = ledger.settings.preemption
-        self.is_fair = ledger.settings.kind is Kind.FAIR
-        self._owed: dict[Account, Vector] = {}
+    def __init__(self, sheet: BalanceSheet, starved_since: Timers, now: float) -> None:
+        self._sheet, self._now = sheet, now
+        self._settings = sheet.settings.preemption
+        self.is_fair = sheet.settings.kind is Kind.FAIR
+        self._owed: dict[Balance, Vector] = {}
         self.starved_since: dict[tuple[str, ...], float] = {}
         shares = self._fair_shares() if self.is_fair else {}
-        for leaf in ledger.leaves:
+        for leaf in sheet.leaves:
             owed = shares.get(leaf.name, NOTHING) if self.is_fair else leaf.share.exact_guarantee
             self._owed[leaf] = owed
             self._divide_between_users(leaf, owed)
@@ -67,22 +67,22 @@ class Entitlements:
         """A quick test that passes every group from which `may_take` could take."""
         return any(
             used > owed + _ROUNDING
-            for account in (holding.user, holding.queues[0])
-            if account in self._owed
-            for used, owed in zip(account.used, self._owed[account], strict=True)
+            for balance in (holding.user, holding.queues[0])
+            if balance in self._owed
+            for used, owed in zip(balance.used, self._owed[balance], strict=True)
         )
 
-    def _has_room(self, account: Account, claim: Claim) -> bool:
-        owed, amounts = self._owed.get(account, NOTHING), claim.amounts
+    def _has_room(self, balance: Balance, claim: Claim) -> bool:
+        owed, amounts = self._owed.get(balance, NOTHING), claim.amounts
         asked = (r for r in RESOURCES if amounts[r])
-        return all(account.used[r] + amounts[r] <= owed[r] + _ROUNDING for r in asked)
+        return all(balance.used[r] + amounts[r] <= owed[r] + _ROUNDING for r in asked)
 
-    def _can_spare(self, account: Account, amounts: Vector) -> bool:
-        owed = self._owed.get(account)
+    def _can_spare(self, balance: Balance, amounts: Vector) -> bool:
+        owed = self._owed.get(balance)
         held = (r for r in RESOURCES if amounts[r])
-        return bool(owed and any(account.used[r] - amounts[r] >= owed[r] - _ROUNDING for r in held))
+        return bool(owed and any(balance.used[r] - amounts[r] >= owed[r] - _ROUNDING for r in held))
 
-    def _divide_between_users(self, leaf: QueueAccount, owed: Vector) -> None:
+    def _divide_between_users(self, leaf: QueueBalance, owed: Vector) -> None:
         config = leaf.config
         least = config.minimum_user_limit_percent / 100 if config.ordering is Ordering.FIFO else 0
         allowed = self.is_fair or (self._settings.between_users and config.preempt_between_users)
@@ -95,28 +95,28 @@ class Entitlements:
 
     def _fair_shares(self) -> dict[str, Vector]:
         """Nothing, unless the partition is busy enough and some queue has a time-out."""
-        ledger = self._ledger
-        configs = [leaf.config for leaf in ledger.leaves]
+        sheet = self._sheet
+        configs = [leaf.config for leaf in sheet.leaves]
         has_timeout = any(
             (config.min_share_timeout_seconds, config.fair_share_timeout_seconds) != (None, None)
             for config in configs
         )
-        utilization = dominant(ledger.root.used, scale_of(ledger.total))
+        utilization = dominant(sheet.root.used, scale_of(sheet.total))
         if not has_timeout or utilization <= self._settings.utilization_threshold:
             return {}
-        tree, active = ledger.tree, [config.path for config in configs]
-        shares = fair_shares(tree.configuration, tree.totals, ledger.partition, active)
+        tree, active = sheet.tree, [config.path for config in configs]
+        shares = fair_shares(tree.configuration, tree.totals, sheet.partition, active)
         return {path: vector(share) for path, share in shares.items()}
 
     def _time_starvation(self, earlier: Timers) -> None:
-        for leaf in self._ledger.leaves:
+        for leaf in self._sheet.leaves:
             cases = [("minimum", None), ("share", None)]
             for kind, user in [*cases, *(("share", user) for user in leaf.users.values())]:
                 if self._is_short(kind, leaf, user):
                     key = self._timer(kind, leaf, user)
                     self.starved_since[key] = earlier.get(key, self._now)
 
-    def _is_starved(self, kind: str, leaf: QueueAccount, user: Account | None = None) -> bool:
+    def _is_starved(self, kind: str, leaf: QueueBalance, user: Balance | None = None) -> bool:
         config = leaf.config
         is_minimum = kind == "minimum"
         wait = config.min_share_timeout_seconds if is_minimum else config.fair_share_timeout_seconds
@@ -125,21 +125,21 @@ class Entitlements:
             return False
         return since + wait <= self._now and self._is_short(kind, leaf, user)
 
-    def _is_short(self, kind: str, leaf: QueueAccount, user: Account | None) -> bool:
-        account = user or leaf
-        used, demand = account.used, account.demand
+    def _is_short(self, kind: str, leaf: QueueBalance, user: Balance | None) -> bool:
+        balance = user or leaf
+        used, demand = balance.used, balance.demand
         if kind == "minimum":
             minimum = vector(leaf.config.minimum)
             return any(used[r] < min(minimum[r], demand[r]) for r in RESOURCES)
-        owed, threshold = self._owed.get(account, NOTHING), leaf.config.fair_share_threshold
+        owed, threshold = self._owed.get(balance, NOTHING), leaf.config.fair_share_threshold
         below = [used[r] < owed[r] * threshold for r in RESOURCES if owed[r] and demand[r]]
         return used != demand and bool(below) and all(below)
 
-    def _timer(self, kind: str, leaf: QueueAccount, user: Account | None) -> tuple[str, ...]:
-        return kind, self._ledger.partition, leaf.name, user.name if user else ""
+    def _timer(self, kind: str, leaf: QueueBalance, user: Balance | None) -> tuple[str, ...]:
+        return kind, self._sheet.partition, leaf.name, user.name if user else ""
 
 
-def is_over(queue: QueueAccount, amounts: Vector) -> bool:
+def is_over(queue: QueueBalance, amounts: Vector) -> bool:
     """Whether a queue is above its guarantee in a resource of which these amounts have some."""
     guarantee = queue.share.exact_guarantee
     return any(queue.used[r] > guarantee[r] + _ROUNDING for r in RESOURCES if amounts[r])

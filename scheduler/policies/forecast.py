@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from itertools import chain, islice
 
-from scheduler.policies.accounts import Claim
+from scheduler.policies.balances import Claim
 from scheduler.policies.node_index import NodeIndex, Site
 from scheduler.policies.node_sets import NodeSet, members
 from scheduler.policies.snapshot import Vector

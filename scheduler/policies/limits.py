@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from clustermgr.core.units import plural
 from scheduler.policies import user_limits
-from scheduler.policies.accounts import Claim, Holding, QueueAccount
+from scheduler.policies.balance_sheet import BalanceSheet, QueueTree
+from scheduler.policies.balances import Claim, Holding, QueueBalance
 from scheduler.policies.config import Kind
-from scheduler.policies.ledger import Ledger, QueueTree
 from scheduler.policies.plans import Code, Reason
 from scheduler.policies.shares import UNLIMITED, lineage
 from scheduler.policies.snapshot import GroupView, Snapshot, Vector
@@ -45,15 +45,17 @@ class Barrier(NamedTuple):
 
 
 class Limits:
-    def __init__(self, snapshot: Snapshot, tree: QueueTree, ledgers: Mapping[str, Ledger]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, tree: QueueTree, sheets: Mapping[str, BalanceSheet]
+    ) -> None:
         self._now, self._tree = snapshot.now, tree
         self._settings = snapshot.configuration.settings
         self._maximums: dict[tuple[str, str], Maximum] = {}
-        self._maximums_of: dict[QueueAccount, list[Maximum]] = {}
+        self._maximums_of: dict[QueueBalance, list[Maximum]] = {}
         self._quotas: dict[tuple[Code, str], Quota] = {}
         self._quotas_of: dict[tuple[str, str], list[Quota]] = {}
-        self._user_limits: dict[QueueAccount, Vector] = {}
-        self._wanting: dict[QueueAccount, Counter[str]] = defaultdict(Counter)
+        self._user_limits: dict[QueueBalance, Vector] = {}
+        self._wanting: dict[QueueBalance, Counter[str]] = defaultdict(Counter)
         self._running: Counter[int] = Counter()
         settings = self._settings
         self._has_quotas = settings.kind is not Kind.FIFO and (
@@ -64,9 +66,9 @@ class Limits:
         for group in snapshot.groups:
             if group.running:
                 self._count_running(group, group.running)
-        for ledger in ledgers.values():
-            for leaf in ledger.leaves:
-                self._open_maximums(leaf, ledger.partition)
+        for sheet in sheets.values():
+            for leaf in sheet.leaves:
+                self._open_maximums(leaf, sheet.partition)
 
     def note_wanting(self, claims: Iterable[Claim]) -> None:
         """User limits divide a queue between the users who could use more of it."""
@@ -140,15 +142,15 @@ class Limits:
             self._quotas[code, who] = Quota(limit, set(), Reason(code, text))
         return self._quotas[code, who]
 
-    def _open_maximums(self, leaf: QueueAccount, partition: str) -> None:
+    def _open_maximums(self, leaf: QueueBalance, partition: str) -> None:
         if leaf in self._maximums_of:
             return
         if self._settings.kind is Kind.FAIR:  # its maximums hold over all nodes
             partition = ""
         found = self._maximums_of[leaf] = []
-        queue: QueueAccount | None = leaf
+        queue: QueueBalance | None = leaf
         while queue:
-            parent = queue.parent if isinstance(queue.parent, QueueAccount) else None
+            parent = queue.parent if isinstance(queue.parent, QueueBalance) else None
             if tuple(queue.share.limit) != tuple(parent.share.limit if parent else UNLIMITED):
                 key = queue.name, partition
                 if key not in self._maximums:
@@ -199,7 +201,7 @@ class Limits:
         # Placing jobs only raises the limit, so the last one worked out is enough to say yes.
         base = self._user_limits.get(leaf)
         if base is None or self._excess(claim, base):
-            used = {name: account.used for name, account in leaf.users.items()}
+            used = {name: balance.used for name, balance in leaf.users.items()}
             base = self._user_limits[leaf] = user_limits.base_limit(
                 leaf.config, leaf.share, self._settings, used, +self._wanting[leaf]
             )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from scheduler.policies.ledger import QueueTree
+from scheduler.policies.balance_sheet import QueueTree
 from scheduler.policies.node_index import NodeIndex
 from scheduler.policies.plans import Preemption
 from scheduler.policies.shapes import Shapes

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from clustermgr.core.resources import Resources
-from scheduler.policies.accounts import Account, Key, QueueAccount, UserAccount
+from scheduler.policies.balances import Balance, Key, QueueBalance, UserBalance
 from scheduler.policies.config import Kind, Ordering, QueueConfig, Settings
 from scheduler.policies.snapshot import Vector
 from scheduler.policies.vectors import MEMORY, RESOURCES, dominant, scale_of, vector
@@ -41,7 +41,7 @@ class Orders:
             return self._cluster_by_size
         return self._cluster_by_drf if leaf.ordering is Ordering.DRF else self._cluster
 
-    def _utilization(self, queue: QueueAccount) -> Key:
+    def _utilization(self, queue: QueueBalance) -> Key:
         guarantee = dominant(queue.share.exact_guarantee, self._scale)
         used = dominant(queue.held(), self._scale)
         if not guarantee:
@@ -49,11 +49,11 @@ class Orders:
         # Without the past, the larger of two queues would take a lone slot every time.
         return False, _rounded(used / guarantee), queue.past / guarantee, -guarantee, queue.name
 
-    def _priority_utilization(self, queue: QueueAccount) -> Key:
+    def _priority_utilization(self, queue: QueueBalance) -> Key:
         unguaranteed, ratio, *rest = self._utilization(queue)
         return unguaranteed, ratio >= 1, -queue.config.priority, ratio, *rest
 
-    def _fair(self, queue: QueueAccount) -> Key:
+    def _fair(self, queue: QueueBalance) -> Key:
         used = queue.held()[MEMORY]
         owed = min(queue.config.minimum.memory_mib, queue.demand[MEMORY])
         if used < owed:
@@ -63,7 +63,7 @@ class Orders:
             return 2, used, queue.past, queue.name
         return 1, used / weight, queue.past / weight, queue.name
 
-    def _drf(self, queue: QueueAccount) -> Key:
+    def _drf(self, queue: QueueBalance) -> Key:
         used, scale = queue.held(), self._all
         if queue.config.minimum:
             minimum = vector(queue.config.minimum)
@@ -77,27 +77,27 @@ class Orders:
             return 2, self._shares(used, 1), queue.past, queue.name
         return 1, self._shares(used, weight), queue.past / weight, queue.name
 
-    def _user(self, user: UserAccount) -> Key:
+    def _user(self, user: UserBalance) -> Key:
         return (
             (dominant(user.held(), self._scale) + user.past) / user.weight,
             user.oldest,
             user.name,
         )
 
-    def _user_by_drf(self, user: UserAccount) -> Key:
+    def _user_by_drf(self, user: UserBalance) -> Key:
         shares = self._shares(user.held(), user.weight)
         shares[0] += user.past / user.weight
         return shares, user.oldest, user.name
 
-    def _cluster(self, cluster: Account) -> Key:
+    def _cluster(self, cluster: Balance) -> Key:
         number, priority = cluster.name
         return -priority, dominant(cluster.held(), self._scale), number
 
-    def _cluster_by_drf(self, cluster: Account) -> Key:
+    def _cluster_by_drf(self, cluster: Balance) -> Key:
         number, priority = cluster.name
         return -priority, dominant(cluster.held(), self._all), number
 
-    def _cluster_by_size(self, cluster: Account) -> Key:
+    def _cluster_by_size(self, cluster: Balance) -> Key:
         priority, used, number = self._cluster(cluster)
         return priority, used / math.log2(2 + cluster.demand[MEMORY]), number
 
@@ -109,7 +109,7 @@ class Orders:
         return shares
 
 
-def oldest_first(cluster: Account) -> Key:
+def oldest_first(cluster: Balance) -> Key:
     number, priority = cluster.name
     return -priority, number
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from scheduler.policies import forecast, turns
-from scheduler.policies.accounts import Claim, QueueAccount
+from scheduler.policies.balance_sheet import BalanceSheet
+from scheduler.policies.balances import Claim, QueueBalance
 from scheduler.policies.board import Board
-from scheduler.policies.ledger import Ledger
 from scheduler.policies.limits import Barrier
 from scheduler.policies.memory import Reservation
 from scheduler.policies.node_sets import NodeSet, set_of
@@ -23,25 +23,25 @@ FORECASTS = 8
 class Round:
     """One set of claims on one partition: its own jobs first, and later those that may borrow."""
 
-    def __init__(self, board: Board, ledger: Ledger, claims: Sequence[Claim]) -> None:
-        self._board, self._ledger, self._claims = board, ledger, claims
+    def __init__(self, board: Board, sheet: BalanceSheet, claims: Sequence[Claim]) -> None:
+        self._board, self._sheet, self._claims = board, sheet, claims
         self._reservations = board.reservations
         self._without_room: list[Claim] = []  # in the order in which they had their turn
         self._not_overtaken: list[Claim] = []  # those of them that have not tried to reserve
         self._their_nodes: NodeSet = 0
-        self._over_user_limit: dict[QueueAccount, list[Claim]] = defaultdict(list)
+        self._over_user_limit: dict[QueueBalance, list[Claim]] = defaultdict(list)
         self._last_found: dict[Shape, Sequence[int]] = {}
-        self._served: set[QueueAccount] = set()
+        self._served: set[QueueBalance] = set()
 
     def run(self, remembered: Sequence[Reservation]) -> None:
-        board, root = self._board, self._ledger.root
+        board, root = self._board, self._sheet.root
         board.limits.note_wanting(self._claims)
         if remembered:
             self._honour(remembered)
         claims = [claim for claim in self._claims if board.waiting[claim.group.id]]
         if not claims:
             return
-        nodes = self._ledger.nodes
+        nodes = self._sheet.nodes
         # Once nothing has room for the least that any claim asks, the rest need no turn.
         least = list(map(min, zip(*(claim.shape.amounts for claim in claims), strict=True)))
         if board.index.timed & nodes or board.index.free.fitting(least, nodes):

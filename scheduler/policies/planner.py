@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
 from scheduler.policies import preemption, reasons, standbys
-from scheduler.policies.accounts import Claim
+from scheduler.policies.balance_sheet import BalanceSheet, PastUse, QueueTree
+from scheduler.policies.balances import Claim
 from scheduler.policies.board import Board
 from scheduler.policies.config import Kind
-from scheduler.policies.ledger import Ledger, PastUse, QueueTree
 from scheduler.policies.limits import Limits
 from scheduler.policies.memory import Cache, Memory, PreemptionMemory
 from scheduler.policies.node_index import PARTITION, UNAVAILABILITY
@@ -34,16 +34,16 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
         return Plan(placements=[], reasons=stopped, memory=Memory(cache=cache))
 
     shapes = cache.shapes.of(groups, configuration.shared_labels, snapshot.now)
-    ledgers = _Ledgers(snapshot, cache)
-    claims = [_claims(group, shape, ledgers) for group, shape in zip(groups, shapes, strict=True)]
+    sheets = _BalanceSheets(snapshot, cache)
+    claims = [_claims(group, shape, sheets) for group, shape in zip(groups, shapes, strict=True)]
     own, borrowing = _by_partition(claims)
-    board = Board(cache.index, Limits(snapshot, ledgers.tree, ledgers), snapshot.now, most)
+    board = Board(cache.index, Limits(snapshot, sheets.tree, sheets), snapshot.now, most)
     board.waiting = {group.id: group.waiting for group in groups}
 
     for by_partition in (own, borrowing):
         for partition in sorted(by_partition):
             earlier = [each for each in memory.reservations if each.partition == partition]
-            Round(board, ledgers[partition], by_partition[partition]).run(earlier)
+            Round(board, sheets[partition], by_partition[partition]).run(earlier)
 
     why = {
         group.id: reasons.explain(board, group, shape, its_claims)
@@ -55,13 +55,13 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
         for of_partition in own.values():
             allowed |= standbys.allowed(board, of_partition)
 
-    remembered, due = _preempt(board, ledgers, own, memory.preemption)
+    remembered, due = _preempt(board, sheets, own, memory.preemption)
     why |= reasons.with_preemption(board, why, remembered.observed)
     if any(hold.preempts for hold in board.reservations):
         allowed = {}  # a standby would take the room of a victim that ended by itself
 
-    for ledger in ledgers.values():
-        ledger.close()
+    for sheet in sheets.values():
+        sheet.close()
     return Plan(
         placements=board.placements,
         reasons=why,
@@ -75,20 +75,23 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
 
 
 def _preempt(
-    board: Board, ledgers: "_Ledgers", claims: Mapping[str, Sequence[Claim]], last: PreemptionMemory
+    board: Board,
+    sheets: "_BalanceSheets",
+    claims: Mapping[str, Sequence[Claim]],
+    last: PreemptionMemory,
 ) -> tuple[PreemptionMemory, list[Preemption]]:
-    settings = ledgers.tree.configuration.settings
+    settings = sheets.tree.configuration.settings
     if not settings.preemption.enabled or settings.kind is Kind.FIFO:
         for hold in [hold for hold in board.reservations if hold.preempts]:
             board.reservations.drop(hold)
         return PreemptionMemory(), []
     if board.now < last.next_round or board.is_full:
         return last, []
-    return preemption.run_round(board, ledgers, claims, last, settings.preemption)
+    return preemption.run_round(board, sheets, claims, last, settings.preemption)
 
 
-class _Ledgers(dict[str, Ledger]):
-    """A ledger for each partition that is used or asked for."""
+class _BalanceSheets(dict[str, BalanceSheet]):
+    """A balance sheet for each partition that is used or asked for."""
 
     def __init__(self, snapshot: Snapshot, cache: Cache) -> None:
         self.index, tree = cache.index, cache.tree
@@ -105,19 +108,19 @@ class _Ledgers(dict[str, Ledger]):
             for partition in group.used:
                 self[partition].holding(group)
 
-    def __missing__(self, partition: str) -> Ledger:
+    def __missing__(self, partition: str) -> BalanceSheet:
         nodes = self.index.where(PARTITION, partition) & self.index.where(UNAVAILABILITY, "")
-        ledger = self[partition] = Ledger(self.tree, partition, nodes, self._past)
-        return ledger
+        sheet = self[partition] = BalanceSheet(self.tree, partition, nodes, self._past)
+        return sheet
 
 
-def _claims(group: GroupView, shape: Shape, ledgers: _Ledgers) -> list[Claim]:
+def _claims(group: GroupView, shape: Shape, sheets: _BalanceSheets) -> list[Claim]:
     claims = []
     for partition, usable in shape.usable.items():
-        nodes = shape.with_disk(ledgers.index, usable)
+        nodes = shape.with_disk(sheets.index, usable)
         if nodes and (shape.needs.nodes == 1 or nodes.bit_count() >= shape.needs.nodes):
-            claim = Claim(ledgers[partition].holding(group), shape, partition, nodes)
-            if ledgers.tree.counts_demand:
+            claim = Claim(sheets[partition].holding(group), shape, partition, nodes)
+            if sheets.tree.counts_demand:
                 claim.holding.ask(claim.amounts, group.waiting)
             claims.append(claim)
     return claims

@@ -23,7 +23,6 @@ class Preemption(Struct, frozen=True):
 
     attempt: int
     group: int  # the victim's
-    for_group: int
     at: float  # when its notice runs out
     reason: str  # for its owner
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from scheduler.policies import preemption_budget, turns
-from scheduler.policies.accounts import Claim, QueueAccount
+from scheduler.policies.balance_sheet import BalanceSheet
+from scheduler.policies.balances import Claim, QueueBalance
 from scheduler.policies.board import Board
 from scheduler.policies.config import PreemptionSettings
 from scheduler.policies.entitlements import Entitlements, Rights, is_over
-from scheduler.policies.ledger import Ledger
 from scheduler.policies.memory import PreemptionMemory, Reservation
 from scheduler.policies.plans import Preemption
 from scheduler.policies.preemption_budget import Standing
@@ -35,7 +35,7 @@ class Decision(NamedTuple):
 
 def run_round(
     board: Board,
-    ledgers: Mapping[str, Ledger],
+    sheets: Mapping[str, BalanceSheet],
     claims: Mapping[str, Sequence[Claim]],
     memory: PreemptionMemory,
     settings: PreemptionSettings,
@@ -44,10 +44,10 @@ def run_round(
     starved_since: dict[tuple[str, ...], float] = {}
     decisions: list[Decision] = []
     for partition, of_partition in sorted(claims.items()):
-        owed = Entitlements(ledgers[partition], memory.starved_since, board.now)
+        owed = Entitlements(sheets[partition], memory.starved_since, board.now)
         starved_since |= owed.starved_since
         waiting = [claim for claim in of_partition if board.waiting[claim.group.id]]
-        decisions += _Round(board, ledgers[partition], owed, memory.noticed_at).decide(waiting)
+        decisions += _Round(board, sheets[partition], owed, memory.noticed_at).decide(waiting)
 
     next_round = board.now + settings.interval_seconds
     if settings.observe_only:
@@ -95,22 +95,22 @@ def _preemption(claim: Claim, victim: Victim, at: float) -> Preemption:
         why = f"{group.user} was below an even share of queue {group.queue}"
     else:
         why = f"queue {group.queue} was below its share, and {victim.holding.group.queue} above"
-    return Preemption(victim.container.attempt, victim.container.group, group.id, at, why)
+    return Preemption(victim.container.attempt, victim.container.group, at, why)
 
 
 class _Round:
     """One partition's part of a round."""
 
     def __init__(
-        self, board: Board, ledger: Ledger, owed: Entitlements, noticed: Mapping[int, float]
+        self, board: Board, sheet: BalanceSheet, owed: Entitlements, noticed: Mapping[int, float]
     ) -> None:
-        self._board, self._ledger, self._owed, self._noticed = board, ledger, owed, noticed
-        self._settings = ledger.settings.preemption
-        self._clearing = Clearing(board, ledger, owed, noticed)
+        self._board, self._sheet, self._owed, self._noticed = board, sheet, owed, noticed
+        self._settings = sheet.settings.preemption
+        self._clearing = Clearing(board, sheet, owed, noticed)
         self._decisions: list[Decision] = []
         self._promised: dict[int, int] = defaultdict(int)  # jobs, by group
         self._budget: dict[str, list[float]] = {}
-        self._used_at_start: dict[QueueAccount, Vector] = {}
+        self._used_at_start: dict[QueueBalance, Vector] = {}
         self._candidates: dict[int, list[int]] = {}  # by set of nodes
 
     def decide(self, claims: Sequence[Claim]) -> list[Decision]:
@@ -124,7 +124,7 @@ class _Round:
         self._clearing.survey()
         for hold in earlier:
             self._make_room(hold.claim, hold.reservation.nodes, self._was_warned, set())
-        self._used_at_start = {leaf: tuple(leaf.used) for leaf in self._ledger.leaves}
+        self._used_at_start = {leaf: tuple(leaf.used) for leaf in self._sheet.leaves}
         self._budget = self._work_out_budget(claims)
         kept = len(self._decisions)
         self._serve(entitled, self._is_in_budget, MAX_JOBS)
@@ -136,7 +136,7 @@ class _Round:
 
     @property
     def _partition(self) -> str:
-        return self._ledger.partition
+        return self._sheet.partition
 
     def _could_start(self, claim: Claim) -> bool:
         """Whether it has another job that needs only the end of others."""
@@ -152,7 +152,7 @@ class _Round:
         return rights if any(rights) or self._clearing.has_borrowers else None
 
     def _serve(self, claims: Sequence[Claim], pace: Pace, most: int) -> None:
-        root = self._ledger.root
+        root = self._sheet.root
         useless: dict[object, set[int]] = defaultdict(set)
         turns.line_up(claims, root)
         while len(self._decisions) < most and (claim := turns.first(root)):
@@ -206,14 +206,14 @@ class _Round:
             is_over(queue, victim.amounts) for queue in apart
         )
 
-    def _began_over(self, leaf: QueueAccount, amounts: Vector, margin: float) -> bool:
+    def _began_over(self, leaf: QueueBalance, amounts: Vector, margin: float) -> bool:
         used, guarantee = self._used_at_start[leaf], leaf.share.exact_guarantee
         return any(used[r] > guarantee[r] * margin for r in RESOURCES if amounts[r])
 
     def _work_out_budget(self, claims: Sequence[Claim]) -> dict[str, list[float]]:
         if self._owed.is_fair:
             return {}
-        pending: dict[QueueAccount, list[float]] = defaultdict(lambda: [0, 0, 0])
+        pending: dict[QueueBalance, list[float]] = defaultdict(lambda: [0, 0, 0])
         for claim in claims:
             if not self._could_start(claim):
                 continue
@@ -221,7 +221,7 @@ class _Round:
             for queue in claim.holding.queues:
                 add(pending[queue], claim.amounts, jobs)
 
-        def standing(queue: QueueAccount, r: int) -> Standing:
+        def standing(queue: QueueBalance, r: int) -> Standing:
             return Standing(
                 queue.name,
                 queue.share.exact_guarantee[r],
@@ -233,7 +233,7 @@ class _Round:
             )
 
         columns = [
-            preemption_budget.takes(standing(self._ledger.root, r), total, self._settings)
-            for r, total in enumerate(vector(self._ledger.total))
+            preemption_budget.takes(standing(self._sheet.root, r), total, self._settings)
+            for r, total in enumerate(vector(self._sheet.total))
         ]
         return {path: [column[path] for column in columns] for path in columns[0]}

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from clustermgr.core.messages import OutsideUse
 from clustermgr.core.units import format_size, plural
-from scheduler.policies.accounts import Claim
+from scheduler.policies.balances import Claim
 from scheduler.policies.board import Board
 from scheduler.policies.node_index import PARTITION, NodeIndex
 from scheduler.policies.node_sets import NodeSet, members

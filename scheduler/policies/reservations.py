@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from scheduler.policies import forecast
-from scheduler.policies.accounts import Claim
+from scheduler.policies.balances import Claim
 from scheduler.policies.memory import Reservation
 from scheduler.policies.node_index import NodeIndex, Site
 from scheduler.policies.node_sets import Levels, NodeSet, Rooms, set_of

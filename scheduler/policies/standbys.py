@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from operator import or_
 
-from scheduler.policies.accounts import Account, Claim, Key
+from scheduler.policies.balances import Balance, Claim, Key
 from scheduler.policies.board import Board
 from scheduler.policies.matching import Probe, is_machine
 from scheduler.policies.node_sets import Nodes, NodeSet
@@ -45,10 +45,10 @@ def _could_have_standbys(claim: Claim) -> bool:
 
 
 class _Rivals:
-    """For each account, its waiting members in order, and the nodes that the first few want."""
+    """For each balance, its waiting members in order, and the nodes that the first few want."""
 
     def __init__(self, board: Board, claims: Sequence[Claim]) -> None:
-        wanted: dict[Account, dict[Account | Claim, NodeSet]] = defaultdict(dict)
+        wanted: dict[Balance, dict[Balance | Claim, NodeSet]] = defaultdict(dict)
         for claim in claims:
             barrier = board.limits.barrier(claim)
             # A claim that is held back by a limit competes only with those under the same limit.
@@ -57,28 +57,28 @@ class _Rivals:
                 top = claim.holding.cluster.name
             elif barrier and barrier.maximum:
                 top = barrier.maximum.path
-            member: Account | Claim = claim
-            account: Account | None = claim.holding.cluster
-            while account:
-                wanted[account][member] = wanted[account].get(member, 0) | claim.nodes
-                member, account = account, None if account.name == top else account.parent
-        self._lines: dict[Account, tuple[list[Key], list[NodeSet]]] = {}
-        for account, nodes in wanted.items():
+            member: Balance | Claim = claim
+            balance: Balance | None = claim.holding.cluster
+            while balance:
+                wanted[balance][member] = wanted[balance].get(member, 0) | claim.nodes
+                member, balance = balance, None if balance.name == top else balance.parent
+        self._lines: dict[Balance, tuple[list[Key], list[NodeSet]]] = {}
+        for balance, nodes in wanted.items():
             line = sorted(((_key(member), nodes[member]) for member in nodes), key=lambda e: e[0])
             sums = accumulate((wants for _, wants in line), or_, initial=0)
-            self._lines[account] = [key for key, _ in line], list(sums)
+            self._lines[balance] = [key for key, _ in line], list(sums)
 
     def nodes_ahead_of(self, claim: Claim) -> NodeSet:
         nodes = 0
-        member: Account | Claim = claim
-        account: Account | None = claim.holding.cluster
-        while account:
-            if account in self._lines:
-                keys, sums = self._lines[account]
+        member: Balance | Claim = claim
+        balance: Balance | None = claim.holding.cluster
+        while balance:
+            if balance in self._lines:
+                keys, sums = self._lines[balance]
                 nodes |= sums[bisect_left(keys, _key(member))]
-            member, account = account, account.parent
+            member, balance = balance, balance.parent
         return nodes
 
 
-def _key(member: Account | Claim) -> Key:
+def _key(member: Balance | Claim) -> Key:
     return (member.group.id,) if isinstance(member, Claim) else member.key(member)

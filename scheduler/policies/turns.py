@@ -1,12 +1,12 @@
-"""The waiting claims in the order of service: a heap in every account that has one below it."""
+"""The waiting claims in the order of service: a heap in every balance that has one below it."""
 
 from collections.abc import Iterable
 from heapq import heappop, heappush, heapreplace
 
-from scheduler.policies.accounts import Account, Claim, QueueAccount
+from scheduler.policies.balances import Balance, Claim, QueueBalance
 
 
-def line_up(claims: Iterable[Claim], root: Account) -> None:
+def line_up(claims: Iterable[Claim], root: Balance) -> None:
     """Start afresh with these claims.
 
     A leaf sorts its own only when its turn comes, which on a full cluster is seldom.
@@ -19,18 +19,18 @@ def line_up(claims: Iterable[Claim], root: Account) -> None:
         leaf.unsorted.append(claim)
 
 
-def join(claim: Claim, *, up_to: Account | None = None) -> None:
+def join(claim: Claim, *, up_to: Balance | None = None) -> None:
     cluster = claim.holding.cluster
     heappush(cluster.line, ((claim.group.id,), claim))
     if len(cluster.line) == 1:
         _enter(cluster, up_to)
 
 
-def first(root: Account) -> Claim | None:
-    member: Account | Claim = root
+def first(root: Balance) -> Claim | None:
+    member: Balance | Claim = root
     while not isinstance(member, Claim):
         if not member.line:
-            if not (isinstance(member, QueueAccount) and member.unsorted):
+            if not (isinstance(member, QueueBalance) and member.unsorted):
                 return None
             for claim in member.unsorted:
                 join(claim, up_to=member)
@@ -40,40 +40,40 @@ def first(root: Account) -> Claim | None:
 
 
 def served(claim: Claim) -> None:
-    """The first claim's accounts hold more than they did."""
-    account = claim.holding.cluster
-    while parent := account.parent:
-        heapreplace(parent.line, (account.key(account), account))
-        account = parent
+    """The first claim's balances hold more than they did."""
+    balance = claim.holding.cluster
+    while parent := balance.parent:
+        heapreplace(parent.line, (balance.key(balance), balance))
+        balance = parent
 
 
 def leave(claim: Claim, *, was_served: bool = False) -> None:
     """Take the first claim out."""
-    account = claim.holding.cluster
-    heappop(account.line)
-    while parent := account.parent:
-        if not account.line:
+    balance = claim.holding.cluster
+    heappop(balance.line)
+    while parent := balance.parent:
+        if not balance.line:
             heappop(parent.line)
         elif was_served:
-            heapreplace(parent.line, (account.key(account), account))
+            heapreplace(parent.line, (balance.key(balance), balance))
         else:
             return
-        account = parent
+        balance = parent
 
 
-def _enter(account: Account, up_to: Account | None = None) -> None:
-    """Put an account in its parent's line, and the parent in its own if that was empty."""
-    while (parent := account.parent) and account is not up_to:
-        heappush(parent.line, (account.key(account), account))
+def _enter(balance: Balance, up_to: Balance | None = None) -> None:
+    """Put a balance in its parent's line, and the parent in its own if that was empty."""
+    while (parent := balance.parent) and balance is not up_to:
+        heappush(parent.line, (balance.key(balance), balance))
         if len(parent.line) > 1:
             return
-        account = parent
+        balance = parent
 
 
-def _clear(account: Account) -> None:
-    for _, member in account.line:
+def _clear(balance: Balance) -> None:
+    for _, member in balance.line:
         if not isinstance(member, Claim):
             _clear(member)
-    account.line = []
-    if isinstance(account, QueueAccount):
-        account.unsorted = []
+    balance.line = []
+    if isinstance(balance, QueueBalance):
+        balance.unsorted = []

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from scheduler.policies.accounts import Claim, Holding
+from scheduler.policies.balance_sheet import BalanceSheet
+from scheduler.policies.balances import Claim, Holding
 from scheduler.policies.board import Board
 from scheduler.policies.entitlements import Entitlements
-from scheduler.policies.ledger import Ledger
 from scheduler.policies.node_sets import NodeSet, members, set_of
 from scheduler.policies.plans import Code
 from scheduler.policies.snapshot import ContainerView, Vector
@@ -37,13 +37,13 @@ Permit = Callable[[Victim], bool]
 class Clearing:
     """A partition as it would be once the doomed jobs had gone and their room was handed on.
 
-    It charges the pass's own accounts, so nothing may be placed after it.
+    It charges the pass's own balances, so nothing may be placed after it.
     """
 
     def __init__(
-        self, board: Board, ledger: Ledger, owed: Entitlements, noticed: Mapping[int, float]
+        self, board: Board, sheet: BalanceSheet, owed: Entitlements, noticed: Mapping[int, float]
     ) -> None:
-        self._board, self._ledger, self._noticed = board, ledger, noticed
+        self._board, self._sheet, self._noticed = board, sheet, noticed
         self._sites = board.index.sites
         self._doomed: set[int] = set()  # attempts
         self._freed: dict[int, Vector] = defaultdict(lambda: (0, 0, 0))  # by node, less promises
@@ -51,12 +51,12 @@ class Clearing:
         self._on_node: dict[int, list[Victim]] = {}
         self._donors = {
             number
-            for number, holding in ledger.holdings.items()
+            for number, holding in sheet.holdings.items()
             if holding.group.running
             and holding.queues[0].config.preemptable
             and (self._borrows(holding) or owed.has_surplus(holding))
         }
-        self.has_borrowers = any(self._borrows(ledger.holdings[each]) for each in self._donors)
+        self.has_borrowers = any(self._borrows(sheet.holdings[each]) for each in self._donors)
         self.nodes: NodeSet = 0  # with something to take, or with something on its way out
 
     @property
@@ -66,8 +66,8 @@ class Clearing:
     def survey(self) -> None:
         """The one walk over containers in a pass. It is made only if someone may preempt."""
         victims: dict[int, Victim] = {}
-        holdings, donors = self._ledger.holdings, self._donors
-        for node in members(self._ledger.nodes):
+        holdings, donors = self._sheet.holdings, self._donors
+        for node in members(self._sheet.nodes):
             for container in self._sites[node].view.containers:
                 if container.group not in holdings or not (
                     container.stopping or (container.preemptable and container.group in donors)
@@ -199,4 +199,4 @@ class Clearing:
         )
 
     def _borrows(self, holding: Holding) -> bool:
-        return bool(self._ledger.partition) and not holding.group.needs.label
+        return bool(self._sheet.partition) and not holding.group.needs.label

@@ -1,4 +1,4 @@
-"""One partition's accounts for one pass, built from the groups in it."""
+"""One partition's balances for one pass, built from the groups in it."""
 
 import math
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from clustermgr.core.resources import Resources
 from scheduler.policies import turns
-from scheduler.policies.accounts import Account, Holding, QueueAccount, UserAccount
+from scheduler.policies.balances import Balance, Holding, QueueBalance, UserBalance
 from scheduler.policies.config import Configuration, Kind, QueueConfig
 from scheduler.policies.node_sets import NodeSet
 from scheduler.policies.ordering import Orders, oldest_first
@@ -56,7 +56,7 @@ class PastUse:
                 self.by_leaf[key[0]] += fraction
 
 
-class Ledger:
+class BalanceSheet:
     def __init__(self, tree: QueueTree, partition: str, nodes: NodeSet, past: PastUse) -> None:
         self.nodes = nodes  # those that take work
         self.tree, self.partition, self._past = tree, partition, past
@@ -65,17 +65,17 @@ class Ledger:
         self.orders = Orders(self.settings, self.total)
         self._shares = tree.shares(partition)
         root = tree.configuration.root
-        self.root = QueueAccount(root, self._shares[root.path], None, oldest_first)
+        self.root = QueueBalance(root, self._shares[root.path], None, oldest_first)
         self.holdings: dict[int, Holding] = {}
         self._lineages = {root.path: [self.root]}
-        self._leaves: dict[str, list[QueueAccount]] = {}
+        self._leaves: dict[str, list[QueueBalance]] = {}
 
     @property
-    def leaves(self) -> list[QueueAccount]:
+    def leaves(self) -> list[QueueBalance]:
         return [lineage[0] for lineage in self._leaves.values()]
 
     def holding(self, group: GroupView) -> Holding:
-        """Open the group's accounts, and charge them with what it holds here."""
+        """Open the group's balances, and charge them with what it holds here."""
         holding = self.holdings.get(group.id)
         if holding is None:
             queues = self._leaves.get(group.queue) or self._open_leaf(group.queue)
@@ -87,7 +87,7 @@ class Ledger:
             cluster = leaf.clusters.get(name)
             if cluster is None:
                 parent = user if user.parent else leaf
-                cluster = leaf.clusters[name] = Account(name, parent, leaf.cluster_key)
+                cluster = leaf.clusters[name] = Balance(name, parent, leaf.cluster_key)
             holding = self.holdings[group.id] = Holding(group, cluster, user, queues)
             if (used := group.used.get(self.partition)) is not None:
                 amounts = vector(used)
@@ -102,15 +102,15 @@ class Ledger:
         for lineage in (*self._lineages.values(), *self._leaves.values()):
             lineage[0].children, lineage[0].users, lineage[0].clusters = [], {}, {}
 
-    def _open_user(self, leaf: QueueAccount, group: GroupView) -> UserAccount:
-        user = UserAccount(group.user, leaf if leaf.has_users else None, leaf.user_key)
+    def _open_user(self, leaf: QueueBalance, group: GroupView) -> UserBalance:
+        user = UserBalance(group.user, leaf if leaf.has_users else None, leaf.user_key)
         user.oldest = group.cluster
         user.weight = leaf.config.user_weights.get(group.user, 1) or _LEAST_WEIGHT
         user.past = self._past.by_user.get((group.queue, group.user), 0)
         leaf.users[group.user] = user
         return user
 
-    def _open_leaf(self, path: str) -> list[QueueAccount]:
+    def _open_leaf(self, path: str) -> list[QueueBalance]:
         config = self.tree.queues.get(path)
         if self.settings.kind is Kind.FIFO:
             lineage = [self.root]
@@ -128,13 +128,13 @@ class Ledger:
         self._leaves[path] = lineage
         return lineage
 
-    def _lineage(self, path: str) -> list[QueueAccount]:
+    def _lineage(self, path: str) -> list[QueueBalance]:
         if path not in self._lineages:
             above = self._lineage(self.tree.parents[path].path)
             self._lineages[path] = self._below(above, self.tree.queues[path], self._shares[path])
         return self._lineages[path]
 
-    def _stand_in(self, path: str) -> list[QueueAccount]:
+    def _stand_in(self, path: str) -> list[QueueBalance]:
         """A leaf with no guarantee, for a queue that is newer than the tree or has got children."""
         parent = path
         while parent and not (parent in self.tree.queues and self.tree.queues[parent].children):
@@ -147,9 +147,9 @@ class Ledger:
         return self._below(above, QueueConfig(path=path), share)
 
     def _below(
-        self, above: list[QueueAccount], config: QueueConfig, share: Share
-    ) -> list[QueueAccount]:
+        self, above: list[QueueBalance], config: QueueConfig, share: Share
+    ) -> list[QueueBalance]:
         parent = above[0]
-        queue = QueueAccount(config, share, parent, self.orders.of_queues(parent.config))
+        queue = QueueBalance(config, share, parent, self.orders.of_queues(parent.config))
         parent.children.append(queue)
         return [queue, *above]

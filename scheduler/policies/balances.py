@@ -13,12 +13,12 @@ from scheduler.policies.vectors import NOTHING, plus
 Key = tuple[Any, ...]  # lowest is served first
 
 
-class Account:
+class Balance:
     """A queue, a user in a leaf queue, or those of a job cluster's jobs that have one priority."""
 
     __slots__ = ("demand", "key", "line", "name", "parent", "past", "reserved", "used")
 
-    def __init__(self, name: Any, parent: "Account | None", key: Callable[[Any], Key]) -> None:
+    def __init__(self, name: Any, parent: "Balance | None", key: Callable[[Any], Key]) -> None:
         self.name = name
         self.parent = parent
         self.key = key  # its place among its siblings, given itself
@@ -32,13 +32,13 @@ class Account:
         return self.used if self.reserved is None else plus(self.used, self.reserved)
 
 
-class UserAccount(Account):
+class UserBalance(Balance):
     __slots__ = ("oldest", "weight")
     oldest: int  # job cluster
     weight: float
 
 
-class QueueAccount(Account):
+class QueueBalance(Balance):
     __slots__ = (
         "children",
         "cluster_key",
@@ -59,48 +59,48 @@ class QueueAccount(Account):
         self,
         config: QueueConfig,
         share: Share,
-        parent: "QueueAccount | None",
+        parent: "QueueBalance | None",
         key: Callable[[Any], Key],
     ) -> None:
         super().__init__(config.path, parent, key)
         self.config, self.share = config, share
-        self.children: list[QueueAccount] = []
+        self.children: list[QueueBalance] = []
         self.unsorted: list[Claim] = []  # waiting in this leaf, but not yet in its line
-        self.users: dict[str, UserAccount] = {}
-        self.clusters: dict[tuple[int, int], Account] = {}
+        self.users: dict[str, UserBalance] = {}
+        self.clusters: dict[tuple[int, int], Balance] = {}
 
 
 class Holding:
-    """A group's place in the tree: the accounts that its jobs are charged to."""
+    """A group's place in the tree: the balances that its jobs are charged to."""
 
-    __slots__ = ("accounts", "cluster", "group", "queues", "user")
+    __slots__ = ("balances", "cluster", "group", "queues", "user")
 
     def __init__(
-        self, group: GroupView, cluster: Account, user: UserAccount, queues: list[QueueAccount]
+        self, group: GroupView, cluster: Balance, user: UserBalance, queues: list[QueueBalance]
     ) -> None:
         self.group, self.cluster, self.user = group, cluster, user
         self.queues = queues  # from its leaf up to the root
-        self.accounts: list[Account] = [cluster, user, *queues]
+        self.balances: list[Balance] = [cluster, user, *queues]
 
     def charge(self, amounts: Vector, times: int = 1) -> None:
         cpus, memory, gpus = amounts[0] * times, amounts[1] * times, amounts[2] * times
-        for account in self.accounts:
-            used = account.used
+        for balance in self.balances:
+            used = balance.used
             used[0] += cpus
             used[1] += memory
             used[2] += gpus
 
     def ask(self, amounts: Vector, times: int = 1) -> None:
         cpus, memory, gpus = amounts[0] * times, amounts[1] * times, amounts[2] * times
-        for account in self.accounts:
-            demand = account.demand
+        for balance in self.balances:
+            demand = balance.demand
             demand[0] += cpus
             demand[1] += memory
             demand[2] += gpus
 
     def reserve(self, amounts: Vector, times: int = 1) -> None:
-        for account in self.accounts:
-            account.reserved = plus(account.reserved or NOTHING, amounts, times)
+        for balance in self.balances:
+            balance.reserved = plus(balance.reserved or NOTHING, amounts, times)
 
 
 class Claim:
