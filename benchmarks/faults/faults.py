@@ -25,11 +25,8 @@ def kill_postgresql(lab, fault):
 
 
 def kill_up(lab, fault):
-    server = wait_until(lambda: lab.cluster.part("server"))
     lab.up.kill()
-    lab.up.start()
-    wait_until(lambda: lab.cluster.part("server") not in (None, server), PATIENCE_SECONDS)
-    _wait_for_answer(lab)
+    lab.start_up()
 
 
 def kill_scheduler(lab, fault):

@@ -166,10 +166,17 @@ class Lab:
         cleanup.callback(self.cluster.run, "down")
         cleanup.callback(self.up.close)
         cleanup.callback(self.second_scheduler.close)
-        self.up.start()
-        wait_until(lambda: "Ctrl-C" in self.up.log.read_text(), PATIENCE_SECONDS)
+        self.start_up()
         self.second_scheduler.start()
         self.api = self.cluster.client().connection
+
+    def start_up(self):
+        def welcomes():
+            return self.up.log.read_text().count("Ctrl-C") if self.up.log.exists() else 0
+
+        before = welcomes()
+        self.up.start()
+        wait_until(lambda: welcomes() > before, PATIENCE_SECONDS)
 
     def query(self, statement, *parameters):
         """The rows; none while PostgreSQL is away."""

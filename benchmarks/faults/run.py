@@ -20,6 +20,7 @@ from tests.waiting import wait_until
 TAKEOVER_TARGET_SECONDS = 10
 BREACHES_SHOWN = 10
 THREADS = 32
+LONGEST_BACKLOG = 300
 
 
 class Watcher(threading.Thread):
@@ -83,6 +84,7 @@ def _storm(lab, plan, batches):
         for number, (fault, batch) in enumerate(zip(plan, batches, strict=True), 1):
             target = (fault.node, fault.kind.target)
             wait([latest[target]] if target in latest else [])
+            _let_jobs_catch_up(lab)
             if any(task.done() and task.exception() for task in tasks):
                 break
             print(f"{time.strftime('%T')} {number}/{len(plan)} {fault}", flush=True)
@@ -101,6 +103,13 @@ def _storm(lab, plan, batches):
 def _submit(lab, batch):
     for order in batch:
         order.submit(lab.api, lab.folder)
+
+
+def _let_jobs_catch_up(lab):
+    """Or the faults would hold back most jobs until after the last one."""
+    waiting = "SELECT 1 FROM jobs_jobcluster HAVING coalesce(sum(accepted_count), 0) > %s"
+    with suppress(AssertionError):
+        wait_until(lambda: not lab.query(waiting, LONGEST_BACKLOG), PATIENCE_SECONDS / 6)
 
 
 def _let_jobs_end(lab):
