@@ -5,7 +5,11 @@ from typing import Any, NamedTuple
 from django.db.models import Count, QuerySet, Sum
 
 from clustermgr.core.resources import Resources
+from clustermgr.core.states import NodeState
 from nodes.models import Node
+
+# The nodes whose room the queues divide.
+WORKING_STATES = (NodeState.RUNNING, NodeState.DECOMMISSIONING)
 
 
 class Totals(NamedTuple):

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.db.models import Count, F, Q, Sum
+from django.db.models import Count, F, Q
 from django.db.models.fields.json import KT
 
 from clustermgr.core.resources import Resources
-from clustermgr.core.states import NodeState
 from jobs.models import Container, JobGroup
 from nodes.models import Node
+from nodes.totals import WORKING_STATES, totals_by
 from scheduler.models.queues import ROOT, Queue
 from scheduler.policies.config import DEFAULT_PARTITION, Configuration, Kind, QueueConfig
 from scheduler.policies.shares import Share, fair_shares, queue_shares
@@ -133,7 +133,7 @@ def report() -> Report:
     """With no scheduler chosen, the shares are those that the capacity scheduler would give."""
     tree = current_tree()
     configuration = resolve(tree, shown_paths(tree))
-    totals = dict.fromkeys((DEFAULT_PARTITION, *tree.labels), NOTHING) | _totals()
+    totals = dict.fromkeys((DEFAULT_PARTITION, *tree.labels), NOTHING) | _partition_sizes()
     result = Report(tree, configuration, totals, _queues(tree, configuration, totals))
     _add_groups(result)
     if result.kind is Kind.FAIR:
@@ -143,10 +143,9 @@ def report() -> Report:
     return result
 
 
-def _totals() -> dict[str, Resources]:
-    nodes = Node.objects.filter(state__in=(NodeState.RUNNING, NodeState.DECOMMISSIONING))
-    sums = nodes.values_list("label__name").annotate(Sum("cpus"), Sum("memory_mib"), Sum("gpus"))
-    return {label or DEFAULT_PARTITION: Resources(*size) for label, *size in sums}
+def _partition_sizes() -> dict[str, Resources]:
+    by_label = totals_by("label__name", Node.objects.filter(state__in=WORKING_STATES))
+    return {label or DEFAULT_PARTITION: totals.capacity for label, totals in by_label.items()}
 
 
 def _queues(

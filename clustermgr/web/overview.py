@@ -10,7 +10,7 @@ from clustermgr.core.resources import Resources
 from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
 from jobs.models import JobCluster
 from nodes.models import Node
-from nodes.totals import totals_by
+from nodes.totals import WORKING_STATES, totals_by
 from scheduler.models import Lease, SchedulerSettings
 
 _JOB_COUNTS = ("submitted", "held", "accepted", "running", "finished", "failed")
@@ -47,7 +47,7 @@ def overview() -> Overview:
     capacity = booked = Resources()
     for state, totals in totals_by("state", Node.objects.filter(retired=False)).items():
         nodes[state] = totals.nodes
-        if state in (NodeState.RUNNING, NodeState.DECOMMISSIONING):  # as the queues count them
+        if state in WORKING_STATES:
             capacity += totals.capacity
             booked += totals.booked
     return Overview(jobs, nodes, capacity, booked, Lease.load(), SchedulerSettings.load())

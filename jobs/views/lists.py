@@ -1,5 +1,6 @@
 """The tables of jobs and of job clusters, which several pages show."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from django.db.models import F
@@ -44,11 +45,13 @@ def job_table(request: HttpRequest, key: str = "-id", **fixed: str) -> dict[str,
     jobs = filtered(ApplicationFilter, parameters, Application.objects.all())
     jobs = jobs.select_related("cluster__owner", "group__queue").defer("cluster__spec_json")
     listed = table(jobs, request.GET, key=key, sorts=_JOB_SORTS)
-    owners = {job.cluster.owner_id for job in listed.rows}
-    return {
-        "table": listed,
-        "open_owners": {owner for owner in owners if may_see_private(request.user, owner)},
-    }
+    owners = _open_owners(request, (job.cluster for job in listed.rows))
+    return {"table": listed, "open_owners": owners}
+
+
+def _open_owners(request: HttpRequest, clusters: Iterable[JobCluster]) -> set[int]:
+    """The owners whose private details this reader may see."""
+    return {each.owner_id for each in clusters if may_see_private(request.user, each.owner_id)}
 
 
 @page(public=True)
@@ -75,12 +78,11 @@ def job_clusters(request: HttpRequest) -> HttpResponse:
     clusters = JobCluster.objects.select_related("owner", "queue").defer("spec_json")
     clusters = filtered(JobClusterFilter, request.GET, clusters)
     listed = table(clusters, request.GET, key="-id", sorts=_CLUSTER_SORTS)
-    owners = {cluster.owner_id for cluster in listed.rows}
     context = {
         "title": "Job clusters",
         "section": "clusters",
         "live": True,
         "table": listed,
-        "open_owners": {owner for owner in owners if may_see_private(request.user, owner)},
+        "open_owners": _open_owners(request, listed.rows),
     }
     return render(request, "jobs/job_clusters.html", context)

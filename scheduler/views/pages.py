@@ -12,9 +12,10 @@ from clustermgr.web.overview import overview
 from clustermgr.web.templatetags.words import spaced
 from jobs.models import JobGroup
 from jobs.views.lists import job_table
+from scheduler import queue_report
 from scheduler.models import SchedulerSettings
 from scheduler.policies.config import DEFAULT_PARTITION, Kind
-from scheduler.queue_report import QueueReport, Report, fraction_of, report
+from scheduler.queue_report import QueueReport, Report, fraction_of
 from scheduler.views.history import history
 
 REASONS_SHOWN = 20
@@ -41,16 +42,16 @@ class Row(NamedTuple):
 
 @page(public=True)
 def scheduler(request: HttpRequest) -> HttpResponse:
-    tree = report()
-    kind = Kind.CAPACITY if tree.kind is Kind.NONE else tree.kind
-    partitions = [name for name, size in tree.totals.items() if size]
+    report = queue_report.report()
+    kind = Kind.CAPACITY if report.kind is Kind.NONE else report.kind
+    partitions = [name for name, size in report.totals.items() if size]
     if kind is Kind.CAPACITY and len(partitions) > 1:
         parts = [
-            (f"Nodes labelled {name}" if name else "Nodes with no label", _rows(tree, name), True)
+            (f"Nodes labelled {name}" if name else "Nodes with no label", _rows(report, name), True)
             for name in partitions
         ]
     else:
-        parts = [("Queues", _rows(tree), False)]
+        parts = [("Queues", _rows(report), False)]
     context = {
         "title": SchedulerSettings.Kind(kind).label,
         "section": "scheduler",
@@ -65,16 +66,16 @@ def scheduler(request: HttpRequest) -> HttpResponse:
 
 @page(public=True)
 def queue(request: HttpRequest, name: str = "") -> HttpResponse:
-    tree = report()
-    context: dict[str, Any] = {"section": "scheduler", "kind": tree.kind}
+    report = queue_report.report()
+    context: dict[str, Any] = {"section": "scheduler", "kind": report.kind}
     if not name:
-        context |= {"title": "Queue unknown", "rows": _rows(tree)}
+        context |= {"title": "Queue unknown", "rows": _rows(report)}
         return render(request, "scheduler/no_queue.html", context)
-    found = tree.tree.find(name)
-    if found.path not in tree.queues:
+    found = report.tree.find(name)
+    if found.path not in report.queues:
         raise NotFound(f"Queue {found} is retired. The usage page still has its history.")
-    shown = tree.queues[found.path]
-    rows = [row for row in _rows(tree) if f"{row.queue.path}.".startswith(f"{found.path}.")]
+    shown = report.queues[found.path]
+    rows = [row for row in _rows(report) if f"{row.queue.path}.".startswith(f"{found.path}.")]
     groups = JobGroup.objects.filter(
         queue__in=[row.queue.queue for row in rows], cluster__ended_at=None
     )
@@ -87,21 +88,21 @@ def queue(request: HttpRequest, name: str = "") -> HttpResponse:
         "users": sorted(shown.users.values(), key=lambda user: (-user.used.cpus, user.name)),
         "reasons": _reasons(request, groups),
         "history": history(request.GET, found.path),
-        "default_memory_mib": tree.tree.default_memory_mib(found),
-        "lifetime_seconds": tree.tree.lifetime_seconds(found),
-        "largest_container": tree.tree.inherited(found, "largest_container"),
-        "labels": tree.tree.accessible_labels(found),
-        "preempts": tree.configuration.settings.preemption.enabled and shown.config.preemptable,
-        "rights": {right: _granted(tree, shown, right) for right in ("submit", "administer")},
+        "default_memory_mib": report.tree.default_memory_mib(found),
+        "lifetime_seconds": report.tree.lifetime_seconds(found),
+        "largest_container": report.tree.inherited(found, "largest_container"),
+        "labels": report.tree.accessible_labels(found),
+        "preempts": report.configuration.settings.preemption.enabled and shown.config.preemptable,
+        "rights": {right: _granted(report, shown, right) for right in ("submit", "administer")},
         **job_table(request, final_status="UNDEFINED", queue=found.path),
     }
     return render(request, "scheduler/queue.html", context)
 
 
-def _rows(tree: Report, partition: str | None = None) -> list[Row]:
-    whole = tree.total if partition is None else tree.totals[partition]
+def _rows(report: Report, partition: str | None = None) -> list[Row]:
+    whole = report.total if partition is None else report.totals[partition]
     rows = []
-    for queue in tree.queues.values():
+    for queue in report.queues.values():
         if partition is None:
             promised = queue.guarantee if queue.fair_share is None else queue.fair_share
             amounts = (queue.used, promised, queue.maximum)
@@ -128,9 +129,9 @@ def _reasons(request: HttpRequest, groups: QuerySet[JobGroup]) -> list[tuple[Job
     ]
 
 
-def _granted(tree: Report, queue: QueueReport, right: str) -> list[str]:
+def _granted(report: Report, queue: QueueReport, right: str) -> list[str]:
     names: set[str] = set()
-    for ancestor in tree.tree.lineage(queue.queue):
+    for ancestor in report.tree.lineage(queue.queue):
         names.update(getattr(ancestor, f"{right}_users"))
         names.update(f"group {name}" for name in getattr(ancestor, f"{right}_groups"))
     return ["Everyone"] if "*" in names else sorted(names)

@@ -1,7 +1,6 @@
 """The fair scheduler's queues, and the FIFO scheduler's one."""
 
 from clustermgr.core.resources import Resources
-from clustermgr.core.states import NodeState
 from clustermgr.yarn.documents import Fields, JavaType, present
 from clustermgr.yarn.serializers.values import (
     JAVA_INT_MAX,
@@ -11,6 +10,7 @@ from clustermgr.yarn.serializers.values import (
     resource,
 )
 from nodes.models import Node
+from nodes.totals import WORKING_STATES
 from scheduler.queue_report import NOTHING, QueueReport, Report
 from scheduler.queues.limits import largest_container
 
@@ -54,7 +54,7 @@ def _queue(report: Report, queue: QueueReport, largest: Resources) -> Fields:
 
 def fifo_scheduler(report: Report) -> Fields:
     total, used = report.total.memory_mib, report.root.used.memory_mib
-    working = Node.objects.filter(state__in=(NodeState.RUNNING, NodeState.DECOMMISSIONING))
+    working = Node.objects.filter(state__in=WORKING_STATES)
     return {
         "type": JavaType.FIFO,
         "capacity": 1.0,
