@@ -89,7 +89,7 @@ class Journal:
     def append(self, record: Record) -> None:
         """Raises OSError. Nothing is added behind half a record until the next rewrite."""
         if self._damaged or self._descriptor is None:
-            raise OSError(f"{self._path} cannot be written; is its disk full?")
+            raise OSError(f"{self._path} cannot be written, as on a full disk")
         self._damaged = True
         self._size += _write(self._descriptor, frame(msgpack.encode(record)))
         self._damaged = False
