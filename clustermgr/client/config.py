@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clustermgr.core.errors import BadInput, Unreachable
-from clustermgr.core.private_files import write_private
 
 
 class Config(NamedTuple):
@@ -51,6 +50,8 @@ def stored() -> Config | None:
 
 
 def save(config: Config) -> Path:
+    from clustermgr.core.private_files import write_private  # late: few commands save
+
     path = config_path()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     lines = [f"{name} = {json.dumps(value)}\n" for name, value in config._asdict().items() if value]
