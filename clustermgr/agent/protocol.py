@@ -33,6 +33,8 @@ FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 3.0
 # Even a server that never makes a wait last is not called more often than this for nothing.
 IDLE_WAIT_SECONDS = 0.1
+# After a partition, TCP can hold a wait back for as long again. A report then stands in for it.
+OVERDUE_HEARTBEATS = 1.5
 
 
 class _Held(Struct):
@@ -58,7 +60,7 @@ class Protocol:
         self._facts_unsent = self._status_unsent = False
         self._greeted = False
         self._report_out = self._wait_out = False
-        self._report_at = math.inf
+        self._report_at = self._answered_at = math.inf
         self._reported_at = self._wait_at = self._retry_at = -math.inf
         self._retry_seconds = FIRST_RETRY_SECONDS
 
@@ -69,6 +71,8 @@ class Protocol:
             self._facts, self._facts_unsent = facts, True
             self._report_by(now)
         if (status.problem, status.outside) != (before.problem, before.outside):
+            self._report_by(now)
+        if now - self._answered_at > OVERDUE_HEARTBEATS * self.heartbeat_seconds:
             self._report_by(now)
         self._status, self._status_unsent = status, True
 
@@ -114,6 +118,7 @@ class Protocol:
     def answered(self, request: SyncRequest, reply: SyncReply | None, now: float) -> Orders:
         """The server has recorded the request. A wait that timed out has no reply."""
         self._retry_seconds, self._retry_at = FIRST_RETRY_SECONDS, -math.inf
+        self._answered_at = now
         orders = Orders()
         if request.wait:
             self._wait_out = False

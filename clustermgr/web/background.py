@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 RETRY_SECONDS = 0.5
 PROBE_SECONDS = 10
 _started = threading.Lock()
+port_closed = threading.Event()  # no node can be heard from then on, so none may be timed
 
 
 def start() -> None:
@@ -52,7 +53,7 @@ def _listen() -> None:
 
 
 def _tick() -> None:
-    while True:
+    while not port_closed.is_set():
         try:
             clock.tick()
         finally:

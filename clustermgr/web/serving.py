@@ -60,6 +60,7 @@ class Server:
     def stop_waiting(self) -> None:
         """End every long poll as if it had timed out, so that the process can stop at once."""
         self._stopping = True
+        background.port_closed.set()
         for woken in self._parked:
             _settle(woken, False)
 

@@ -224,3 +224,19 @@ def test_a_backlog_stays_small_and_loses_only_the_middle(steps):
                 waiting.drop_before(offset + len(piece))
     assert received.items() <= set(enumerate(stream))
     assert received.keys() >= {*range(len(stream))[:kept], *range(len(stream))[-kept:]}
+
+
+def test_a_node_whose_wait_is_stuck_in_the_network_is_still_heard():
+    protocol, facts = (
+        Protocol("instance"),
+        NodeFacts(agent_version="1.0.0", boot_id="boot", capacity=Resources(1, 1024)),
+    )
+    protocol.describe(facts, NodeStatus(), now=0)
+    [greeting] = protocol.requests(0, 0)
+    protocol.answered(greeting, None, now=0)
+    [stuck] = protocol.requests(0, 0)
+    assert stuck.wait
+    for heartbeats, reports in ((1, 0), (2, 1)):
+        now = heartbeats * protocol.heartbeat_seconds
+        protocol.describe(facts, NodeStatus(), now)
+        assert len(protocol.requests(now, now)) == reports

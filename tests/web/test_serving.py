@@ -221,6 +221,13 @@ def test_polls_end_at_once_when_the_server_stops(server):
     assert status_of(connection) == 204
 
 
+def test_a_stopping_server_no_longer_times_nodes(server, monkeypatch):
+    monkeypatch.setattr("clustermgr.web.background.port_closed", threading.Event())
+    monkeypatch.setattr("nodes.clock.tick", lambda: pytest.fail("the clock ticked"))
+    server.application.stop_waiting()
+    background._tick()
+
+
 def test_slow_readers_hold_no_thread_and_their_streams_end_when_they_go(server):
     readers = [
         send(server, b"GET /endless HTTP/1.1\r\nHost: x\r\n\r\n") for _ in range(2 * THREADS)
