@@ -21,6 +21,8 @@ os.environ["CLUSTERMGR_HOME"] = tempfile.mkdtemp(prefix="clustermgr-tests-")
 os.environ["DJANGO_SETTINGS_MODULE"] = "clustermgr.settings"
 HOME = Home.find()
 django.setup()
+# An xdist worker that inherited it would load the settings, and this state folder, too early.
+del os.environ["DJANGO_SETTINGS_MODULE"]
 
 
 def pytest_unconfigure():

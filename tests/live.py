@@ -32,7 +32,7 @@ class Installation:
     def __init__(self, home, env=None):
         self.home = Path(home)
         self.env = {**os.environ, "CLUSTERMGR_HOME": str(self.home), **(env or {})}
-        self.env.pop("DJANGO_SETTINGS_MODULE")
+        self.env.pop("DJANGO_SETTINGS_MODULE", None)
         self.env.pop("SUDO_USER", None)
         self.process = None
         self._log = self.home.with_name(f"{self.home.name}.log")

@@ -14,6 +14,7 @@ from clustermgr.agent.local import results, scratch
 from clustermgr.agent.local.cache import Cache
 from clustermgr.agent.local.tasks import Prepared
 from clustermgr.core.messages import OUTPUT_KEPT_BYTES, OutputPiece, Report
+from clustermgr.core.private_files import write_private
 from clustermgr.core.specs import Transfer
 from clustermgr.core.states import Ending, Stream
 
@@ -55,12 +56,7 @@ class Sandbox:
 
     def save(self) -> None:
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        draft = self.folder / f"{_RECORD}.new"
-        with draft.open("wb") as file:
-            file.write(msgpack.encode(self.record))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.folder / _RECORD)
+        write_private(self.folder / _RECORD, msgpack.encode(self.record))
 
     def remove(self) -> None:
         (self.folder / _RECORD).unlink(missing_ok=True)
