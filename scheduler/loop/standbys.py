@@ -48,12 +48,14 @@ def standby_starts(plan: Plan, cluster: ClusterReader, paces: Paces) -> Iterator
     for group_id, allowed in plan.standbys.items():
         group = cluster.groups[group_id]
         placed = Counter(each.nodes[0] for each in plan.placements if each.group == group_id)
-        slots = placed + cluster.siblings.get(group_id, Counter())
+        siblings = cluster.siblings.get(group_id, Counter())
+        slots = placed + siblings
         left = min(group.waiting - placed.total(), left_in_pass)
         per_slot = paces.rate(group) * SUPPLY_SECONDS / max(slots.total(), 1)
         for node_id, count in slots.items():
             wanted = min(int(per_slot * count), MAX_PER_NODE)
-            there = cluster.standbys[node_id][group_id]
+            # Those with no sibling left are expiring, and will not be there for the new ones.
+            there = cluster.standbys[node_id][group_id] if siblings[node_id] else 0
             # Topping up only when a good part is gone keeps the batches large.
             if node_id in allowed and there < wanted * 2 / 3:
                 sent = min(wanted - there, left)

@@ -204,6 +204,14 @@ class TestStandbys:
         assert (job.state, job.standby, job.attempt_count) == ("ACCEPTED", False, 0)
         assert (job.attempts.count(), cluster.events.count()) == (0, events)
 
+    def test_new_siblings_get_new_standbys_while_the_old_ones_expire(self, pool, flood):
+        node, _ = flood
+        doomed = len(self.standbys(node))
+        siblings = [pk for pk, launch in node.launches.items() if not launch.standby]
+        node.sync(reports=[Report(pk, ending=Ending.EXITED, exit_code=0) for pk in siblings])
+        pool.schedule(self.now + 0.3)
+        assert len(self.standbys(node)) > doomed
+
     def test_a_standby_is_removed_only_once_its_node_has_let_go(self, pool, flood):
         node, cluster = flood
         standby = self.standbys(node)[0]

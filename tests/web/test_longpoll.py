@@ -52,7 +52,7 @@ def test_under_plain_wsgi_a_file_is_passed_on(monkeypatch):
     assert list(answer) == [b"file"]
 
 
-def test_under_plain_wsgi_a_poll_blocks_until_its_notice(monkeypatch, rf):
+def test_under_plain_wsgi_a_poll_blocks_until_its_notice(monkeypatch, rf, transactional_db):
     monkeypatch.setattr(background, "start", lambda: None)
     bodies, statuses = [], []
 
