@@ -10,6 +10,7 @@ from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import NodeState
 from jobs import sql as jobs_sql
+from nodes.models import NodeLabel
 from scheduler import queues, sql
 from scheduler.policies.config import DEFAULT_PARTITION
 from scheduler.policies.snapshot import ContainerView, GroupView, NodeView
@@ -92,6 +93,7 @@ class ClusterReader:
         self.standbys: dict[int, Counter[int]] = {}  # by node, then by group
         self._used: defaultdict[int, dict[str, Resources]] = defaultdict(dict)
         self._facts: dict[int, tuple[bytes, NodeFacts]] = {}
+        self._labels: set[tuple[int, str]] = set()
         self._paths: set[str] = set()
         self._horizon = 0
         self._revision: int | None = None
@@ -104,7 +106,8 @@ class ClusterReader:
         ):
             self.configuration, self._revision = queues.configuration(), state.revision
             self._paths = {queue.path for queue in self.configuration.root.walk()}
-            if self._horizon:  # a label may have been renamed under its nodes
+            labels, self._labels = self._labels, set(NodeLabel.objects.values_list("pk", "name"))
+            if labels - self._labels:  # one was renamed, which leaves its nodes' rows untouched
                 self._horizon = 0
                 state = self._read()
         self.groups = {row.id: row for row in state.groups}

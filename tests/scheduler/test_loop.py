@@ -118,6 +118,17 @@ def test_the_choice_of_scheduler_changes_between_passes(pool):
     assert job.attempts.exists()
 
 
+def test_a_renamed_label_reaches_its_nodes(pool):
+    label = pool.add_node(label="old").node.label
+    pool.schedule()
+    pool.schedule()
+    label.name = "new"
+    label.save()
+    job = pool.submit_job(label="new")
+    pool.schedule()
+    assert job.attempts.exists()
+
+
 def test_past_use_lets_a_colleague_go_first(pool):
     node = pool.add_node(cpus=1)
     sweep = pool.submit(count=5)
