@@ -1,6 +1,7 @@
 import importlib
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
@@ -20,11 +21,12 @@ def main(rows, scale, chart_path):
     Run it as root on an idle machine: the peers' scripts and cgroups need that.
     """
     if len(rows) == 1:
-        for figure in importlib.import_module(f"benchmarks.rows.{rows[0]}").measure(scale):
+        with redirect_stdout(sys.stderr):  # where the clusters' logs belong
+            measured = list(importlib.import_module(f"benchmarks.rows.{rows[0]}").measure(scale))
+        for figure in measured:
             click.echo(figure.line())
-            figures.SEEN.append(figure)
         if chart_path and rows[0] == "drain":
-            chart_path.write_text(chart.drain_rates(figures.SEEN))
+            chart_path.write_text(chart.drain_rates(measured))
         return
     click.echo(figures.HEADER)
     for row in rows or ROWS:

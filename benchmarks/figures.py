@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass
 
 HEADER = "| Work | Measured | Against | Ratio | Target | Met |\n|---|---|---|---|---|---|"
-SEEN = []
 
 
 @dataclass

@@ -36,7 +36,8 @@ def hyperqueue(task, jobs):
         return None
     script = Path(__file__).with_name("hyperqueue_peer.py")
     with _folder() as folder:
-        return float(output_of(*ISOLATED, sys.executable, "-P", script, task, jobs, cwd=folder))
+        printed = output_of(*ISOLATED, sys.executable, "-P", script, task, jobs, cwd=folder)
+    return float(printed.split()[-1])
 
 
 def slurm(script):

@@ -39,9 +39,7 @@ def measure(scale):
     yield Figure(f"{work}, no cgroups", plain, "/s", "HTCondor", htcondor_rate(int(300 * scale)))
     yield Figure(f"{work}, no cgroups", plain, "/s", "Slurm", slurm_rate(int(150 * scale)))
     xargs = peers.xargs_rate(jobs // 10)
-    yield Figure(
-        f"A tenth of that, {jobs // 10:,}", tenth, "/s", "xargs -P8", xargs, at_least=1 / 6
-    )
+    yield Figure(f"A tenth of that, {jobs // 10:,}", tenth, "/s", "xargs -P8", xargs, at_least=0.17)
     yield Figure("A second user's job during that flood", delay, "s", at_most=2)
 
 

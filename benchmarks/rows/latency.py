@@ -6,6 +6,7 @@ from benchmarks.rows.drain import SLOTS, true
 from tests.live import Clusters
 
 PAUSE = 0.3
+HTCONDOR_PAUSE = 3  # sooner after the last job, it waits 2 s for its next negotiation cycle
 
 
 def measure(scale):
@@ -13,7 +14,7 @@ def measure(scale):
     srun = peers.slurm(peers.timed("srun /bin/true", times, PAUSE))
     with peers.htcondor() as pool:
         submit = "echo queue | condor_submit executable=/bin/true log=$i.log; condor_wait $i.log"
-        htcondor = pool and pool.shell(peers.timed(submit, times, PAUSE))
+        htcondor = pool and pool.shell(peers.timed(submit, 7, HTCONDOR_PAUSE))
     with Clusters() as start:
         cluster = start(*SLOTS)
         client = cluster.client()
