@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from nodes.models import Installation, Node
 
-TICK_SECONDS = min(5.0, settings.NODE_TIMEOUT_SECONDS / 10)
+TICK_SECONDS = min(10.0, settings.NODE_TIMEOUT_SECONDS / 10)
 SHORTEST_HEARTBEAT_SECONDS = 15
 LONGEST_HEARTBEAT_SECONDS = 60
 HEARTBEATS_PER_SECOND = 50

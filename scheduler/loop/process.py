@@ -18,11 +18,13 @@ from scheduler import membership, triggers
 from scheduler.loop.chores import SAMPLE_SECONDS, Chore, Chores, sample_queues
 from scheduler.loop.leadership import Deposed, Leadership
 from scheduler.loop.passes import Scheduler
+from scheduler.policies.plans import Plan
 
 log = logging.getLogger(__name__)
-POLL_SECONDS = 2.0  # a notice is only a hint; this is also how often the lease is renewed
+RENEW_SECONDS = 2.0
+POLL_SECONDS, IDLE_POLL_SECONDS = 2.0, 15.0  # with jobs, and with none
 RETRY_SECONDS = 0.5
-PAST_USAGE_SECONDS = 15
+PAST_USAGE_SECONDS = 30
 PERIODIC_POLICY_SECONDS = 10
 
 
@@ -67,31 +69,44 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
         ]
     )
     chores.repeat([(PERIODIC_POLICY_SECONDS, triggers.apply_periodic_policies), *slow_chores])
-    renewed_at, unblocking = time.monotonic(), None
+    unblocking = None
+    renew_at = pass_at = time.monotonic()
+    pass_seconds = 0.0
     try:
         while not stop.is_set():
-            started = time.monotonic()
-            plan = scheduler.run_pass()
-            # Letting a million jobs go would outlast the lease, so no pass waits for it.
-            if scheduler.cluster.decided and not (unblocking and unblocking.is_alive()):
-                unblocking = chores.once(triggers.follow_dependencies, scheduler.cluster.decided)
-            if started - renewed_at >= POLL_SECONDS * 0.9:
-                leadership.renew(time.monotonic() - started)
-                renewed_at = started
-            seconds = renewed_at + POLL_SECONDS - time.monotonic()
-            if plan.wake_at is not None:
-                seconds = min(seconds, plan.wake_at - time.time())
-            _wait_for_notice(0 if plan.more else seconds, stop)
+            if _wait_for_notice(min(renew_at, pass_at), stop) or time.monotonic() >= pass_at:
+                started = time.monotonic()
+                plan = scheduler.run_pass()
+                pass_seconds = time.monotonic() - started
+                pass_at = started + _seconds_to_next_pass(plan, scheduler)
+                # Letting a million jobs go would outlast the lease, so no pass waits for it.
+                if (ids := scheduler.cluster.decided) and not (
+                    unblocking and unblocking.is_alive()
+                ):
+                    unblocking = chores.once(triggers.follow_dependencies, ids)
+            if time.monotonic() >= renew_at:
+                renew_at = time.monotonic() + RENEW_SECONDS
+                leadership.renew(pass_seconds)
     finally:
         chores.end()
 
 
-def _wait_for_notice(seconds: float, stop: threading.Event) -> None:
-    """Any number of notices that have piled up call for one pass."""
-    deadline = time.monotonic() + seconds
+def _seconds_to_next_pass(plan: Plan, scheduler: Scheduler) -> float:
+    """Unless a notice comes first. Notices are only hints, so there always is a next one."""
+    if plan.more:
+        return 0
+    has_jobs = scheduler.cluster.groups or scheduler.cluster.decided
+    seconds = POLL_SECONDS if has_jobs else IDLE_POLL_SECONDS
+    return seconds if plan.wake_at is None else min(seconds, plan.wake_at - time.time())
+
+
+def _wait_for_notice(deadline: float, stop: threading.Event) -> bool:
+    """Any number of notices that have piled up count as one."""
     with connection.wrap_database_errors:
         while not stop.is_set():
             left = max(deadline - time.monotonic(), 0)
-            notices = connection.connection.notifies(timeout=min(left, RETRY_SECONDS), stop_after=1)
-            if list(notices) or left <= RETRY_SECONDS:
-                return
+            if list(connection.connection.notifies(timeout=min(left, 1), stop_after=1)):
+                return True
+            if left <= 1:
+                break
+    return False
