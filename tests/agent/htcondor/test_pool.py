@@ -213,8 +213,8 @@ def test_a_full_schedd_makes_the_node_unhealthy_until_it_has_room(site):
     wait_until(lambda: not site.pool.shell("condor_q -af ClusterId"))
     site.pool.shell("echo queue 30 | condor_submit executable=/bin/true hold=true")
     cluster = run(site, "--", "true")
-    wait_until(lambda: node(site)["state"] == "UNHEALTHY")
-    assert "The schedd takes no jobs" in node(site)["health_report"]
+    wait_until(lambda: "The schedd takes no jobs" in node(site)["health_report"])
+    assert node(site)["state"] == "UNHEALTHY"
     site.pool.shell("condor_rm -all")
     assert cluster.wait(timeout=120)
 
