@@ -33,6 +33,8 @@ FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 3.0
 # Even a server that never makes a wait last is not called more often than this for nothing.
 IDLE_WAIT_SECONDS = 0.1
+# A very short job has ended by then, and a new wait would only have held up its report.
+FIRST_REPORT_SECONDS = 0.025
 # After a partition, TCP can hold a wait back for as long again. A report then stands in for it.
 OVERDUE_HEARTBEATS = 1.5
 
@@ -129,6 +131,8 @@ class Protocol:
             self._recorded(request, orders, now)
         if reply and self._is_current(request, reply):
             self._apply(reply, orders, now)
+        if orders.starts:
+            self._wait_at = now + FIRST_REPORT_SECONDS
         return orders
 
     def failed(self, request: SyncRequest, now: float) -> None:

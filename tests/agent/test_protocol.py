@@ -8,7 +8,12 @@ from hypothesis import strategies as st
 
 from clustermgr.agent import backlog
 from clustermgr.agent.backlog import Backlog
-from clustermgr.agent.protocol import BATCH_SECONDS, LONGEST_RETRY_SECONDS, Protocol
+from clustermgr.agent.protocol import (
+    BATCH_SECONDS,
+    FIRST_REPORT_SECONDS,
+    LONGEST_RETRY_SECONDS,
+    Protocol,
+)
 from clustermgr.core.messages import (
     MAX_OUTPUT_BYTES_PER_SYNC,
     ClusterSpec,
@@ -90,6 +95,16 @@ def test_at_rest_there_is_one_wait_per_heartbeat_and_it_carries_the_status(agent
     agent.told(None)
     assert agent.report(after=1) is None
     assert agent.wait.status.cpus_used == 2
+
+
+def test_a_very_short_job_is_reported_before_the_next_wait(agent):
+    answered = agent.wait
+    agent.told(reply(2, [7], launch=[7]))
+    agent.heard(ended(7))
+    assert agent.report().reports == [ended(7)]
+    assert agent.wait is answered
+    agent.report(after=FIRST_REPORT_SECONDS)
+    assert agent.wait.version == 2
 
 
 def test_a_change_of_health_does_not_wait_for_the_heartbeat(agent):
