@@ -5,6 +5,7 @@ Here uploads, long polls and slow readers wait in the loop, where they cost a fe
 """
 
 import asyncio
+import gc
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 _PRINTABLE = bytes(range(33, 127))
 _STREAM_BYTES = 256 * 1024
+_USUAL_THRESHOLDS = gc.get_threshold()
 
 
 class Answer(NamedTuple):
@@ -107,6 +109,7 @@ class Server:
             return False
         woken: asyncio.Future[bool] = loop.create_future()
         self._parked.add(woken)
+        _space_out_full_collections(len(self._parked))
         try:
             wake = partial(loop.call_soon_threadsafe, _settle, woken, True)
             with hub.watching(wait.topics, since, wake):
@@ -135,6 +138,7 @@ class Server:
             return Answer(status, headers, stream=response)
         response.close()
         content = response.content if isinstance(response, HttpResponse) else b""
+        vars(response).clear()  # DRF's refers to itself, so its data would outstay the request
         wait = longpoll.asked_for(environ, status)
         return Answer(status, headers, content, wait=wait, last_notice=last_notice)
 
@@ -160,6 +164,12 @@ class Server:
 def _settle(future: asyncio.Future[bool], result: bool) -> None:
     if not future.done():
         future.set_result(result)
+
+
+def _space_out_full_collections(parked: int) -> None:
+    """Each one walks every parked request: with 10,000, a pause of most of a second."""
+    young, middle, full = _USUAL_THRESHOLDS
+    gc.set_threshold(young, middle, full + parked // 20)
 
 
 def _has_token(authorization: str) -> bool:
