@@ -12,10 +12,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
-from django.db import connection, models
+from django.db import models
+
+from clustermgr.web import queries
+from clustermgr.web.queries import Prepared
 
 # bulk_create would build a million model objects for an array that is one line of JSON.
-INSERT_JOBS = """
+INSERT_JOBS = Prepared("""
 INSERT INTO jobs_application (id, cluster_id, index, group_id, "values", changes, state,
                               state_since, hold_code, diagnostics, expires_at)
 SELECT coalesce(%(id)s, nextval('jobs_application_id_seq')), %(cluster)s, index, s.group_id,
@@ -25,7 +28,7 @@ FROM jsonb_to_recordset(%(segments)s::jsonb) AS s(
          first int, last int, group_id bigint, items jsonb, changes jsonb, state text,
          hold_code smallint, diagnostics text, expires_at timestamptz),
      generate_series(s.first, s.last) AS index
-"""
+""")
 
 # Sequences have no ORM call.
 RESERVE_JOB_ID = "SELECT nextval('jobs_application_id_seq')"
@@ -57,19 +60,6 @@ CONTAINERS_WITH_JOBS = """jobs_container AS c,
      LATERAL (SELECT * FROM jobs_attempt WHERE id = c.attempt_id OFFSET 0) AS t,
      LATERAL (SELECT * FROM jobs_application WHERE id = t.application_id OFFSET 0) AS j"""
 
-# Compiling these two in the ORM takes several times as long as running them, in every change.
-LOCK_CLUSTERS = """
-SELECT {columns} FROM jobs_jobcluster WHERE id = ANY(%s::bigint[]) ORDER BY id FOR NO KEY UPDATE
-"""
-GROUPS = "SELECT * FROM jobs_jobgroup WHERE id = ANY(%s::bigint[])"
-
-# Likewise. The version and free room of those nodes that still take work.
-LOCK_RUNNING_NODES = """
-SELECT id, version, cpus - booked_cpus, memory_mib - booked_memory_mib, gpus - booked_gpus
-FROM nodes_node WHERE id = ANY(%(ids)s::bigint[]) AND state = 'RUNNING'
-ORDER BY id FOR NO KEY UPDATE
-"""
-
 # Runs for every report; four model objects per container would cost more than the job.
 LIVE_CONTAINERS = f"""
 SELECT c.id, c.node_id, c.cpus, c.memory_mib, c.gpus, c.standby, c.started_at, c.message,
@@ -94,7 +84,7 @@ DELETE FROM jobs_attempt WHERE id = ANY(%(ids)s::bigint[])
 """
 
 # A different increment for each row: the ORM would send one UPDATE per group.
-ADD_TO_GROUPS = """
+ADD_TO_GROUPS = Prepared("""
 UPDATE jobs_jobgroup AS g
 SET (waiting, standby, running, waiting_since, reason, reason_code, expected_start) = (
     SELECT g.waiting + d.waiting, g.standby + d.standby, g.running + d.running,
@@ -104,10 +94,10 @@ SET (waiting, standby, running, waiting_since, reason, reason_code, expected_sta
            CASE WHEN g.waiting + d.waiting > 0 THEN g.expected_start END
     FROM jsonb_to_record(%(rows)s::jsonb -> g.id::text) AS d(waiting int, standby int, running int))
 WHERE g.id = ANY(%(ids)s::bigint[])
-"""
+""")
 
 # Likewise for nodes. An UPDATE locks rows in no set order, so they are locked by id first.
-ADD_TO_NODES = """
+ADD_TO_NODES = Prepared("""
 UPDATE nodes_node AS n
 SET (booked_cpus, booked_memory_mib, booked_gpus, container_count) = (
         SELECT n.booked_cpus + d.cpus, n.booked_memory_mib + d.memory_mib,
@@ -117,10 +107,10 @@ SET (booked_cpus, booked_memory_mib, booked_gpus, container_count) = (
     version = n.version + 1, changed_in = txid_current()
 WHERE n.id = ANY(ARRAY(
     SELECT id FROM nodes_node WHERE id = ANY(%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE))
-"""
+""")
 
 # bulk_create's update_conflicts can replace a total, but not add to it.
-ADD_TO_USAGE = """
+ADD_TO_USAGE = Prepared("""
 INSERT INTO jobs_usage AS u (hour, user_id, queue_id, cpu_seconds, memory_mib_seconds, gpu_seconds)
 SELECT to_timestamp(hour), user_id, queue_id, cpu, memory, gpu
 FROM json_to_recordset(%(rows)s::json)
@@ -130,15 +120,13 @@ ON CONFLICT (hour, user_id, queue_id) DO UPDATE
 SET cpu_seconds = u.cpu_seconds + excluded.cpu_seconds,
     memory_mib_seconds = u.memory_mib_seconds + excluded.memory_mib_seconds,
     gpu_seconds = u.gpu_seconds + excluded.gpu_seconds
-"""
+""")
 
 Row = Mapping[str, Any]
 
 
 def run(statement: str, **parameters: Any) -> list[tuple[Any, ...]]:
-    with connection.cursor() as cursor:
-        cursor.execute(statement, parameters)
-        return cursor.fetchall() if cursor.description else []
+    return queries.run(statement, parameters)
 
 
 def as_json(rows: object) -> str:
@@ -153,11 +141,11 @@ def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
     """bulk_create without the model objects. All rows name the same columns."""
     if rows:
         table, columns = model._meta.db_table, ", ".join(f'"{name}"' for name in rows[0])
-        run(
+        statement = Prepared(
             f"INSERT INTO {table} ({columns}) SELECT {columns} "
-            f"FROM json_populate_recordset(NULL::{table}, %(rows)s::json)",
-            rows=as_json(rows),
+            f"FROM json_populate_recordset(NULL::{table}, %(rows)s::json)"
         )
+        run(statement, rows=as_json(rows))
 
 
 def run_by_id(statement: str, rows: Mapping[int, Row], **parameters: Any) -> None:

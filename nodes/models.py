@@ -16,6 +16,7 @@ from clustermgr.core.errors import NotFound
 from clustermgr.core.messages import NodeFacts, NodeStatus
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
+from clustermgr.web.queries import Compiled
 
 THIS_TRANSACTION = models.Func(function="txid_current", output_field=models.BigIntegerField())
 
@@ -49,7 +50,10 @@ class Installation(models.Model):
 
     @classmethod
     def load(cls) -> "Installation":
-        return cls.objects.get_or_create(pk=1)[0]
+        return _INSTALLATION.first() or cls.objects.get_or_create(pk=1)[0]
+
+
+_INSTALLATION = Compiled(Installation.objects.all())
 
 
 class NodeLabel(models.Model):

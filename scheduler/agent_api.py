@@ -18,11 +18,14 @@ from clustermgr.core.errors import Forbidden, NotFound
 from clustermgr.core.messages import JoinRequest, SyncRequest
 from clustermgr.web import longpoll, topics
 from clustermgr.web.parsers import decode
+from clustermgr.web.queries import Argument, Compiled
 from jobs import files
 from jobs.models import Result
 from nodes.models import Node
-from scheduler import membership, sql
+from scheduler import membership
 from scheduler.sync import can_wait, sync
+
+_NODE = Compiled(Node.objects.filter(token=Argument("token"), retired=False))
 
 
 class AgentView(APIView):
@@ -30,7 +33,7 @@ class AgentView(APIView):
     permission_classes = [HasNodeToken]
 
     def node(self) -> Node:
-        for node in Node.objects.raw(sql.NODE_OF_TOKEN, [cast(Token, self.request.auth).pk]):
+        if node := _NODE.first(token=cast(Token, self.request.auth).pk):
             return node
         raise Forbidden("This token's node was removed. Join again with a new code.")
 

@@ -1,8 +1,9 @@
 """What admission asks about the registered nodes, without reading ten thousand of them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 from pathlib import PurePosixPath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from django.core.cache import cache
@@ -13,6 +14,7 @@ from clustermgr.core.messages import NodeFacts
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.sharing import Origin
+from clustermgr.web.queries import Compiled
 from nodes.models import Node
 from scheduler.policies.config import DEFAULT_PARTITION
 from scheduler.policies.snapshot import NodeView
@@ -37,23 +39,36 @@ def in_partitions(partitions: Collection[str]) -> QuerySet[Node]:
     )
 
 
-def views(nodes: QuerySet[Node]) -> list[NodeView]:
-    # As text, since msgspec reads it several times faster than the database driver would.
-    text = Cast("facts_json", TextField())
-    read = msgspec.json.Decoder(NodeFacts).decode
-    rows = nodes.values_list("pk", "name", text, "cpus", "memory_mib", "gpus")
-    return [
-        NodeView(id=pk, name=name, facts=read(facts), capacity=Resources(*size))
-        for pk, name, facts, *size in rows
-    ]
+def every_node(partitions: Collection[str]) -> list[NodeView]:
+    return _views(_rows(in_partitions(partitions)))
 
 
 def likely_holders(partitions: Collection[str], needs: Needs, request: Resources) -> list[NodeView]:
     """A few nodes that are large enough. Nearly always they show that the job can run."""
+    return _views(_sample(frozenset(partitions), needs, request).all())
+
+
+@lru_cache
+def _sample(partitions: frozenset[str], needs: Needs, request: Resources) -> Compiled[Any]:
+    """People submit the same needs again and again."""
     nodes = _candidates(partitions, needs.host, request)
     if needs.folder and needs.origin:
         nodes = nodes.filter(_sees(needs.folder, needs.origin))
-    return views(nodes[: needs.nodes + SAMPLE_SIZE])
+    return Compiled(_rows(nodes[: needs.nodes + SAMPLE_SIZE]))
+
+
+def _rows(nodes: QuerySet[Node]) -> QuerySet[Node, Any]:
+    # As text, since msgspec reads it several times faster than the database driver would.
+    facts = Cast("facts_json", TextField())
+    return nodes.values_list("pk", "name", facts, "cpus", "memory_mib", "gpus")
+
+
+def _views(rows: Iterable[Any]) -> list[NodeView]:
+    read = msgspec.json.Decoder(NodeFacts).decode
+    return [
+        NodeView(id=pk, name=name, facts=read(facts), capacity=Resources(*size))
+        for pk, name, facts, *size in rows
+    ]
 
 
 def count_sharing(partitions: frozenset[str], needs: Needs, request: Resources) -> tuple[int, int]:

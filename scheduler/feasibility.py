@@ -58,7 +58,7 @@ class Feasibility:
             self._samples[partitions] = census.likely_holders(partitions, needs, request)
             if self._hold(self._samples[partitions], needs, request):
                 return True
-            self._nodes[partitions] = census.views(census.in_partitions(partitions))
+            self._nodes[partitions] = census.every_node(partitions)
         return False
 
     def _without_nodes(self, label: str | None) -> str:

@@ -1,25 +1,24 @@
 """The scheduler's handwritten SQL. Each statement says why the ORM would not do."""
 
+from clustermgr.web.queries import Prepared
 from jobs.sql import CONTAINERS_WITH_JOBS
 
-# The next four run in syncs, of which a large cluster has hundreds a second. Compiling each in
-# the ORM takes several times as long as running it.
-NODE_OF_TOKEN = "SELECT * FROM nodes_node WHERE token_id = %s AND NOT retired"
-INSTALLATION = "SELECT * FROM nodes_installation"
-CLUSTER_SPECS = """
+# The next two run in syncs, of which a large cluster has hundreds a second. Writing each in the
+# ORM takes several times as long as running it.
+CLUSTER_SPECS = Prepared("""
 SELECT k.id, k.spec_json::text, k.variables, u.username,
        (SELECT account FROM accounts_unixidentity WHERE user_id = k.owner_id)
 FROM jobs_jobcluster AS k JOIN auth_user AS u ON u.id = k.owner_id
 WHERE k.id = ANY(%(ids)s::bigint[])
-"""
-HEAR_RUNNING_NODE = """
+""")
+HEAR_RUNNING_NODE = Prepared("""
 UPDATE nodes_node
 SET heard_at = %(now)s, heard_at_listening_seconds = %(listening_seconds)s,
     status_json = coalesce(%(status)s::jsonb, status_json), changed_in = txid_current(),
-    status_sent_at = CASE WHEN %(status)s IS NULL THEN status_sent_at ELSE %(sent_at)s END
+    status_sent_at = CASE WHEN %(status)s::jsonb IS NULL THEN status_sent_at ELSE %(sent_at)s END
 WHERE id = %(node)s AND state = 'RUNNING' AND status_sent_at = %(read_status_sent_at)s
 RETURNING id
-"""
+""")
 
 # One statement sees one moment, so the version always belongs to these very containers.
 # It is read for every sync, and as one JSON text it is decoded in C.
@@ -43,9 +42,14 @@ SELECT json_build_object(
 FROM nodes_node WHERE id = %(node)s
 """
 
+# For the leader's connection, so that a plan made while the tables were small suits large ones.
+# A scan that cannot be avoided then looks so costly that it would be compiled.
+PREFER_INDEXES = "SET enable_seqscan = off; SET jit = off"
+
 # Everything that a pass reads, at one moment and in one round trip. Nodes come only if a
-# transaction changed them that the last read might not have seen.
-CLUSTER_STATE = f"""
+# transaction changed them that the last read might not have seen. Planning it takes five times as
+# long as running it on a small cluster, and PREFER_INDEXES makes its plan safe to keep.
+CLUSTER_STATE = Prepared(f"""
 SELECT json_build_object(
     'horizon', txid_snapshot_xmin(txid_current_snapshot()),
     'revision', (SELECT revision FROM scheduler_schedulersettings),
@@ -84,14 +88,14 @@ SELECT json_build_object(
             FROM jobs_dependency AS d JOIN jobs_jobcluster AS o ON o.id = d.on_id
             WHERE d.cluster_id = k.id))
 )::text
-"""
+""")
 
 # The shared lock makes a successor wait for this transaction, or end it. The ORM has only
 # FOR UPDATE, which would also stop the lease from being renewed meanwhile.
-HOLD_LEASE = """
+HOLD_LEASE = Prepared("""
 SELECT set_config('lock_timeout', %(lock_timeout)s, true)
 FROM scheduler_lease WHERE epoch = %(epoch)s FOR SHARE
-"""
+""")
 
 END_CONNECTIONS = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity

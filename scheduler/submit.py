@@ -19,6 +19,7 @@ from clustermgr.core.needs import GROUP_FIELDS, Needs, needs_of
 from clustermgr.core.placeholders import fill
 from clustermgr.core.specs import JobSpec, Submission, Transfer
 from clustermgr.core.units import plural
+from clustermgr.web.queries import Argument, Compiled
 from jobs import files, sql
 from jobs.lifecycle.creation import Segment, create
 from jobs.models import Application, Dependency, JobCluster, JobGroup, StoredFile
@@ -27,6 +28,9 @@ from scheduler.admission import Admission
 MAX_GROUPS = 10_000
 MAX_KEY_LENGTH = 255
 _NOT_KEPT_PER_JOB = {*GROUP_FIELDS, "queue", "priority", "hold"}
+_BY_KEY = Compiled(
+    JobCluster.objects.filter(owner=Argument("owner"), idempotency_key=Argument("key"))
+)
 
 
 class Submitted(NamedTuple):
@@ -74,7 +78,7 @@ def _earlier(new: JobCluster, application_id: int | None) -> JobCluster | None:
             raise BadInput("That application id was never handed out. Ask for a new one.")
     if not new.idempotency_key:
         return None
-    earlier = new.owner.job_clusters.filter(idempotency_key=new.idempotency_key).first()
+    earlier = _BY_KEY.first(owner=new.owner_id, key=new.idempotency_key)
     if earlier and earlier.request_digest != new.request_digest:
         raise Refused(
             f"This Idempotency-Key made job cluster {earlier.pk}, from a different request. "

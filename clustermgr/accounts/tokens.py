@@ -7,26 +7,18 @@ from typing import NamedTuple
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.db import connection
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from clustermgr.accounts.models import Token
 from clustermgr.core.join import JoinCode
+from clustermgr.web.queries import Argument, Compiled
 
 # Writing the time of every use would put a commit into every request.
 USE_NOTED_EVERY = timedelta(minutes=10)
 JOIN_LIFETIME = timedelta(hours=24)
 
-_TOKEN_COLUMNS = [field.attname for field in Token._meta.fields]
-_USER_COLUMNS = [field.attname for field in User._meta.fields]
-# Every request runs this, and the ORM would take several times longer to write it than
-# PostgreSQL takes to answer.
-_TOKEN_WITH_USER = f"""
-SELECT t.{", t.".join(_TOKEN_COLUMNS)}, u.{", u.".join(_USER_COLUMNS)}
-FROM accounts_token AS t LEFT JOIN auth_user AS u ON u.id = t.user_id
-WHERE t.digest = %s
-"""
+_BY_DIGEST = Compiled(Token.objects.select_related("user").filter(digest=Argument("digest")))
 
 
 class Issued(NamedTuple):
@@ -69,7 +61,7 @@ def live() -> QuerySet[Token]:
 
 def find(secret: str) -> Token | None:
     """The token behind a secret, with its user, if it may still be used."""
-    token = _with_user(_digest(secret))
+    token = _BY_DIGEST.first(digest=_digest(secret))
     if token is None:
         return None
     now = timezone.now()
@@ -85,18 +77,6 @@ def revoke(token: Token) -> bool:
     return bool(
         Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now())
     )
-
-
-def _with_user(digest: str) -> Token | None:
-    with connection.cursor() as cursor:
-        cursor.execute(_TOKEN_WITH_USER, [digest])
-        row = cursor.fetchone()
-    if row is None:
-        return None
-    token = Token.from_db(connection.alias, _TOKEN_COLUMNS, row[: len(_TOKEN_COLUMNS)])
-    if token.user_id:
-        token.user = User.from_db(connection.alias, _USER_COLUMNS, row[len(_TOKEN_COLUMNS) :])
-    return token
 
 
 def _note_use(token: Token, now: datetime) -> None:

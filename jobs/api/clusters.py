@@ -51,7 +51,7 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
         submission = body(request, Submission)
         check_depth(change.fields for change in submission.changes)
         submitted = submit(submission, caller(request), idempotency_key=key)
-        cluster = rows.find_cluster(self.get_queryset(), submitted.cluster.pk)
+        cluster = rows.find_cluster(submitted.cluster.pk)
         cluster.notices = submitted.notices
         shown = shapes.SubmittedSerializer(cluster, context=self.get_serializer_context())
         return Response(shown.data, status=201 if submitted.created else 200)
@@ -60,7 +60,7 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
     def retrieve(self, request: Request, pk: str) -> Response:
         """A job cluster and its counts. With `wait`, a long poll for its end or for a change."""
         asked = query(request, requests.ClusterQuery)
-        cluster = rows.find_cluster(self.get_queryset(), pk)
+        cluster = rows.find_cluster(pk)
         counts = cluster.status_counts
         if asked["until"] == "changed":
             has_news = cluster.last_event > asked["after"]
@@ -74,7 +74,7 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
     @action(["GET"], detail=True)
     def events(self, request: Request, pk: str) -> Response:
         """Its events in order, numbered from 1 without gaps. With `wait`, a long poll."""
-        asked, cluster = query(request, requests.EventsQuery), _bare(pk)
+        asked, cluster = query(request, requests.EventsQuery), rows.find_cluster(pk, bare=True)
         events = []
         if cluster.last_event > asked["after"]:
             last = min(cluster.last_event, asked["after"] + asked["page_size"])
@@ -101,7 +101,9 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
     )
     def jobs(self, request: Request, pk: str) -> Response:
         """Its jobs, in order."""
-        jobs = self.filter_queryset(self.get_queryset().filter(cluster=_bare(pk)))
+        jobs = self.filter_queryset(
+            self.get_queryset().filter(cluster=rows.find_cluster(pk, bare=True))
+        )
         return self.page_of(jobs, ApplicationSerializer)
 
     @extend_schema(responses=JobSpec)
@@ -140,10 +142,6 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
         return Response({"results": as_objects(shapes.ResultSerializer, found)})
 
     def _own(self, pk: str, what: str) -> JobCluster:
-        cluster = _bare(pk)
+        cluster = rows.find_cluster(pk, bare=True)
         require_private(self.request.user, cluster.owner_id, what)
         return cluster
-
-
-def _bare(pk: str) -> JobCluster:
-    return rows.find_cluster(JobCluster.objects.defer("spec_json"), pk)

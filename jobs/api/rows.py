@@ -7,16 +7,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.contrib.auth.models import AnonymousUser, User
+from django.contrib.postgres.expressions import ArraySubquery
 from django.db.models import F, OuterRef, Prefetch, QuerySet, Subquery, TextField, Value
 from django.db.models.fields.json import KT
-from django.db.models.functions import Coalesce
+from django.db.models.functions import Coalesce, JSONObject
 from django.utils.functional import SimpleLazyObject
 
 from clustermgr.accounts.permissions import may_see_private
 from clustermgr.core.errors import NotFound
 from clustermgr.core.specs import Transfer
 from clustermgr.web.api import ApiViewSet
-from jobs.models import Application, Attempt, Container, JobCluster, JobGroup
+from clustermgr.web.queries import Argument, Compiled
+from jobs.models import Application, Attempt, Container, Dependency, JobCluster, JobGroup
 from nodes.models import Installation
 
 
@@ -29,25 +31,29 @@ class StampedViewSet(ApiViewSet):
 
 
 def clusters() -> QuerySet[JobCluster]:
-    return (
-        JobCluster.objects.defer("spec_json")
-        .annotate(
-            owner_name=F("owner__username"),
-            queue_path=F("queue__path"),
-            command=F("spec_json__command"),
-            transfer=Coalesce(
-                KT("spec_json__transfer"), Value(Transfer.AUTO.value), output_field=TextField()
-            ),
-        )
-        .prefetch_related("dependencies")
+    dependencies = Dependency.objects.filter(cluster=OuterRef("pk")).order_by("pk")
+    return JobCluster.objects.defer("spec_json").annotate(
+        owner_name=F("owner__username"),
+        queue_path=F("queue__path"),
+        command=F("spec_json__command"),
+        transfer=Coalesce(
+            KT("spec_json__transfer"), Value(Transfer.AUTO.value), output_field=TextField()
+        ),
+        waits_for=ArraySubquery(
+            dependencies.values(json=JSONObject(cluster="on", needs_success="needs_success"))
+        ),
     )
 
 
-def find_cluster(rows: QuerySet[JobCluster], number: str | int) -> Any:
-    try:
-        return rows.get(pk=number)
-    except JobCluster.DoesNotExist:
-        raise NotFound(f"There is no job cluster {number}. `clustermgr q` lists them.") from None
+_SHOWN_CLUSTER = Compiled(clusters().filter(pk=Argument("id")))
+_BARE_CLUSTER = Compiled(JobCluster.objects.defer("spec_json").filter(pk=Argument("id")))
+
+
+def find_cluster(number: str | int, *, bare: bool = False) -> Any:
+    """One of `clusters`, or with `bare` just its own row."""
+    if cluster := (_BARE_CLUSTER if bare else _SHOWN_CLUSTER).first(id=int(number)):
+        return cluster
+    raise NotFound(f"There is no job cluster {number}. `clustermgr q` lists them.")
 
 
 def jobs() -> QuerySet[Application]:

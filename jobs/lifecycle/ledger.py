@@ -13,6 +13,7 @@ from msgspec.structs import asdict
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import EventType
 from clustermgr.web import topics
+from clustermgr.web.queries import ID_IN_IDS, Compiled
 from jobs import sql
 from jobs.lifecycle.stages import NEXT_STAGES, IllegalMove, Stage
 from jobs.models import Event, JobCluster, JobGroup
@@ -31,6 +32,9 @@ _CLUSTER_COLUMNS = (
     *("last_event", "ended_at", "blocked"),
     *dict.fromkeys(name for names in _COUNTS.values() for name in names),
 )
+_LOCKED = JobCluster.objects.select_for_update(no_key=True).filter(ID_IN_IDS).order_by("pk")
+_LOCK_WITH_SPECS = Compiled(_LOCKED)
+_LOCK = Compiled(_LOCKED.only("owner", *_CLUSTER_COLUMNS))
 HOUR = 3600
 
 
@@ -157,10 +161,8 @@ class Ledger:
 @contextmanager
 def open_ledger(cluster_ids: Collection[int], *, specs: bool = True) -> Iterator[Ledger]:
     """Lock job clusters for a change. Those that no longer exist are left out."""
-    columns = "*" if specs else ", ".join(("id", "owner_id", *_CLUSTER_COLUMNS))
-    statement = sql.LOCK_CLUSTERS.format(columns=columns)
     with transaction.atomic(savepoint=False):
-        clusters = JobCluster.objects.raw(statement, [sql.as_array(cluster_ids)])
+        clusters = (_LOCK_WITH_SPECS if specs else _LOCK).all(ids=sql.as_array(cluster_ids))
         ledger = Ledger({cluster.pk: cluster for cluster in clusters})
         yield ledger
         ledger.close()

@@ -4,11 +4,25 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from django.db.models import F
+
 from clustermgr.core.resources import Resources
+from clustermgr.core.states import NodeState
+from clustermgr.web.queries import ID_IN_IDS, Compiled
 from jobs import sql
 from jobs.lifecycle.ledger import Ledger
 from jobs.lifecycle.stages import Stage
 from jobs.models import Container, GpuLease
+from nodes.models import Node
+
+_LOCK_RUNNING_NODES = Compiled(
+    Node.objects.select_for_update(no_key=True)
+    .filter(ID_IN_IDS, state=NodeState.RUNNING.value)
+    .order_by("pk")
+    .values_list(
+        "pk", "version", *(F(name) - F(f"booked_{name}") for name in Resources.__struct_fields__)
+    )
+)
 
 
 class Seat(NamedTuple):
@@ -63,7 +77,7 @@ def _take_jobs(ledger: Ledger, starts: list[Start], *, standby: bool) -> list[tu
 
 def _lock_nodes(ids: set[int]) -> tuple[dict[int, Resources], dict[int, int]]:
     """The free room and version of those nodes that still take work."""
-    nodes = sql.run(sql.LOCK_RUNNING_NODES, ids=sql.as_array(ids))
+    nodes = _LOCK_RUNNING_NODES.all(ids=sql.as_array(ids))
     return {pk: Resources(*room) for pk, _, *room in nodes}, {row[0]: row[1] for row in nodes}
 
 

@@ -12,6 +12,7 @@ from clustermgr.core.expressions import Ad
 from clustermgr.core.messages import Report
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import Ending, EventType
+from clustermgr.web.queries import ID_IN_IDS, Compiled
 from jobs import sql
 from jobs.ads import job_ad
 from jobs.lifecycle import requests
@@ -30,6 +31,7 @@ from jobs.lifecycle.verdict import (
 from jobs.models import Application, Attempt, Container, GpuLease, JobGroup, Result, Stop
 from nodes.models import Node
 
+_GROUPS = Compiled(JobGroup.objects.filter(ID_IN_IDS))
 _END_EVENTS = {
     Stage.FINISHED: EventType.JOB_TERMINATED,
     Stage.FAILED: EventType.JOB_TERMINATED,
@@ -104,7 +106,7 @@ class _Batch:
 
     def __init__(self, ledger: Ledger, node: Node, group_ids: set[int]) -> None:
         self.ledger, self.node = ledger, node
-        self.groups = {g.pk: g for g in JobGroup.objects.raw(sql.GROUPS, [sql.as_array(group_ids)])}
+        self.groups = {group.pk: group for group in _GROUPS.all(ids=sql.as_array(group_ids))}
         self.containers: dict[int, dict[str, Any]] = {}
         self.attempts: dict[int, dict[str, Any]] = {}
         self.jobs: dict[int, dict[str, Any]] = {}

@@ -3,7 +3,7 @@ from rest_framework import serializers
 
 from clustermgr.core.specs import Transfer
 from clustermgr.core.states import Status
-from jobs.models import Dependency, Event, JobCluster, Result
+from jobs.models import Event, JobCluster, Result
 from jobs.serializers.privacy import PrivateFieldsSerializer
 
 
@@ -18,12 +18,9 @@ class CountsField(serializers.ReadOnlyField):
     pass
 
 
-class DependencySerializer(serializers.ModelSerializer):
-    cluster = serializers.IntegerField(source="on_id")
-
-    class Meta:
-        model = Dependency
-        fields = ["cluster", "needs_success"]
+class DependencySerializer(serializers.Serializer):
+    cluster = serializers.IntegerField()
+    needs_success = serializers.BooleanField()
 
 
 class JobClusterSerializer(PrivateFieldsSerializer):
@@ -34,7 +31,7 @@ class JobClusterSerializer(PrivateFieldsSerializer):
     counts = CountsField(source="status_counts")
     command = serializers.ListField(child=serializers.CharField(), allow_null=True)
     transfer = serializers.ChoiceField([kind.value for kind in Transfer])
-    dependencies = DependencySerializer(many=True)
+    dependencies = DependencySerializer(source="waits_for", many=True)
 
     class Meta:
         model = JobCluster

@@ -14,7 +14,7 @@ from django.db.backends.signals import connection_created
 
 from clustermgr.web.topics import SCHEDULER_CHANNEL
 from nodes import clock
-from scheduler import membership, triggers
+from scheduler import membership, sql, triggers
 from scheduler.loop.chores import SAMPLE_SECONDS, Chore, Chores, sample_queues
 from scheduler.loop.leadership import Deposed, Leadership
 from scheduler.loop.passes import Scheduler
@@ -58,6 +58,7 @@ def run(stop: threading.Event, chores: Sequence[Chore] = ()) -> None:
 def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[Chore]) -> None:
     with connection.cursor() as cursor:
         cursor.execute(f"LISTEN {SCHEDULER_CHANNEL}")
+        cursor.execute(sql.PREFER_INDEXES)
     scheduler = Scheduler(leadership)
     chores = Chores(leadership)
     chores.repeat(

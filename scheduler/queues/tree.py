@@ -7,6 +7,7 @@ from typing import Any
 from django.db import transaction
 
 from clustermgr.core.errors import BadInput, NotFound
+from clustermgr.web.queries import Compiled
 from jobs.models import JobGroup
 from nodes.models import NodeLabel
 from scheduler.models.queues import EVERY, ROOT, Queue, SchedulerSettings
@@ -151,6 +152,7 @@ def locked_tree() -> Tree:
     return read_tree()
 
 
+_REVISION = Compiled(SchedulerSettings.objects.values_list("revision", flat=True))
 _latest: Tree | None = None
 
 
@@ -158,8 +160,7 @@ def current_tree() -> Tree:
     """The stored tree, at the cost of one small query while it is unchanged."""
     global _latest
     tree = _latest
-    revisions = SchedulerSettings.objects.values_list("revision", flat=True)
-    if tree is None or tree.settings.revision not in revisions:
+    if tree is None or tree.settings.revision != _REVISION.first():
         tree = _latest = read_tree()
     return tree
 

@@ -9,7 +9,7 @@ from clustermgr.core.errors import Refused
 from clustermgr.core.messages import PROTOCOL, SyncReply, SyncRequest
 from clustermgr.core.states import NodeState
 from nodes.models import Installation, Node
-from scheduler import membership, sql
+from scheduler import membership
 from scheduler.sync import desired, intake, presence
 
 
@@ -23,7 +23,7 @@ def sync(node: Node, request: SyncRequest) -> SyncReply:
     if request.instance != node.instance:
         raise Refused(f'Another agent has since joined as "{node.name}". Join with another --name.')
     request = presence.without_old_news(node, request)
-    (installation,) = Installation.objects.raw(sql.INSTALLATION)
+    installation = Installation.load()
     fault = intake.record(node, request)
     work = desired.read(node)
     if gone := presence.unconfirmed(node, request, work, installation):
