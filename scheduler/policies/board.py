@@ -1,12 +1,12 @@
 """What a pass has decided so far, and the room that is left."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from scheduler.policies.balances import Claim
 from scheduler.policies.limits import Limits
 from scheduler.policies.node_index import NodeIndex
-from scheduler.policies.node_sets import NodeSet, lowest, members
+from scheduler.policies.node_sets import NodeSet, members
 from scheduler.policies.plans import Placement
 from scheduler.policies.reservations import Reservations
 from scheduler.policies.snapshot import ContainerView
@@ -33,28 +33,26 @@ class Board:
             nodes &= self.index.with_devices(shape.amounts[GPUS], shape.gpu_memory_mib, nodes)
         return nodes
 
-    def find(self, claim: Claim, own: NodeSet = 0) -> Sequence[int]:
-        """Nodes for one job, or none. Jobs are packed, which leaves whole nodes for large ones."""
+    def candidates(self, claim: Claim, own: NodeSet = 0) -> Iterator[int]:
+        """The nodes that would take a job now, best first, if there are enough for it.
+
+        `own` are reserved for it. Jobs are packed, which leaves whole nodes for large ones.
+        """
         shape = claim.shape
         nodes = self.with_room(claim)
-        if not nodes:
-            return ()
         own &= nodes
         nodes = self.reservations.open_to(shape.amounts, shape.needs.time_limit_seconds, nodes)
-        wanted = shape.needs.nodes
-        if wanted > 1 and (nodes | own).bit_count() < wanted:
-            return ()
-        if wanted == 1 and not own:
-            for tier in shape.tiers if nodes else ():
-                if best := tier & nodes:
-                    return (lowest(best),)
-        found = list(members(own)) if own else []
-        for tier in shape.tiers:
-            if len(found) == wanted:
-                break
-            if best := tier & nodes:
-                found += islice(members(best & ~own if own else best), wanted - len(found))
-        return found
+        if shape.needs.nodes > 1 and (nodes | own).bit_count() < shape.needs.nodes:
+            return
+        if own:
+            yield from members(own)
+            nodes &= ~own
+        for tier in shape.tiers if nodes else ():
+            yield from members(tier & nodes)
+
+    def find(self, claim: Claim, own: NodeSet = 0) -> Sequence[int]:
+        """Nodes for one job, or none."""
+        return tuple(islice(self.candidates(claim, own), claim.shape.needs.nodes))
 
     def place(self, claim: Claim, nodes: Sequence[int]) -> None:
         group, shape = claim.group, claim.shape

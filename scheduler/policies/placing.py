@@ -13,11 +13,23 @@ from scheduler.policies.memory import Reservation
 from scheduler.policies.node_sets import NodeSet, set_of
 from scheduler.policies.plans import Code
 from scheduler.policies.reservations import MAX_RESERVATIONS, Hold
-from scheduler.policies.shapes import Shape
-from scheduler.policies.vectors import fits
+from scheduler.policies.vectors import covers
 
 # How many groups at the head of the line are told when they may expect to start.
 FORECASTS = 8
+# Past this many nodes that have filled since a search began, a new one is cheaper.
+NODES_TRIED = 6
+
+
+class _Search:
+    """A walk over the nodes that had room when it began, best first."""
+
+    def __init__(self, nodes: Iterator[int]) -> None:
+        self._nodes = nodes
+        self.advance()
+
+    def advance(self) -> None:
+        self.node = next(self._nodes, None)
 
 
 class Round:
@@ -30,7 +42,7 @@ class Round:
         self._not_overtaken: list[Claim] = []  # those of them that have not tried to reserve
         self._their_nodes: NodeSet = 0
         self._over_user_limit: dict[QueueBalance, list[Claim]] = defaultdict(list)
-        self._last_found: dict[Shape, Sequence[int]] = {}
+        self._searches: dict[object, _Search] = {}
         self._served: set[QueueBalance] = set()
 
     def run(self, remembered: Sequence[Reservation]) -> None:
@@ -106,16 +118,22 @@ class Round:
         return nodes
 
     def _find(self, claim: Claim) -> Sequence[int]:
-        """Room only shrinks in a round, so the best node for a shape is the best until it fills."""
+        """Room only shrinks in a round, so a search goes on from where a like one stopped."""
         board, shape = self._board, claim.shape
-        if nodes := self._last_found.get(shape):
-            site = board.index.sites[nodes[0]]
-            if fits(shape.amounts, site.free) and nodes[0] not in self._reservations.by_node:
-                return nodes
-        nodes = board.find(claim)
-        if len(nodes) == 1 and not shape.gpu_memory_mib:
-            self._last_found[shape] = nodes
-        return nodes
+        if shape.needs.nodes > 1 or shape.gpu_memory_mib:
+            return board.find(claim)
+        # Not by shape: each Unix account has its own, though most could use the same nodes.
+        wish = shape.amounts, shape.needs.time_limit_seconds, claim.nodes, *shape.tiers
+        if search := self._searches.get(wish):
+            for _ in range(NODES_TRIED):
+                node = search.node
+                if node is None or node in self._reservations.by_node:
+                    break
+                if covers(board.index.sites[node].free, shape.amounts):
+                    return (node,)
+                search.advance()
+        search = self._searches[wish] = _Search(board.candidates(claim))
+        return () if search.node is None else (search.node,)
 
     def _wants_another(self, claim: Claim) -> bool:
         group = claim.group

@@ -15,7 +15,7 @@ from scheduler.policies.board import Board
 from scheduler.policies.matching import Probe, is_machine
 from scheduler.policies.node_sets import Nodes, NodeSet
 from scheduler.policies.plans import Code
-from scheduler.policies.vectors import fits
+from scheduler.policies.vectors import covers
 
 _PER_CLUSTER = (Code.CLUSTER_MAX_RUNNING, Code.QUEUE_MAX_RUNNING, Code.USER_MAX_RUNNING)
 
@@ -41,7 +41,7 @@ def _could_have_standbys(claim: Claim) -> bool:
     group = claim.group
     if not group.wants_standbys or group.request.gpus or group.needs.nodes > 1:
         return False
-    return fits(claim.amounts, claim.holding.cluster.used)
+    return covers(claim.holding.cluster.used, claim.amounts)
 
 
 class _Rivals:

@@ -28,13 +28,14 @@ def plus(first: Vector, second: Vector, times: float = 1) -> Vector:
     return first[0] + second[0] * times, first[1] + second[1] * times, first[2] + second[2] * times
 
 
-def fits(amounts: Vector, room: Vector) -> bool:
-    return amounts[0] <= room[0] and amounts[1] <= room[1] and amounts[2] <= room[2]
-
-
 def covers(room: Vector, amounts: Vector) -> bool:
-    """Like `fits`, but it does not mind a shortfall in a resource that is not asked for."""
-    return all(amounts[r] <= room[r] for r in RESOURCES if amounts[r])
+    """A shortfall in a resource that is not asked for does not count."""
+    cpus, memory, gpus = amounts
+    return (
+        (cpus <= room[0] or not cpus)
+        and (memory <= room[1] or not memory)
+        and (gpus <= room[2] or not gpus)
+    )
 
 
 def scale_of(total: Resources, *, memory_only: bool = False) -> Vector:
