@@ -5,6 +5,7 @@ import os
 import random
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 
 from clustermgr.client.submit_file.columns import CLUSTER, NODE, refuse_late_marks
@@ -34,8 +35,15 @@ def _real(text: str, format: str = "%.16G") -> str:
     return _checked(format, "feEFgG") % number(refuse_late_marks(text))
 
 
+def _eval(text: str) -> str:
+    return as_text(constant(refuse_late_marks(text)))
+
+
 def _string(text: str, format: str = "%s") -> str:
-    return _checked(format, "s") % as_text(constant(refuse_late_marks(text)))
+    refuse_late_marks(text)
+    with suppress(BadInput):  # what is no expression is plain text
+        text = _eval(text)
+    return _checked(format, "s") % text
 
 
 def _entries(texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -107,7 +115,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., str], int, float]] = {
     "INT": (_int, 1, 2),
     "REAL": (_real, 1, 2),
     "STRING": (_string, 1, 2),
-    "EVAL": (_string, 1, 1),
+    "EVAL": (_eval, 1, 1),
     "CHOICE": (_choice, 2, math.inf),
     "RANDOM_CHOICE": (_random_choice, 1, math.inf),
     "RANDOM_INTEGER": (_random_integer, 2, 3),

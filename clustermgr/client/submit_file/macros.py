@@ -52,6 +52,22 @@ def _bounded(length: int) -> None:
         raise BadInput(f"the value expands to more than {MAX_CHARACTERS:,} characters, the limit.")
 
 
+def _with_old_value(template: Template, name: str, old: str) -> str:
+    """The template's text, with `old` in place of its references to `name`."""
+    parts, length = [], 0
+    for part in template:
+        if isinstance(part, Reference):
+            head, *default = templates.split(part.body, ":", 1)
+            written = "".join(piece if isinstance(piece, str) else piece.text for piece in head)
+            if part.function or canonical(written) != name:
+                part = f"${part.function}({_with_old_value(part.body, name, old)})"
+            else:
+                part = old or _with_old_value(default[0] if default else (), name, old)
+        parts.append(part)
+        _bounded(length := length + len(part))
+    return "".join(parts)
+
+
 class Macro(NamedTuple):
     name: str  # as written
     text: str
@@ -71,9 +87,7 @@ class Table(dict[str, Macro]):
         name = canonical(written)
         if "$(" in text and name.removeprefix("my.") in text.lower():
             old = self[name].text if name in self else ""
-            itself = re.compile(rf"(?<!\$)\$\({re.escape(name)}(?::([^()]*))?\)", re.IGNORECASE)
-            _bounded(len(old) * len(itself.findall(text)))
-            text = itself.sub(lambda match: old or match[1] or "", text).strip()
+            text = _with_old_value(templates.parse(text), name, old).strip()
             self.context.spend(len(text))
         self[name] = Macro(written, text, place)
         if name.startswith("my."):
@@ -110,12 +124,11 @@ class Scope:
         self.table.used.add(name)
         if name in self.queue.names:
             return self._variable(name)
-        if (counter := self._counter(name)) is not None:
-            if own := self.table.get(name):
-                text = f"$({own.name}) is always set by the queue statement. Choose another name."
-                self.context.warn(own.place, text)
-            return counter
-        if macro := self.table.get(name):
+        macro = self.table.get(name)
+        if macro and name in ("cluster", "process"):  # the other built-ins give way to a macro
+            text = f"$({macro.name}) is always set by the queue statement. Choose another name."
+            self.context.warn(macro.place, text)
+        elif macro:
             with at(macro.place, macro.name):
                 return self.expand(macro.text, macro.place)
         for spelling in keys.SPELLINGS.get(name, ()):
@@ -131,19 +144,25 @@ class Scope:
         self.variable_marks[text] = self.queue.names[name]
         return text
 
-    def _counter(self, name: str) -> str | None:
-        if name not in ("step", "row", "itemindex"):
-            return _COUNTERS.get(name)
+    def _position(self, name: str) -> str:
         numbers = self.queue.steps() if name == "step" else self.queue.rows()
         if numbers == range(self.columns.first, self.columns.first + self.columns.size):
             return PROCESS
         return self.columns.add(list(map(str, numbers)))
 
     def _built_in(self, name: str) -> str | None:
+        if name in ("step", "row", "itemindex"):
+            return self._position(name)
+        if name == "node":  # elsewhere it is an ordinary name, as in $(node:any)
+            return NODE if self._may_be_parallel() else None
         if name in _DATE_FORMATS:
             return time.strftime(_DATE_FORMATS[name], time.localtime(self.context.now))
         changing = {"submit_file": self.context.source, "submit_time": str(int(self.context.now))}
-        return NODE if name == "node" else _FIXED.get(name, changing.get(name))
+        return (_COUNTERS | _FIXED | changing).get(name)
+
+    def _may_be_parallel(self) -> bool:
+        universe = self.value("universe") or ""
+        return universe.strip().lower() == "parallel" or bool(JOB_MARK.search(universe))
 
     def _for_each_job(self, expand: Callable[["Scope", int], str]) -> str:
         """The slow way, for when jobs differ in which macros they refer to."""
@@ -231,7 +250,11 @@ class Scope:
             raise BadInput(f"{call.text[:80]} has the wrong number of arguments.")
         if name == "EVAL":
             return chosen, [self._with_macro_values(arguments[0])]
-        bare = {"CHOICE": 1 + (len(arguments) == 2), "RANDOM_CHOICE": len(arguments) == 1}
+        bare = {  # how many of the first arguments may be names
+            "CHOICE": 1 + (len(arguments) == 2),
+            "RANDOM_CHOICE": len(arguments) == 1,
+            "SUBSTR": 3,
+        }
         for number, argument in enumerate(arguments[: bare.get(name, 1)]):
             if _BARE_NAME.fullmatch(argument):
                 value = self.value(canonical(argument))

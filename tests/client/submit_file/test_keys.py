@@ -122,7 +122,7 @@ def test_getenv_takes_patterns_and_never_the_token(spec_of, monkeypatch):
         ),
         ("arguments = $(PATH)", "write $ENV(PATH)"),
         ("log = a.log # the log", "# starts a comment only on a line of its own"),
-        ("step = 0.1\narguments = $(step)", "line 1: $(step) is always set by the queue"),
+        ("process = tt\narguments = $(process)", "line 1: $(process) is always set by the queue"),
         ("getenv = yes", "Write true"),
         ("output = $$(Name).out", "not in output"),
         ("warning : mind $(what:this)", "line 1: mind this"),

@@ -18,6 +18,7 @@ from clustermgr.client.submit_file import context
         ("$INT(max({3, $(Process) * 9}))", ["3", "9"]),
         ("$CHOICE(Process, a, b) $SUBSTR(size0, -3) $SUBSTR(size0,1,2)", ["a all ma", "b all ma"]),
         ('$EVAL(RequestCpus * 2) $STRING(strcat("a", "b"))', ["4 ab"] * 2),
+        ("$STRING(size0) $SUBSTR(size0,RequestCpus,RequestCpus)", ["small al"] * 2),
         ("$Fp(f) $Fd(f) $Fn(f) $Fx(f) $Fpn(f)", ["/a/b/ b/ c.tar .gz /a/b/c.tar"] * 2),
         ("$Fdd(f) $Fdb(f) $Fpb(f) $Fxb(f) $Fqanx(f)", ["a/b/ b /a/b gz 'c.tar.gz'"] * 2),
         ("$BASENAME(f,.tar.gz) $DIRNAME(f) $Fn(named)", ["c /a/b/ run1"] * 2),
@@ -29,6 +30,23 @@ def test_references(dry_run, value, expected):
         f"named = run$(Cluster).txt\narguments = {value}\nqueue 2"
     )
     assert [" ".join(args) for args in result.column("args")] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x = $(x:run_$(Process))", ["run_0", "run_1"]),
+        ("x = a\nx = $(X:$(y:b))-$(y:$(x))", ["a-a"] * 2),
+        ("x = 2\nx = $INT($(x) + 1)$$(x)", ["3$$(x)"] * 2),
+        ("JobId = $(Cluster)_$(Process)\nx = $(JobId)", ["1_0", "1_1"]),
+        ("step = 0.1\nrow = 7\nx = $(step)/$(row)/$(ItemIndex)", ["0.1/7/0"] * 2),
+        ("x = $(node:any)", ["any"] * 2),
+        ("universe = Parallel\nmachine_count = 2\nx = $(node:any)", ["0"] * 2),
+    ],
+)
+def test_a_name_that_already_has_a_meaning(dry_run, text, expected):
+    result = dry_run(f"{text}\narguments = $(x)\nqueue 2")
+    assert result.column("args") == [[word] for word in expected]
 
 
 def test_the_date_is_todays(dry_run):
