@@ -26,7 +26,11 @@ _MOST_DOTS = 1000
 # condor_submit's other flags: those that change nothing about the jobs, and those that would.
 _IGNORED_FLAGS = ("-debug", "-disable", "-factory", "-spool", "-unused", "-v", "-verbose")
 _REFUSED_FLAGS = {
-    **dict.fromkeys(("-name", "-pool", "-remote"), "Choose a cluster with `clustermgr login`."),
+    **dict.fromkeys(
+        ("-addr", "-name", "-pool", "-remote"), "Choose a cluster with `clustermgr login`."
+    ),
+    **dict.fromkeys(("-maxjobs", "-single-cluster"), "Check the jobs with --dry-run."),
+    "-allow-crlf-script": "Convert the script with dos2unix.",
     **dict.fromkeys(("-i", "-interactive"), "Use `clustermgr run --wait` to watch a job."),
     **dict.fromkeys(("-dry-run", "-dump"), "Use --dry-run, which takes no file name."),
 }

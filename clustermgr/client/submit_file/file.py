@@ -1,5 +1,6 @@
 """A whole submit file, with what the command line adds to it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from clustermgr.client.submit_file.items import Queue
 from clustermgr.client.submit_file.macros import Table
 from clustermgr.client.submit_file.reader import NO_DAGS, Reader, typed
 from clustermgr.core.errors import BadInput
+
+_QUEUE = re.compile(r"\s*queue((?:\s.*)?)$", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,12 @@ class SubmitFile:
     def queues(
         self, table: Table, *, appended: Sequence[str] = (), statement: str | None = None
     ) -> Iterator[Queue]:
-        """Read the file into the table. `statement` is the queue statement for a file with none."""
+        """Read the file into the table. `statement` is the queue statement for a file with none.
+
+        As with condor_submit, an appended line may be that statement.
+        """
+        if statement is None and (found := next(filter(None, map(_QUEUE.match, appended)), None)):
+            appended, statement = [line for line in appended if line != found.string], found[1]
         reader, queued = Reader(table, appended), False
         for queue in reader.read(self.text, self.name):
             if statement is not None:

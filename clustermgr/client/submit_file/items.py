@@ -10,7 +10,7 @@ from functools import cached_property
 
 from clustermgr.client.submit_file.columns import refuse_late_marks
 from clustermgr.client.submit_file.context import Context, Place, quoted
-from clustermgr.client.submit_file.lines import Lines, file_text
+from clustermgr.client.submit_file.lines import REMARK, Lines, file_text
 from clustermgr.client.submit_file.values import number
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import VARIABLE_NAME
@@ -22,7 +22,8 @@ _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?![^\s(\[])", re.IGNORECAS
 _OPTION = re.compile(r"\s*(files?|dirs?|any|table)(?=[\s(\[])", re.IGNORECASE | re.ASCII)
 _BOUND = r" *+(-?[0-9]{1,9})? *+"
 _SLICE = re.compile(rf"\s*\[{_BOUND}(?::{_BOUND})?(?::{_BOUND})?\](?=[\s(]|$)")
-_WORD = re.compile(r"[^ \t,]+")
+_WORD = re.compile(r"[^ \t\n,]+")
+_LIST_END = re.compile(r"\)\s*(#.*)?")
 _FIELD_END = re.compile(r"[ \t]*+,[ \t]*|[ \t]+")
 
 
@@ -98,6 +99,8 @@ def parse_queue(text: str, lines: Lines, place: Place, context: Context) -> Queu
         rows = file_text(rest, context).split("\n")
     else:
         rows = _rows(kind, rest, lines, context)
+    if (kind != "from" or rest.startswith("(")) and REMARK.search("\0".join(rows)):
+        context.warn(place, "# starts a comment only on a line of its own, so it is in the list.")
     if kind != "from":
         rows = [word for row in rows for word in _WORD.findall(row)]
     if kind == "matching":
@@ -160,7 +163,7 @@ def _rows(kind: str, rest: str, lines: Lines, context: Context) -> list[str]:
     if rest.startswith("("):
         rows = [row] if (row := rest[1:].strip()) and row[0] != "#" else []
         for line in lines:
-            if line == ")":
+            if _LIST_END.fullmatch(line):
                 return rows
             if kind != "from" and line.endswith(")") and "(" not in line:
                 return [*rows, line[:-1]]
@@ -177,6 +180,7 @@ def _rows(kind: str, rest: str, lines: Lines, context: Context) -> list[str]:
 def _matching(patterns: list[str], only: str, folder: str) -> list[str]:
     found: dict[str, None] = {}
     for pattern in map(refuse_late_marks, patterns):
+        pattern = pattern.replace("[^", "[!")  # Python's glob knows only the second spelling
         for hit in sorted(glob.glob(pattern, root_dir=folder), key=os.fsencode):
             is_folder = os.path.isdir(os.path.join(folder, hit))
             if not only.startswith("file" if is_folder else "dir"):

@@ -10,6 +10,7 @@ from clustermgr.client.submit_file.columns import refuse_late_marks
 from clustermgr.client.submit_file.context import Context, Place, quoted
 from clustermgr.core.errors import BadInput
 
+REMARK = re.compile(r"\s#(?![0-9a-fA-F]{6}\b)")  # but #ff0000 is a colour
 _STARTS_A_STATEMENT = re.compile(r"\+?[\w.]+\s*=|queue\b|\s*$", re.IGNORECASE)
 
 

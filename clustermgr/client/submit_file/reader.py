@@ -11,7 +11,7 @@ from clustermgr.client.submit_file import keys
 from clustermgr.client.submit_file.columns import refuse_late_marks
 from clustermgr.client.submit_file.context import COMMAND_LINE, Place, at, quoted
 from clustermgr.client.submit_file.items import Queue, parse_queue
-from clustermgr.client.submit_file.lines import Lines, file_text
+from clustermgr.client.submit_file.lines import REMARK, Lines, file_text
 from clustermgr.client.submit_file.macros import Scope, Table, canonical
 from clustermgr.client.text_files import decoded
 from clustermgr.core.errors import BadInput
@@ -23,7 +23,6 @@ HTCONDOR_VERSION = (25, 7, 2)  # what `if version >= ...` compares with
 NAME = r"\+?[A-Za-z0-9_.]+"
 _ASSIGNMENT = re.compile(rf"({NAME})\s*+(@?=)\s*+(.*)", re.DOTALL)
 _STATEMENT = re.compile(r"([A-Za-z]*+)(?!\w)\s*+(.*)", re.DOTALL)
-_REMARK = re.compile(r"\s#(?![0-9a-fA-F]{6}\b)")  # but #ff0000 is a colour
 _VERSION_TEST = re.compile(r"version\s*([<>]=?|[=!]=)\s*([0-9]{1,9}(?:\.[0-9]{1,9}){0,2})")
 _COMPARISONS: dict[str, Any] = {
     "<": operator.lt,
@@ -94,7 +93,7 @@ class Reader:
             name, sign, value = assignment.groups()
             if sign == "@=":
                 value = lines.block(value)
-            elif active and _REMARK.search(value) and not value[0] == value[-1] == '"':
+            elif active and REMARK.search(value) and not value[0] == value[-1] == '"':
                 remark = f"# starts a comment only on a line of its own, so it is part of {name}."
                 self.context.warn(place, remark)
             if active:

@@ -18,6 +18,8 @@ def words(result):
         ("queue a in [-2:] x y z", ["y", "z"]),
         ("queue a in [1] x y z", ["y", "z"]),
         ("queue a b from (\n1 , 2\n3,,4\n5\n6\t7 8\n)", ["1 +2", "3 +,4", "5", "6 +7 8"]),
+        ("queue a from (\nx\n) # the end", ["x"]),
+        ("list @=end\nx\ny\n@end\nqueue a in $(list)", ["x", "y"]),
         ("queue a from (f(x))", ["f(x)"]),
         ("queue a from seq 2 |", ["1", "2"]),
         ("n = x\nqueue a from (\n$(n)$(Process)\n$(n)$(Step)\n)", ["x0", "x0"]),
@@ -44,6 +46,21 @@ def test_matching_keeps_the_order_of_patterns_and_drops_repeats(dry_run, tmp_pat
     (tmp_path / "d.x").mkdir()
     result = dry_run("arguments = $(Item)\nqueue matching [1]*.z *.y *.x, a.*")
     assert words(result) == ["1.z", "c.y", "a.x", "b.x", "d.x/"]
+
+
+@pytest.mark.parametrize("pattern", ["[^a].x", "[!a].x"])
+def test_a_pattern_can_leave_characters_out(dry_run, tmp_path, pattern):
+    for name in ("a.x", "b.x"):
+        (tmp_path / name).touch()
+    assert words(dry_run(f"arguments = $(Item)\nqueue matching {pattern}")) == ["b.x"]
+
+
+@pytest.mark.parametrize(
+    "items", ["in a b # two", "in (\na # one\nb\n)", "from (\na # one\n)", "matching * # all"]
+)
+def test_a_remark_in_a_list_is_warned_of(dry_run, items):
+    [said] = dry_run(f"queue {items}").warnings
+    assert "line 1: # starts a comment only on a line of its own" in said
 
 
 def test_a_variable_may_be_called_process_or_index(dry_run):
@@ -95,9 +112,16 @@ def test_the_command_line_sets_defaults_and_append_overrides(dry_run):
     assert words(result) == ["line file appended 1", "line file appended 2"]
 
 
+def test_the_queue_statement_may_be_appended(dry_run):
+    result = dry_run("arguments = $(x)", "-a", "queue x in 1 2", "-batch-name", "sweep")
+    assert words(result) == ["1", "2"]
+    assert "another cannot be given" in dry_run("queue", "-a", "queue").error
+
+
 def test_condor_submits_other_flags_are_answered_by_name(dry_run):
     assert dry_run("queue", "-spool").warnings == ["Warning: -spool has no effect here."]
     assert "-remote is not supported" in dry_run("queue", "-remote", "head").stderr
+    assert "-allow-crlf-script is not" in dry_run("queue", "-allow-crlf-script").stderr
 
 
 def test_a_list_with_the_wrong_separator_is_warned_of(dry_run):
