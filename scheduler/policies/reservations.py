@@ -12,7 +12,7 @@ from scheduler.policies import forecast
 from scheduler.policies.balances import Claim
 from scheduler.policies.memory import Reservation
 from scheduler.policies.node_index import NodeIndex, Site
-from scheduler.policies.node_sets import Levels, NodeSet, Rooms, set_of
+from scheduler.policies.node_sets import Levels, NodeSet, Rooms, members, set_of
 from scheduler.policies.snapshot import Vector
 from scheduler.policies.vectors import CPUS, GPUS, NOTHING, add, covers, plus
 
@@ -60,8 +60,7 @@ class Reservations:
 
     def reserve(self, claim: Claim, favoured: NodeSet = 0) -> Hold | None:
         """Keep the nodes that will have room soonest, unless too many are kept already."""
-        taken = (claim.nodes & self.nodes).bit_count()
-        if taken >= max(1, claim.nodes.bit_count() // NODES_PER_RESERVATION) and not favoured:
+        if not favoured and self._too_many(claim):
             return None
         among = self._index.attainable.fitting(claim.shape.amounts, claim.nodes & ~self.nodes)
         best = forecast.soonest(
@@ -71,6 +70,14 @@ class Reservations:
             return None
         nodes = tuple(sorted(node for _, node in best))
         return self.add(claim, Reservation(claim.group.id, claim.partition, nodes, self._now))
+
+    def _too_many(self, claim: Claim) -> bool:
+        taken = claim.nodes & self.nodes
+        if taken.bit_count() < max(1, claim.nodes.bit_count() // NODES_PER_RESERVATION):
+            return False
+        # Those who wait for the one node with GPUs must not keep others from reserving the rest.
+        holders = (self.by_node[node][0].claim for node in members(taken))
+        return any(holder.nodes & claim.nodes == claim.nodes for holder in holders)
 
     def restore(self, claim: Claim, reservation: Reservation) -> Hold | None:
         nodes = set_of(reservation.nodes)

@@ -137,6 +137,8 @@ def check_nothing_waits_without_cause(model):
     reserved = {node for each in model.memory.reservations for node in each.nodes}
     limited = {Code.QUEUE_MAXIMUM, Code.USER_LIMIT, Code.PREEMPTING}
     limited |= {Code.QUEUE_MAX_RUNNING, Code.USER_MAX_RUNNING, Code.CLUSTER_MAX_RUNNING}
+    if any(each.preempts_at == model.now for each in model.memory.reservations):
+        limited.add(Code.RESERVED)  # it displaced a reservation after the jobs were placed
     for number, reason in model.plan.reasons.items():
         view = model.groups[number].view
         assert reason.code is not Code.IN_TURN or model.plan.more

@@ -33,6 +33,23 @@ def test_a_large_job_starts_in_a_flood_of_small_ones(kind, nodes):
     assert large.running == 1
 
 
+@pytest.mark.parametrize("needs", [{"gpus": 1}, {"host": "n3", "cpus": 4}])
+def test_a_long_wait_for_one_node_does_not_keep_others_from_reserving(needs):
+    model = Model()
+    model.add_nodes(2, 4)
+    flood = model.submit(10**6, seconds=8)
+    stagger(model, flood, 4)
+    model.start(model.submit(gpus=1), (model.add_node(4, gpus=[GIB]),), ((0,),))
+    particular = model.submit(user="bob", **needs)
+    model.advance()
+    assert model.why(particular).code is Code.RESERVING
+
+    large = model.submit(user="cy", cpus=4)
+    model.run_for(20)
+
+    assert large.running == 1
+
+
 def test_a_large_job_starts_although_small_ones_keep_its_queue_at_the_maximum():
     model = Model(queue("default", 100, most=Amount.absolute(cpus=4)))
     model.add_node(16)
