@@ -83,12 +83,15 @@ def _read_jobs(settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
     found, arguments = program.read_command(settings, image)
     attributes = requests.read_attributes(settings)
     policy, max_retries = requests.read_policy(settings)
+    files = transfers.read_files(settings, found, image)
+    if "transfer_executable" in settings:
+        found = program.among_inputs(settings, found, files.get("inputs", []))
     fields = {
         "command": across(lambda own, rest: spent_on([own.path, *rest]), found, arguments),
         "env": program.read_environment(settings),
         "nodes": nodes,
         "attributes": attributes,
-        **transfers.read_files(settings, found, image),
+        **files,
         **requests.read_resources(settings, attributes),
         **policy,
     }

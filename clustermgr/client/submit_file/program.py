@@ -29,7 +29,7 @@ _OTHER_UNIVERSES = {
 
 
 class Program(NamedTuple):
-    path: str  # absolute; or a name that the node looks up; or "" for the image's entry point
+    path: str  # a path; or a name that the node looks up; or "" for the image's entry point
     written: str
     travels: bool = False
     may_execute: bool = True
@@ -84,14 +84,16 @@ def read_universe(settings: Settings) -> tuple[Any, Any]:
         return across(image_of, universe, docker, other), across(nodes_of, universe, machines)
 
 
-def _find_program(folder: str, name: str | None, travels: bool | None, image: bool) -> Program:
+def _find_program(
+    folder: str, vanilla: bool, name: str | None, travels: bool | None, image: bool
+) -> Program:
     if not name and not image:
         raise BadInput("it is empty for a job.")
     if not name:
         return Program("", "")
     path = os.path.abspath(os.path.join(folder, name))
     # As in HTCondor's docker universe, an absolute path is one inside the image.
-    if travels is False or (travels is None and image and os.path.isabs(name)):
+    if travels is False or (travels is None and image and not vanilla and os.path.isabs(name)):
         return Program(path if "/" in name or os.path.isfile(path) else name, name)
     try:
         mode = os.stat(path).st_mode
@@ -106,6 +108,21 @@ def _find_program(folder: str, name: str | None, travels: bool | None, image: bo
     if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
         raise BadInput(f"the script {name} has CRLF line ends, so it cannot start. Use dos2unix.")
     return Program(path, name, travels=True, may_execute=bool(mode & 0o111))
+
+
+def among_inputs(settings: Settings, program: Any, inputs: Any) -> Any:
+    """A program that is not sent as the executable may still be one of the job's inputs."""
+    columns = settings.columns
+
+    def of_one_job(program: Program, inputs: list[dict[str, Any]], job: int) -> Program:
+        names = (entry["name"] for entry in inputs)
+        arriving = (columns.values[name][job] if name in columns.values else name for name in names)
+        if not program.travels and (name := os.path.normpath(program.written)) in arriving:
+            return program._replace(path=f"./{name}")
+        return program
+
+    jobs = Each(range(columns.size)) if type(program) is Each else 0
+    return across(of_one_job, program, inputs, jobs)
 
 
 def _missing_hint(name: str) -> str:
@@ -127,7 +144,8 @@ def read_command(settings: Settings, image: Any) -> tuple[Any, Any]:
     name = settings.read("executable")
     travels = settings.read("transfer_executable", values.switch)
     with settings.about("executable"):
-        find = cache(partial(_find_program, settings.context.folder))
+        vanilla = settings.is_attribute("container_image")  # as +SingularityImage is in HTCondor
+        find = cache(partial(_find_program, settings.context.folder, vanilla))
         program = across(find, name, travels, across(bool, image))
     return program, settings.read(
         "arguments", quoting.split_arguments, [], special=quoting.IN_WORDS

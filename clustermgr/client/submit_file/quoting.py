@@ -13,8 +13,9 @@ BREAK = "\udbff"
 # What each splitter treats specially, in column values that are joined by NULs.
 IN_WORDS = re.compile(r"""[\s"'\\$]""")
 IN_ENVIRONMENT = re.compile(r"""[\s"'\\$=;]""")
-IN_PATH = re.compile(r"\0\s|\s\0|/?dev\b|\bnull\0")
+IN_PATH = re.compile(r"\0\s|\s\0|/?dev\b|\bnull\0|://")
 IN_LIST = re.compile(r"""\0\s|\s\0|[,"=;\\\n]""")
+IN_OUTPUT_LIST = re.compile(rf"{IN_LIST.pattern}|://|\0/|\.\.")
 
 _BLANK = r" \t\r\n"
 _MACHINE_EXPRESSION = r"\$\$\(\[[^\]$]*+\]\)"  # filled in later, and may hold blanks
@@ -81,13 +82,21 @@ def split_list(text: str) -> list[str]:
     return [entry for entry in entries if entry]
 
 
+def _remap_sides(entry: str) -> list[str]:
+    """A new name may hold =, as in lr=0.1.txt. After a blank or a comma, a ; was forgotten."""
+    sides = re.split(r"(?<!\\)=", entry)
+    if len(sides) < 3 or re.search(r"[\s,]", "".join(sides[1:-1]).lstrip()):
+        return sides
+    return [sides[0], "=".join(sides[1:])]
+
+
 def split_remaps(text: str) -> dict[str, str]:
     if (entries := _presplit_words(text)) is not None:
         pairs = [entry.split("=", 1) for entry in entries]
     else:
         entries = [entry for entry in re.split(r"(?<!\\);", unquoted(text)) if entry.strip()]
         pairs = [
-            [re.sub(r"\\([=;])", r"\1", side).strip() for side in re.split(r"(?<!\\)=", entry)]
+            [re.sub(r"\\([=;])", r"\1", side).strip() for side in _remap_sides(entry)]
             for entry in entries
         ]
     for entry, pair in zip(entries, pairs, strict=True):

@@ -28,6 +28,10 @@ class Settings:
     def __contains__(self, key: str) -> bool:
         return key in self._spelling
 
+    def is_attribute(self, key: str) -> bool:
+        """Whether the key is given in its `+Name` spelling."""
+        return self._spelling.get(key, "").startswith("my.")
+
     def place(self, key: str) -> Place:
         name = self._spelling.get(key, key)
         if name in self.scope.table and name not in self.scope.queue.names:

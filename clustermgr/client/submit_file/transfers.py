@@ -229,7 +229,7 @@ def _read_travel(
     context, fold = settings.context, settings.columns.fold
     keep_paths = settings.read("preserve_relative_paths", values.switch, False)
     when = settings.read("when_to_transfer_output", _WHEN, ReturnOutputs.ON_EXIT)
-    remaps = settings.read("transfer_output_remaps", _remaps, {}, special=quoting.IN_LIST)
+    remaps = settings.read("transfer_output_remaps", _remaps, {}, special=quoting.IN_OUTPUT_LIST)
 
     @cache
     def program_input(program: Program) -> Inputs:
@@ -257,7 +257,9 @@ def _read_travel(
         "inputs": across(partial(_without_repeats, settings), inputs),
         "executable_input": across(lambda sent: sent[0]["name"] if sent else None, executable),
         "stdin_input": across(lambda sent: sent[0]["name"] if sent else None, stream),
-        "outputs": settings.read("transfer_output_files", _output_list, special=quoting.IN_LIST),
+        "outputs": settings.read(
+            "transfer_output_files", _output_list, special=quoting.IN_OUTPUT_LIST
+        ),
         "output_remaps": remaps,
         "preserve_relative_paths": keep_paths,
         "return_outputs": when,

@@ -43,7 +43,9 @@ def spec_of(tmp_path, monkeypatch):
         ("clustermgr_queue = gpu\nclustermgr_label = fast", {"queue": "gpu", "label": "fast"}),
         ("executable =\nshell = echo 'a' > b", {"command": ["/bin/sh", "-c", "echo 'a' > b"]}),
         ("executable = python3\ntransfer_executable = no", {"command": ["python3"], "inputs": []}),
-        ('+SingularityImage = "/cvmfs/a.sif"', {"image": "/cvmfs/a.sif"}),
+        ('+SingularityImage = "/a.sif"', {"image": "/a.sif", "executable_input": "echo"}),
+        ("container_image = /a.sif", {"image": "/a.sif", "executable_input": None}),
+        ('transfer_output_remaps = "a = lr=1/a"', {"output_remaps": {"a": "lr=1/a"}}),
         (
             "universe = Docker\ndocker_image = debian\nexecutable =\narguments = a",
             {"image": "docker://debian", "command": ["", "a"]},
@@ -84,6 +86,38 @@ def test_inputs_arrive_by_htcondors_rules(spec_of, text, names):
     Path("d/a").touch()
     Path("d/e/b").touch()
     assert sorted(entry.name for entry in spec_of(text).inputs) == [*names, "echo"]
+
+
+@pytest.mark.parametrize(("name", "listed"), [("bin/p", "bin"), ("./p", "bin/p"), ("p", "bin/")])
+def test_an_executable_that_is_only_an_input_runs_where_it_arrives(spec_of, name, listed):
+    os.mkdir("bin")
+    Path("bin/p").touch()
+    text = f"executable = {name}\ntransfer_executable = false\ntransfer_input_files = {listed}"
+    assert spec_of(text).command == [f"./{name.removeprefix('./')}"]
+
+
+def test_each_job_may_have_its_own_executable_among_its_inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        Path(name).write_text(name)
+    sweep = JobDescription(
+        executable="$(Item)", transfer_executable=False, transfer_input_files="$(Item)"
+    )
+    [submission] = sweep.queue(items=["a", "b"]).expand().submissions
+    assert [spec.command for spec in specs_of(submission, 1)] == [["./a"], ["./b"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "item", "cause"),
+    [
+        ("output = $(x)", "osdf:///a", "osdf://"),
+        ('transfer_output_remaps = "a = $(x)"', "osdf:///a", "osdf://"),
+        ("transfer_output_files = $(x)", "../a", "outside"),
+        ("transfer_output_files = $(x)", "/a", "outside"),
+    ],
+)
+def test_an_output_that_one_item_names_is_checked_too(dry_run, text, item, cause):
+    assert cause in dry_run(f"{text}\nqueue x in fine {item}").error
 
 
 @pytest.mark.parametrize("secret", ["CLUSTERMGR_JOIN_CODE", "CLUSTERMGR_SECRET_KEY"])
@@ -169,6 +203,7 @@ def test_a_file_that_is_all_honoured_gets_no_warning(dry_run):
         ("transfer_output_files = ../a", "outside"),
         ('transfer_output_remaps = "a = osdf:///a"', "osdf://"),
         ('transfer_output_remaps = "a"', "NAME = NEW_NAME"),
+        ('transfer_output_remaps = "a = b, c = d"', "NAME = NEW_NAME"),
         ("should_transfer_files = maybe", "IF_NEEDED, NO, YES"),
         ("request_memory = lots", "not a size"),
         ("request_memory = 2GiB", "not a size"),
