@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from clustermgr.client.submit_file.columns import LATE_MARK, across
 from clustermgr.client.submit_file.context import at
 from clustermgr.client.submit_file.settings import Settings
 from clustermgr.core.errors import BadInput
-from clustermgr.core.expressions import Ad, parse
+from clustermgr.core.expressions import Ad, Expression, parse
 from clustermgr.core.specs import MAX_SECONDS
 
 _SECONDS = values.integer(1, MAX_SECONDS)
@@ -29,11 +30,17 @@ _GPU_PROPERTY = re.compile(
 _IMPLIED_RETRIES = 2
 
 
-def _expression(settings: Settings, text: str) -> str:
+def _parsed(settings: Settings, text: str) -> Expression:
+    """The `+Name` lines that it reads count as used."""
     expression = parse(text)
+    settings.scope.table.used.update(f"my.{name.lower()}" for name in expression.names)
+    return expression
+
+
+def _expression(settings: Settings, text: str) -> str:
+    expression = _parsed(settings, text)
     if unknown := expression.unknown_functions:
         raise BadInput(f"there is no function {unknown[0]}().")
-    settings.scope.table.used.update(f"my.{name.lower()}" for name in expression.names)
     return expression.text
 
 
@@ -54,7 +61,7 @@ def read_attributes(settings: Settings) -> Any:
                 cause = f"{macro.name} is left out: an attribute cannot hold $(Cluster) or $(Node)."
                 settings.warn(name, cause)
                 continue
-            texts.append(across(_attribute, scope.columns.per_job(text)))
+            texts.append(across(partial(_attribute, settings), scope.columns.per_job(text)))
         names.append(macro.name[1:] if macro.name[0] == "+" else macro.name[len("my.") :])
 
     def of_one_job(*own: str) -> dict[str, str]:
@@ -63,24 +70,31 @@ def read_attributes(settings: Settings) -> Any:
     return across(of_one_job, *texts)
 
 
-def _attribute(text: str) -> str:
+def _attribute(settings: Settings, text: str) -> str:
     try:
-        return text.strip() and parse(text).text
+        return text.strip() and _parsed(settings, text).text
     except BadInput as error:
         raise BadInput(f'{error} Text needs double quotes, as in +Name = "two words".') from None
 
 
-def _memory(settings: Settings, text: str | None, cpus: int, attributes: Any) -> Any:
-    if text is None:
+def _read_size(settings: Settings, key: str, unit: str, attributes: Any, **requests: Any) -> Any:
+    """MiB, from a size or from an expression over the job's attributes and other requests."""
+    if key not in settings:
         return None
-    first_run = Ad({"RequestCpus": cpus, "NumJobStarts": 0}, dict(attributes))
-    if re.search("MemoryUsage|NumJobStarts", text, re.IGNORECASE):
-        settings.warn(
-            "request_memory",
-            "request_memory is worked out once, for the first run. "
-            "To run again with more, set retry_request_memory.",
-        )
-    return values.size_mib(text, attributes=first_run) or None
+
+    def size(text: str | None, own: tuple[tuple[str, str], ...], *numbers: int | None) -> Any:
+        if text is None:
+            return None
+        if re.search("MemoryUsage|DiskUsage|NumJobStarts", text, re.IGNORECASE):
+            advice = " To run again with more, set retry_request_memory." if unit == "MiB" else ""
+            settings.warn(key, f"{key} is worked out once, for the first run.{advice}")
+        with suppress(BadInput):  # a size with a unit is no expression
+            _parsed(settings, text)
+        first_run = Ad(dict(zip(requests, numbers, strict=True), NumJobStarts=0), dict(own))
+        return values.size_mib(text, unit, first_run) or None
+
+    with settings.about(key):
+        return across(cache(size), settings.read(key), attributes, *requests.values())
 
 
 def _gpu_clauses(settings: Settings) -> list[Any]:
@@ -111,16 +125,17 @@ def _all_of(own: str | None, gpus: int, *for_gpus: str | None) -> str | None:
 def read_resources(settings: Settings, attributes: Any) -> dict[str, Any]:
     cpus = settings.read("request_cpus", values.integer(1, 100_000), 1)
     gpus = settings.read("request_gpus", values.integer(0, 1000), 0)
-    memory = settings.read("request_memory")
-    with settings.about("request_memory"):
-        hashable = across(lambda own: tuple(own.items()), attributes)
-        memory_mib = across(cache(partial(_memory, settings)), memory, cpus, hashable)
+    hashable = across(lambda own: tuple(own.items()), attributes)
+    read_size = partial(
+        _read_size, settings, attributes=hashable, RequestCpus=cpus, RequestGpus=gpus
+    )
+    memory_mib = read_size("request_memory", "MiB")
     gpu_memory = settings.read("gpus_minimum_memory", values.size_mib) if gpus else None
     clauses = _gpu_clauses(settings) if gpus else []
     return {
         "cpus": cpus,
         "memory_mib": memory_mib,
-        "disk_mib": settings.read("request_disk", lambda t: values.size_mib(t, "KiB") or None),
+        "disk_mib": read_size("request_disk", "KiB", RequestMemory=memory_mib),
         "gpus": gpus,
         "gpu_memory_mib": across(lambda gpus, mib: mib if gpus and mib else None, gpus, gpu_memory),
         "requirements": across(_all_of, _read_expression(settings, "requirements"), gpus, *clauses),

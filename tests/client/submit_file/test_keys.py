@@ -32,6 +32,9 @@ def spec_of(tmp_path, monkeypatch):
         ("request_memory = 100\n+RequestMemory = 500", {"memory_mib": 500}),
         ("request_cpus = 2\nrequest_memory = RequestCpus * 300", {"memory_mib": 600}),
         ("request_memory = max({2048, MemoryUsage * 2})", {"memory_mib": 2048}),
+        ("request_gpus = 2\nrequest_memory = RequestGpus * 800", {"memory_mib": 1600}),
+        ("request_cpus = 4\nrequest_disk = RequestCpus * 2048", {"disk_mib": 8}),
+        ("request_memory = 1G\nrequest_disk = RequestMemory * 2048", {"disk_mib": 2048}),
         ("+MaxRuntime = 2 * 60", {"time_limit_seconds": 120, "policy": None}),
         ('+JobFlavour = "longlunch"', {"time_limit_seconds": 7200}),
         ("allowed_job_duration = 9", {"policy": Policy(hold_on_time_limit=True)}),
@@ -157,6 +160,7 @@ def test_getenv_takes_patterns_and_never_the_token(spec_of, monkeypatch):
         ("arguments = $(PATH)", "write $ENV(PATH)"),
         ("log = a.log # the log", "# starts a comment only on a line of its own"),
         ("process = tt\narguments = $(process)", "line 1: $(process) is always set by the queue"),
+        ("request_disk = max({4096, DiskUsage * 2})", "request_disk is worked out once"),
         ("getenv = yes", "Write true"),
         ("output = $$(Name).out", "not in output"),
         ("warning : mind $(what:this)", "line 1: mind this"),
@@ -176,6 +180,7 @@ def test_a_key_after_the_last_queue_is_warned_of(dry_run):
 
 def test_a_file_that_is_all_honoured_gets_no_warning(dry_run):
     text = "+Big = 8\nrequirements = Cpus > Big\nnotification = never\narguments = #ff0000 $(a:b)"
+    text += "\n+Big = Half * 2\n+Half = 4\n+Share = 100\nrequest_memory = Share"
     assert dry_run(f"{text}\nstream_output = false\nqueue").warnings == []
 
 
