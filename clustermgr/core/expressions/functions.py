@@ -179,8 +179,9 @@ FUNCTION_NAMES = frozenset({*_TESTS, *_STRICT, "time", "ifthenelse"})
 
 
 def call(name: str, arguments: list[Value]) -> Value:
-    if name in ("stringlistmember", "stringlistimember") and arguments[1:2] == [UNDEFINED]:
-        arguments[1] = ""  # a list that a machine lacks is an empty one
+    if name in ("stringlistmember", "stringlistimember") and arguments[:2].count(UNDEFINED) == 1:
+        # A word or a list that a machine lacks is an empty one.
+        arguments[arguments.index(UNDEFINED)] = ""
     if name in _STRICT and any(isinstance(argument, Special) for argument in arguments):
         return ERROR if ERROR in arguments else UNDEFINED
     try:

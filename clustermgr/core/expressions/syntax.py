@@ -51,6 +51,7 @@ _LOOSEST_FIRST = (
 )
 _PRECEDENCE = {symbol: n for n, level in enumerate(_LOOSEST_FIRST) for symbol in level.split()}
 _WORD_OPERATORS = {"is": "=?=", "isnt": "=!="}
+_SCOPES = {"my": "my", "self": "my", "target": "target", "other": "target"}
 _CONSTANTS: dict[str, Value] = {
     "true": True,
     "false": False,
@@ -194,8 +195,8 @@ class _Parser:
             return Literal(_CONSTANTS[name.lower()])
         if self.took("("):
             return Call(name, self.arguments(")"))
-        if name.lower() in ("my", "target") and self.took("."):
-            return Attribute(name.lower(), self.take("name"))
+        if name.lower() in _SCOPES and self.took("."):
+            return Attribute(_SCOPES[name.lower()], self.take("name"))
         return Attribute("", name)
 
     def number(self) -> int | float:

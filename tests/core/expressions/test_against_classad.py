@@ -107,7 +107,8 @@ def test_operators_agree(text):
         *('stringListMember("b", "a, b")', 'stringListMember("B", "a,b")', 'split("a, b c")[2]'),
         *('stringListIMember("B", "a b")', 'stringListMember("a", "a;b", ";")'),
         *("group.user", "Memory.size"),
-        '!stringListMember("a", Missing)',
+        *('!stringListMember("a", Missing)', '!stringListMember(Missing, "a")'),
+        *("stringListIMember(Missing, Missing)", "other.Shared", "self.Shared"),
         *('stringListSize("a, b,c")', "isInteger(1)", "isReal(1)", "isBoolean(1)", "isList({})"),
     ],
 )
