@@ -31,6 +31,13 @@ class Balance:
     def held(self) -> Vector:
         return self.used if self.reserved is None else plus(self.used, self.reserved)
 
+    def key_if_holding(self, amounts: Vector) -> Key:
+        before = self.used, self.reserved
+        self.used, self.reserved = list(amounts), None
+        key = self.key(self)
+        self.used, self.reserved = before
+        return key
+
 
 class UserBalance(Balance):
     __slots__ = ("oldest", "weight")

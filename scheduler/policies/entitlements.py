@@ -2,10 +2,12 @@
 
 A job may preempt only if its queue or user stays within what it is owed once the job has
 started, and only those who hold more than they are owed. A job that preempted can therefore not
-be preempted back, which is why preemption does not thrash.
+be preempted back. Nor does preemption undo the order of service: room that would go to the
+victim again is not taken. These two rules are why it does not thrash.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from scheduler.policies.balance_sheet import BalanceSheet
@@ -13,7 +15,7 @@ from scheduler.policies.balances import Balance, Claim, Holding, QueueBalance
 from scheduler.policies.config import Kind, Ordering
 from scheduler.policies.shares import fair_shares
 from scheduler.policies.snapshot import Vector
-from scheduler.policies.vectors import NOTHING, RESOURCES, dominant, scale_of, vector
+from scheduler.policies.vectors import NOTHING, RESOURCES, dominant, plus, scale_of, vector
 
 _ROUNDING = 1e-6
 Timers = Mapping[tuple[str, ...], float]
@@ -38,8 +40,9 @@ class Entitlements:
             owed = shares.get(leaf.name, NOTHING) if self.is_fair else leaf.share.exact_guarantee
             self._owed[leaf] = owed
             self._divide_between_users(leaf, owed)
-        if shares:
-            self._time_starvation(starved_since)
+        self._keep_timers(
+            starved_since, ("waiting", "minimum", "share") if shares else ("waiting",)
+        )
 
     def rights(self, claim: Claim) -> Rights:
         leaf, user = claim.leaf, claim.holding.user
@@ -62,6 +65,21 @@ class Entitlements:
             return self._can_spare(leaf, amounts)
         # A guarantee is a promise, so it is kept even against one job larger than the excess.
         return is_over(leaf, amounts)
+
+    def keeps_order(self, claim: Claim, victim: Holding, amounts: Vector, started: float) -> bool:
+        """A job that got its turn while the claim waited goes only if the claim is now ahead.
+
+        The order and what is owed can disagree: over past use, over which resource counts, or by
+        a job that straddles a guarantee. The same room would be given and taken for ever.
+        """
+        user = claim.holding.user if victim.queues[0] is claim.leaf else None
+        if started <= self.starved_since.get(self._timer("waiting", claim.leaf, user), self._now):
+            return True
+        by_parent = {each.parent: each for each in claim.holding.balances if each.parent}
+        theirs = next(each for each in victim.balances if each.parent in by_parent)
+        ours = by_parent[theirs.parent]
+        without_it = plus(theirs.used, amounts, -1)
+        return ours.key_if_holding(ours.used) < theirs.key_if_holding(without_it)
 
     def has_surplus(self, holding: Holding) -> bool:
         """A quick test that passes every group from which `may_take` could take."""
@@ -108,10 +126,9 @@ class Entitlements:
         shares = fair_shares(tree.configuration, tree.totals, sheet.partition, active)
         return {path: vector(share) for path, share in shares.items()}
 
-    def _time_starvation(self, earlier: Timers) -> None:
+    def _keep_timers(self, earlier: Timers, kinds: Sequence[str]) -> None:
         for leaf in self._sheet.leaves:
-            cases = [("minimum", None), ("share", None)]
-            for kind, user in [*cases, *(("share", user) for user in leaf.users.values())]:
+            for kind, user in product(kinds, (None, *leaf.users.values())):
                 if self._is_short(kind, leaf, user):
                     key = self._timer(kind, leaf, user)
                     self.starved_since[key] = earlier.get(key, self._now)
@@ -128,9 +145,11 @@ class Entitlements:
     def _is_short(self, kind: str, leaf: QueueBalance, user: Balance | None) -> bool:
         balance = user or leaf
         used, demand = balance.used, balance.demand
+        if kind == "waiting":
+            return used != demand
         if kind == "minimum":
             minimum = vector(leaf.config.minimum)
-            return any(used[r] < min(minimum[r], demand[r]) for r in RESOURCES)
+            return not user and any(used[r] < min(minimum[r], demand[r]) for r in RESOURCES)
         owed, threshold = self._owed.get(balance, NOTHING), leaf.config.fair_share_threshold
         below = [used[r] < owed[r] * threshold for r in RESOURCES if owed[r] and demand[r]]
         return used != demand and bool(below) and all(below)

@@ -180,8 +180,11 @@ class _Round:
 
     def _permit(self, claim: Claim, rights: Rights, pace: Pace) -> Permit:
         def permit(victim: Victim) -> bool:
-            owed = self._owed
-            allowed = victim.borrows or owed.may_take(claim, rights, victim.holding, victim.amounts)
+            owed, holding, amounts = self._owed, victim.holding, victim.amounts
+            allowed = victim.borrows or (
+                owed.may_take(claim, rights, holding, amounts)
+                and owed.keeps_order(claim, holding, amounts, victim.container.started_at)
+            )
             return allowed and pace(claim, victim)
 
         return permit

@@ -1,5 +1,7 @@
 """Preemption takes what a waiting job needs and no more, after a notice, and never back."""
 
+import math
+
 import pytest
 from msgspec.structs import replace
 
@@ -7,7 +9,7 @@ from clustermgr.core.resources import Resources
 from scheduler.policies.amounts import Amount
 from scheduler.policies.config import Kind, PreemptionSettings
 from scheduler.policies.plans import Code
-from tests.scheduler.policies.model import GIB, START, Model, queue
+from tests.scheduler.policies.model import GIB, START, Model, configured, queue
 
 ON = PreemptionSettings(enabled=True)
 
@@ -176,6 +178,56 @@ def test_users_of_one_queue_are_evened_out(between_users, shares):
     model.run_for(120)
 
     assert (first.running, second.running, second.preempted) == (*shares, 0)
+
+
+def preempted_once_settled(model):
+    model.run_for(300, step=3)
+    before = sum(group.preempted for group in model.groups.values())
+    model.run_for(600, step=3)
+    return sum(group.preempted for group in model.groups.values()) - before
+
+
+def test_preemption_does_not_fight_past_use():
+    model = Model(preemption=ON)
+    model.add_nodes(2, 8)
+    model.past_usage = {("root.default", "ann"): (8 * 24 * 3600 / math.log(2), 0, 0)}
+    ann, bob = model.submit(10**6, seconds=100), model.submit(10**6, user="bob", seconds=130)
+
+    assert preempted_once_settled(model) == 0
+    assert (ann.running, bob.running) == (4, 12)
+
+
+@pytest.mark.parametrize(
+    ("options", "first", "second"),
+    [
+        ({"dominant_resource": False}, {}, {"memory_mib": 8 * GIB}),
+        ({"kind": Kind.FAIR}, {}, {"memory_mib": 8 * GIB}),
+        ({}, {"cpus": 3}, {}),
+    ],
+    ids=["capacity by memory", "fair by memory", "a job across the guarantee"],
+)
+def test_room_that_would_go_to_the_victim_again_is_not_taken_again(options, first, second):
+    queues = [queue(name, 50, fair_share_timeout_seconds=10) for name in "ab"]
+    model = Model(*queues, preemption=ON, **options)
+    model.add_nodes(2, 8, 64 * GIB)
+    model.submit(10**6, "a", seconds=130, **first)
+    model.submit(10**6, "b", seconds=100, **second)
+
+    assert preempted_once_settled(model) == 0
+
+
+def test_a_queue_that_waited_all_along_gets_a_guarantee_that_has_grown():
+    model, borrower = halves()
+    owner = model.submit(99, "b")
+    model.run_for(100)
+    for run in list(borrower.runs):
+        model.end(run)
+    model.schedule()
+
+    model.configuration = configured(queue("a", 25), queue("b", 75), preemption=ON)
+    model.run_for(100)
+
+    assert (borrower.running, owner.running) == (2, 6)
 
 
 def test_observing_says_what_would_happen():
