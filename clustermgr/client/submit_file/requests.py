@@ -11,7 +11,7 @@ from clustermgr.client.submit_file.columns import LATE_MARK, across
 from clustermgr.client.submit_file.context import at
 from clustermgr.client.submit_file.settings import Settings
 from clustermgr.core.errors import BadInput
-from clustermgr.core.expressions import Ad, Expression, parse
+from clustermgr.core.expressions import Ad, Expression, check_requirements, parse
 from clustermgr.core.specs import MAX_SECONDS
 
 _SECONDS = values.integer(1, MAX_SECONDS)
@@ -122,6 +122,11 @@ def _all_of(own: str | None, gpus: int, *for_gpus: str | None) -> str | None:
     )
 
 
+def _check_requirements(text: str | None, attributes: tuple[tuple[str, str], ...]) -> None:
+    if text:
+        check_requirements(text, dict(attributes))
+
+
 def read_resources(settings: Settings, attributes: Any) -> dict[str, Any]:
     cpus = settings.read("request_cpus", values.integer(1, 100_000), 1)
     gpus = settings.read("request_gpus", values.integer(0, 1000), 0)
@@ -132,13 +137,17 @@ def read_resources(settings: Settings, attributes: Any) -> dict[str, Any]:
     memory_mib = read_size("request_memory", "MiB")
     gpu_memory = settings.read("gpus_minimum_memory", values.size_mib) if gpus else None
     clauses = _gpu_clauses(settings) if gpus else []
+    requirements = across(_all_of, _read_expression(settings, "requirements"), gpus, *clauses)
+    if requirements:
+        with settings.about("requirements"):
+            across(cache(_check_requirements), requirements, hashable)
     return {
         "cpus": cpus,
         "memory_mib": memory_mib,
         "disk_mib": read_size("request_disk", "KiB", RequestMemory=memory_mib),
         "gpus": gpus,
         "gpu_memory_mib": across(lambda gpus, mib: mib if gpus and mib else None, gpus, gpu_memory),
-        "requirements": across(_all_of, _read_expression(settings, "requirements"), gpus, *clauses),
+        "requirements": requirements,
         "rank": _read_expression(settings, "rank"),
         "queue": settings.read("clustermgr_queue", values.unquoted),
         "label": settings.read("clustermgr_label", values.unquoted),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
+from clustermgr.core.errors import BadInput
 from clustermgr.core.expressions import functions, syntax
 from clustermgr.core.expressions.syntax import (
     Attribute,
@@ -28,6 +29,7 @@ from clustermgr.core.expressions.values import (
 # Attributes may refer to each other, so the size of the text bounds neither of these.
 MAX_STEPS = 20_000
 MAX_DEPTH = 200
+MAX_PATTERNS = 100  # so that they all stay compiled
 _CHARACTERS_PER_STEP = 16
 _STEPS_PER_PATTERN = 40
 
@@ -106,11 +108,47 @@ def parse(text: str) -> Expression:
     """Raise BadInput for bad syntax, or a regular expression that can never be used."""
     text = text.strip()
     tree = syntax.tree_of(text)
-    for node in syntax.walk(tree):
-        match node:
-            case Call(name, (Literal(str() as pattern), *_)) if name.lower() == "regexp":
+    calls = _regexp_calls(tree)
+    _check_patterns(len(calls))
+    for call in calls:
+        match call.arguments:
+            case (Literal(str() as pattern), *_):
                 functions.compiled_pattern(pattern)
     return Expression(text, tree)
+
+
+def check_requirements(text: str, attributes: Mapping[str, str]) -> None:
+    """Raise BadInput if, with the job's attributes written out, it is more than `parse` takes.
+
+    Its clauses are evaluated one by one, so MAX_STEPS does not bound their total.
+    """
+    texts = {name.lower(): own for name, own in attributes.items()}
+    pending, length, patterns = [text], 0, 0
+    while pending:
+        expression = parse(pending.pop())
+        _check_patterns(patterns := patterns + len(_regexp_calls(expression.tree)))
+        if (length := length + len(expression.text)) > syntax.MAX_LENGTH:
+            raise BadInput(
+                "with the attributes that it reads written out, it is longer than the limit of "
+                f"{syntax.MAX_LENGTH:,} characters. Shorten them, and let none refer to itself."
+            )
+        pending += [
+            texts[node.name.lower()]
+            for node in syntax.walk(expression.tree)
+            if isinstance(node, Attribute) and node.scope != "target" and node.name.lower() in texts
+        ]
+
+
+def _regexp_calls(tree: Node) -> list[Call]:
+    nodes = syntax.walk(tree)
+    return [node for node in nodes if isinstance(node, Call) and node.name.lower() == "regexp"]
+
+
+def _check_patterns(count: int) -> None:
+    if count > MAX_PATTERNS:
+        raise BadInput(
+            f"regexp() is called more than {MAX_PATTERNS} times, the limit. Join patterns with |."
+        )
 
 
 class _TooCostly(Exception):

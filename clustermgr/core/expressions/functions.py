@@ -21,6 +21,7 @@ from clustermgr.core.expressions.values import (
 
 MAX_TEXT = 65_536
 _MAX_PATTERN_BYTES = 2**18  # compiled
+_MAX_MATCH_WORK = 2_000_000  # at worst, each character visits each of the pattern's instructions
 
 
 @lru_cache(maxsize=128)
@@ -46,6 +47,8 @@ def _regexp(pattern: str, text: str, options: str = "") -> bool:
     if not (isinstance(pattern, str) and isinstance(text, str)):
         raise TypeError
     regex = compiled_pattern(pattern, options)
+    if regex.programsize * len(text) > _MAX_MATCH_WORK:
+        raise OverflowError
     return bool((regex.fullmatch if "f" in options.lower() else regex.search)(text))
 
 

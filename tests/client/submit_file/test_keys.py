@@ -216,6 +216,7 @@ def test_a_file_that_is_all_honoured_gets_no_warning(dry_run):
         ("request_cpus = 0", "out of range"),
         ("hold = yes", "neither true nor false"),
         ('requirements = OpSys = "LINUX"', "Write =="),
+        ("requirements = A\n+A = !A", "limit of 16,384 characters"),
         ("rank = speed(1)", "no function speed()"),
         ("+Project = two words", "double quotes"),
         ('arguments = "a" "b"', "follows the closing"),

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clustermgr.core.errors import BadInput
-from clustermgr.core.expressions import ERROR, UNDEFINED, Ad, parse, unparse
+from clustermgr.core.expressions import ERROR, UNDEFINED, Ad, check_requirements, parse, unparse
 
 repeatable = settings(max_examples=300, derandomize=True, deadline=None, database=None)
 
@@ -59,6 +59,7 @@ def test_a_backslash_in_a_pattern_escapes_the_dot():
         ("!" * 5000 + "A", "nested more than 100"),
         ("A" + "[0]" * 5000, "nested more than 100"),
         ("1+" * 9000 + "1", "the limit is 16,384"),
+        (" || ".join(['regexp("a", Machine)'] * 101), "more than 100 times"),
         ('regexp("^(?!bad)", Machine)', "Look-arounds"),
     ],
     ids=lambda text: text[:20],
@@ -81,6 +82,24 @@ def test_attributes_that_loop_or_double_end_in_error(step):
     assert parse("a0").evaluate(Ad({}, doubling)) is ERROR
     if step != "{0}":
         assert parse("a0").evaluate(Ad({"a79": 1}, doubling)) is ERROR
+
+
+@pytest.mark.parametrize(
+    ("attribute", "most", "cause"),
+    [("1" + "+1" * 2000, 4, "16,384 characters"), ('regexp("a", Machine)', 100, "100 times")],
+    ids=["length", "patterns"],
+)
+def test_requirements_are_measured_with_their_attributes_written_out(attribute, most, cause):
+    attributes = {"A": "MY.b", "B": attribute}
+    check_requirements(" && ".join(["a"] * most + ["TARGET.A"]), attributes)
+    with pytest.raises(BadInput, match=cause):
+        check_requirements(" && ".join(["a"] * (most + 1)), attributes)
+
+
+def test_a_large_pattern_is_not_tried_on_a_long_text():
+    matches = parse('regexp("a[ab]{999}c", Text)')
+    assert matches.evaluate({"Text": "ab" * 500}) is False
+    assert matches.evaluate({"Text": "ab" * 5000}) is ERROR
 
 
 def test_a_pattern_that_would_backtrack_for_ever_ends():
