@@ -42,8 +42,12 @@ def _amount(text: str) -> str:
     return format_amount(parse_amount(text))
 
 
+def _amount_if_set(text: str) -> str:
+    return "" if text in ("-1", "-1.0") else _amount(text)
+
+
 def _maximum(text: str) -> str:
-    amount = "" if text in ("-1", "-1.0") else _amount(text)
+    amount = _amount_if_set(text)
     return "" if amount == "100%" else amount
 
 
@@ -63,6 +67,10 @@ def _negated(name: str, field: str) -> Key:
     return Key(name, field, lambda text: not flag(text), lambda on: write_value(not on), True)
 
 
+_PROTECTIONS = [
+    _negated("disable_preemption", "preemptable"),
+    _negated("intra-queue-preemption.disable_preemption", "preempt_between_users"),
+]
 KEYS = [
     Key("maximum-capacity", "maximum", _maximum, _write_amount, ""),
     Key("max-parallel-apps", "max_running", limit),
@@ -75,8 +83,7 @@ KEYS = [
     Key(
         "state", "stopped", choice({"RUNNING": False, "STOPPED": True}), lambda _: "STOPPED", False
     ),
-    _negated("disable_preemption", "preemptable"),
-    _negated("intra-queue-preemption.disable_preemption", "preempt_between_users"),
+    *_PROTECTIONS,
 ]
 CAPACITY = Key("capacity", "capacity", _amount, _write_amount, "0%")
 _ORDERINGS = {"fifo": "fifo", "fair": "fair"}
@@ -106,7 +113,7 @@ def read(element: Element) -> Draft:
     properties = Properties(element, draft)
     root = draft.queues[ROOT]
     _read_queue(properties, draft, root)
-    if len(draft.queues) == 1 and not root.makes_children:
+    if properties.untrimmed(f"{ROOT}.queues") is None and not root.makes_children:
         raise BadInput(f"The file has no {PREFIX}root.queues, so it is no capacity-scheduler.xml.")
     if properties.untrimmed(f"{ROOT}.{ACLS['submit']}") is None:
         root.submit_users = [EVERY]
@@ -130,10 +137,32 @@ def _read_queue(properties: Properties, draft: Draft, queue: Queue) -> None:
         values = {name: values[name] for name in values.keys() - _NOT_FOR_ROOT}
     for name, value in values.items():
         setattr(queue, name, value)
+    _inherit_user_weights(queue, parent)
+    _note_protections(properties, draft, queue)
     if not queue.stopped and properties.get(f"{path}.state", str):
         _check_may_run(draft, queue)
     for name in children:
         _read_queue(properties, draft, draft.add(queue, name))
+
+
+def _inherit_user_weights(queue: Queue, parent: Queue | None) -> None:
+    if parent:
+        queue.user_weights = parent.user_weights | queue.user_weights
+    if queue.makes_children and queue.user_weights:
+        own = queue.child_template.get("user_weights", {})
+        queue.child_template["user_weights"] = queue.user_weights | own
+
+
+def _note_protections(properties: Properties, draft: Draft, queue: Queue) -> None:
+    """YARN lets a queue give up the protection of one above it. Here that covers all below."""
+    for key in _PROTECTIONS:
+        if properties.get(f"{queue}.{key.name}", key.read):
+            above = (draft.queues[path] for path in lineage(queue.path))
+            if protected := next((each for each in above if not getattr(each, key.field)), None):
+                draft.not_honoured.append(
+                    f"{queue}.{key.name}: it is true for {protected}, which covers all below. "
+                    "Set it on each queue that needs it instead"
+                )
 
 
 def _check_may_run(draft: Draft, queue: Queue) -> None:
@@ -168,7 +197,7 @@ def _read_others(properties: Properties, start: str) -> dict[str, Any]:
     if text := properties.untrimmed(start + LABELS):
         values["labels"] = ",".join(names(text)) or NO_LABELS
     for field, middle, end, read in (
-        ("label_capacities", f"{LABELS}.", ".capacity", _amount),
+        ("label_capacities", f"{LABELS}.", ".capacity", _amount_if_set),
         ("label_maximums", f"{LABELS}.", ".maximum-capacity", _maximum),
         ("user_weights", "user-settings.", ".weight", number),
     ):
@@ -244,7 +273,7 @@ def _write_settings(settings: SchedulerSettings) -> Iterator[tuple[str, str]]:
 
 
 def _write_queue(tree: Tree, queue: Queue) -> Iterator[tuple[str, str]]:
-    if children := tree.children(queue):
+    if (children := tree.children(queue)) or queue.path == ROOT:
         yield "queues", ",".join(child.name for child in children)
     is_leaf = tree.is_leaf(queue)
     yield from _write_fields(queue, is_leaf=is_leaf)

@@ -109,7 +109,8 @@ _EXCUSES = {
 
 def read(element: Element) -> Draft:
     draft = Draft(SchedulerSettings(kind=Kind.FAIR.value))
-    draft.settings.placement_rules = fair_rules.read(element.find(fair_rules.TAG), draft)
+    policy = next(reversed(element.findall(fair_rules.TAG)), None)  # the last one counts
+    draft.settings.placement_rules = fair_rules.read(policy, draft)
     root, defaults = draft.queues[ROOT], dict[str, Any]()
     root.submit_users = [EVERY]
     for child in element:
@@ -155,6 +156,8 @@ def _read_top_level(element: Element, draft: Draft, defaults: dict[str, Any]) ->
 def _read_queue(element: Element, draft: Draft, queue: Queue, defaults: dict[str, Any]) -> None:
     children = [child for child in element if child.tag in QUEUE_TAGS]
     queue.makes_children = element.get("type", "").strip().lower() == "parent"
+    for name in sorted(element.attrib.keys() - {"name", "type"}):
+        draft.not_honoured.append(f"{name}= of queue {queue}: only name and type are attributes")
     values, template = dict(defaults), dict(defaults)
     if queue.path == ROOT:
         values.pop("maximum", None)

@@ -48,7 +48,8 @@ def _rule(element: Element) -> Rule:
     create = flag(element.get("create", "true").strip()) and name not in (SECONDARY, "reject")
     if name == "default":
         queue = element.get("queue", "default").strip()
-        return Rule(f"{ROOT}.{queue.removeprefix(f'{ROOT}.')}", create=create)
+        is_path = queue.partition(".")[0] == ROOT
+        return Rule(queue if is_path else f"{ROOT}.{queue}", create=create)
     if name == NESTED:
         if len(element) != 1 or element[0].get("name", "").strip() in (NESTED, "reject"):
             raise BadInput(f"{NESTED} needs one rule inside it, which names a parent queue.")

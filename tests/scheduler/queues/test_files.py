@@ -125,6 +125,68 @@ def test_each_key_that_is_not_honoured_is_listed(pool):
     assert "root.a.capacity is given twice" in result.warnings[0]
 
 
+def test_ambaris_unset_label_capacities_are_read(pool):
+    start = "root.accessible-node-labels.default"
+    unset = f"{start}.capacity = -1\n{start}.maximum-capacity = -1"
+    import_capacity(pool, TWO_QUEUES)
+
+    result = import_capacity(pool, TWO_QUEUES + unset)
+
+    assert (result.changes, result.not_honoured) == ([], [])
+
+
+def test_user_weights_are_handed_down_to_the_leaves(pool):
+    import_capacity(
+        pool,
+        TWO_QUEUES
+        + """
+        root.user-settings.ann.weight = 2
+        root.user-settings.bob.weight = 3
+        root.default.user-settings.bob.weight = 4
+        root.ml.auto-queue-creation-v2.enabled = true
+        """,
+    )
+
+    assert find("default").user_weights == {"ann": 2, "bob": 4}
+    assert pool.submit(queue="ml.new").queue.user_weights == {"ann": 2, "bob": 3}
+
+
+@pytest.mark.parametrize("key", ["disable_preemption", "intra-queue-preemption.disable_preemption"])
+def test_a_queue_that_would_undo_the_protection_above_it_is_listed(key):
+    draft = read_file(two_queues_and(f"root.{key}=true; root.ml.{key}=false"))
+
+    assert [line.partition(",")[0] for line in draft.not_honoured] == [
+        f"root.ml.{key}: it is true for root"
+    ]
+    assert not read_file(two_queues_and(f"root.{key}=false; root.ml.{key}=false")).not_honoured
+
+
+def test_a_setting_written_as_an_attribute_is_listed():
+    assert read_file(fair('<queue name="a" type="parent" weight="2"/>')).not_honoured == [
+        "weight= of queue root.a: only name and type are attributes"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("parent", "target"),
+    [("root", "root.%user"), ("root.a", "root.a.%user"), ("rooted", "root.rooted.%user")],
+)
+def test_the_last_placement_policy_counts_and_its_paths_start_at_root(parent, target):
+    rule = f'<rule name="nestedUserQueue"><rule name="default" queue="{parent}"/></rule>'
+    policy = "<queuePlacementPolicy>{}</queuePlacementPolicy>".format
+
+    draft = read_file(fair(policy('<rule name="reject"/>') + policy(rule)))
+
+    assert draft.settings.placement_rules == [{"queue": target, "create": True}]
+
+
+def test_a_tree_with_no_declared_queue_is_exported_under_any_scheduler(pool):
+    import_fair(pool, "")
+    SchedulerSettings.objects.update(kind="fifo")
+
+    assert_export_imports_to_the_same(pool)
+
+
 @pytest.mark.parametrize(
     ("text", "users", "groups"),
     [
