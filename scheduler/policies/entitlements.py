@@ -75,9 +75,11 @@ class Entitlements:
         user = claim.holding.user if victim.queues[0] is claim.leaf else None
         if started <= self.starved_since.get(self._timer("waiting", claim.leaf, user), self._now):
             return True
-        by_parent = {each.parent: each for each in claim.holding.balances if each.parent}
-        theirs = next(each for each in victim.balances if each.parent in by_parent)
-        ours = by_parent[theirs.parent]
+        ours, theirs = next(
+            (ours, theirs)
+            for ours, theirs in product(claim.holding.balances, victim.balances)
+            if ours.parent and ours.parent is theirs.parent
+        )
         without_it = plus(theirs.used, amounts, -1)
         return ours.key_if_holding(ours.used) < theirs.key_if_holding(without_it)
 
