@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from clustermgr.client.submit_file import keys, values
-from clustermgr.client.submit_file.columns import LATE_MARK, across
+from clustermgr.client.submit_file.columns import LATE_MARK, Each, across
 from clustermgr.client.submit_file.context import at
 from clustermgr.client.submit_file.settings import Settings
 from clustermgr.core.errors import BadInput
@@ -77,6 +77,17 @@ def _attribute(settings: Settings, text: str) -> str:
         raise BadInput(f'{error} Text needs double quotes, as in +Name = "two words".') from None
 
 
+def _attributes_for(settings: Settings, texts: Any, attributes: Any) -> Any:
+    """As tuples; empty if no text reads one, so that jobs which differ in them share the work."""
+    names: set[str] = set()
+    for text in set(texts if type(texts) is Each else [texts]) - {None}:
+        with suppress(BadInput):  # a size with a unit is no expression
+            names.update(f"my.{name.lower()}" for name in _parsed(settings, text).names)
+    if names.isdisjoint(settings.scope.table.attributes):
+        return ()
+    return across(lambda own: tuple(own.items()), attributes)
+
+
 def _read_size(settings: Settings, key: str, unit: str, attributes: Any, **requests: Any) -> Any:
     """MiB, from a size or from an expression over the job's attributes and other requests."""
     if key not in settings:
@@ -88,13 +99,13 @@ def _read_size(settings: Settings, key: str, unit: str, attributes: Any, **reque
         if re.search("MemoryUsage|DiskUsage|NumJobStarts", text, re.IGNORECASE):
             advice = " To run again with more, set retry_request_memory." if unit == "MiB" else ""
             settings.warn(key, f"{key} is worked out once, for the first run.{advice}")
-        with suppress(BadInput):  # a size with a unit is no expression
-            _parsed(settings, text)
         first_run = Ad(dict(zip(requests, numbers, strict=True), NumJobStarts=0), dict(own))
         return values.size_mib(text, unit, first_run) or None
 
+    texts = settings.read(key)
+    read = _attributes_for(settings, texts, attributes)
     with settings.about(key):
-        return across(cache(size), settings.read(key), attributes, *requests.values())
+        return across(cache(size), texts, read, *requests.values())
 
 
 def _gpu_clauses(settings: Settings) -> list[Any]:
@@ -123,24 +134,23 @@ def _all_of(own: str | None, gpus: int, *for_gpus: str | None) -> str | None:
 
 
 def _check_requirements(text: str | None, attributes: tuple[tuple[str, str], ...]) -> None:
-    if text:
+    if text and attributes:
         check_requirements(text, dict(attributes))
 
 
 def read_resources(settings: Settings, attributes: Any) -> dict[str, Any]:
     cpus = settings.read("request_cpus", values.integer(1, 100_000), 1)
     gpus = settings.read("request_gpus", values.integer(0, 1000), 0)
-    hashable = across(lambda own: tuple(own.items()), attributes)
     read_size = partial(
-        _read_size, settings, attributes=hashable, RequestCpus=cpus, RequestGpus=gpus
+        _read_size, settings, attributes=attributes, RequestCpus=cpus, RequestGpus=gpus
     )
     memory_mib = read_size("request_memory", "MiB")
     gpu_memory = settings.read("gpus_minimum_memory", values.size_mib) if gpus else None
     clauses = _gpu_clauses(settings) if gpus else []
     requirements = across(_all_of, _read_expression(settings, "requirements"), gpus, *clauses)
-    if requirements:
-        with settings.about("requirements"):
-            across(cache(_check_requirements), requirements, hashable)
+    with settings.about("requirements"):
+        read = _attributes_for(settings, requirements, attributes)
+        across(cache(_check_requirements), requirements, read)
     return {
         "cpus": cpus,
         "memory_mib": memory_mib,
