@@ -1,7 +1,6 @@
 """Looking after an installation: backups, checks and systemd units."""
 
 import shlex
-from datetime import datetime
 from pathlib import Path
 
 import click
@@ -22,7 +21,8 @@ LEVEL_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 def backup(file: Path) -> None:
     """Save the database, jobs' files and the secrets in one zip file. The cluster may be running.
 
-    The file holds every user's jobs and the server's keys, and only you can read it.
+    The file holds every user's jobs and the server's keys, and only you can read it. An earlier
+    backup of this cluster is replaced, once the new one is whole. No other file is.
 
     \b
     Examples:
@@ -33,14 +33,22 @@ def backup(file: Path) -> None:
         raise Refused(f"There is no cluster to back up in {home.path}. Is CLUSTERMGR_HOME right?")
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise BadInput(f"Cannot write {file}. Name a plain file in a folder that exists.")
-    if target.is_relative_to(home.storage):
-        raise BadInput(f"{file} is among the files that it would hold. Name another folder.")
     with django_project.entered():
         from clustermgr.launcher import backups, schema
 
+        if any(target.is_relative_to((home.path / name).resolve()) for name in backups.KEPT):
+            raise BadInput(f"{file} is among the files that it would hold. Name another folder.")
         schema.connect()
-        backups.back_up(target)
-    notice(f"Saved {format_size(max(target.stat().st_size / 2**20, 0.1))} to {file}.")
+        try:
+            earlier = backups.back_up(target)
+        except OSError as error:
+            # Name the file at fault, unless it is the draft, which nobody has heard of.
+            is_draft = not error.filename or ".new-" in str(error.filename)
+            cause = error.strerror if is_draft else f"{error.filename}: {error.strerror}"
+            raise Refused(f"Could not save {file}: {cause}. Nothing was changed.") from error
+    size = format_size(max(target.stat().st_size / 2**20, 0.1))
+    instead = f", in place of the backup of {earlier.when}" if earlier else ""
+    notice(f"Saved {size} to {file}{instead}.")
 
 
 @click.command()
@@ -64,8 +72,7 @@ def restore(file: Path) -> None:
     ):
         schema.connect()
         backups.restore(archive, manifest)
-    taken = datetime.fromtimestamp(manifest.taken_at)
-    notice(f"Restored the backup of {taken:%Y-%m-%d %H:%M}. Start it with `clustermgr up`.")
+    notice(f"Restored the backup of {manifest.when}. Start it with `clustermgr up`.")
 
 
 @click.command()

@@ -25,14 +25,16 @@ from clustermgr.core.version import VERSION
 from clustermgr.launcher import programs
 from clustermgr.launcher.django_project import uses_private_database
 from clustermgr.launcher.postgres import Postgres
-from nodes.models import new_epoch
+from nodes.models import Installation, new_epoch
 from scheduler import advisory
 
 MANIFEST = "manifest.json"
 DUMP = "database.sql"
 SECRETS = ("secret", "tls")
-FILES = "storage"
+KEPT = (*SECRETS, "storage")
 HEADER_BYTES = 4096
+# RuntimeError is zipfile's word for an encrypted member, or a compression that it lacks.
+UNREADABLE = (BadZipFile, EOFError, KeyError, RuntimeError, zlib.error, msgspec.DecodeError)
 
 # After a restore, ids go on from beyond any that were given out since the backup, so that a node
 # or a script never takes new work for old. Each jumps by a margin, plus a generous rate times the
@@ -51,33 +53,43 @@ class Manifest(msgspec.Struct):
     version: str
     taken_at: float
     migrations: list[tuple[str, str]]
+    stamp: int | None = None  # which cluster it is of; one that never ran has none
+
+    @property
+    def when(self) -> str:
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(self.taken_at))
 
 
 def write(path: Path, *, with_files: bool = True) -> None:
     """Safe while the cluster runs: the dump is one snapshot, and files never change."""
     home = settings.HOME.path
     applied = sorted(MigrationLoader(connection).applied_migrations)
+    manifest = Manifest(1, VERSION, time.time(), applied, _stamp())
     with (
         new_private_file(path) as file,
         ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
     ):
-        archive.writestr(MANIFEST, msgspec.json.encode(Manifest(1, VERSION, time.time(), applied)))
+        archive.writestr(MANIFEST, msgspec.json.encode(manifest))
         with (
             archive.open(DUMP, "w", force_zip64=True) as member,
             _running("pg_dump", "--no-owner", "--no-privileges", "--no-comments") as dump,
         ):
             shutil.copyfileobj(cast(IO[bytes], dump.stdout), member)
-        for name in (*SECRETS, FILES) if with_files else SECRETS:
+        for name in KEPT if with_files else SECRETS:
             for kept in (home / name, *(home / name).rglob("*")):
                 if kept.is_file():
                     archive.write(kept, kept.relative_to(home))
+        _replaceable(path)  # something may have taken the name meanwhile
 
 
-def back_up(path: Path) -> None:
+def back_up(path: Path) -> Manifest | None:
+    """Return the manifest of the earlier backup that this one replaced, if any."""
     if not connection.introspection.table_names():
         raise Refused("The database is empty, so there is nothing to back up.")
     with advisory.locked(advisory.STORED_FILES):
+        earlier = _replaceable(path)
         write(path)
+    return earlier
 
 
 @contextmanager
@@ -85,9 +97,9 @@ def opened(path: Path) -> Iterator[tuple[ZipFile, Manifest]]:
     """A backup whose every byte has been checked, and that this version can read."""
     try:
         with ZipFile(path) as archive:
-            manifest = msgspec.json.decode(archive.read(MANIFEST), type=Manifest)
+            manifest = _manifest_of(archive)
             whole = DUMP in archive.namelist() and archive.testzip() is None
-    except (BadZipFile, EOFError, KeyError, zlib.error, msgspec.DecodeError):
+    except UNREADABLE:
         whole = False
     if not whole:
         raise BadInput(f"{path} is not a whole clustermgr backup. Nothing was changed.")
@@ -107,7 +119,7 @@ def restore(archive: ZipFile, manifest: Manifest) -> None:
     # Files first: a restore that stops here can simply be run again.
     for name in archive.namelist():
         parts = PurePosixPath(name).parts
-        if parts[0] in (*SECRETS, FILES) and ".." not in parts:
+        if parts[0] in KEPT and ".." not in parts:
             _extract(archive, name)
     with _running("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", f"--output={os.devnull}") as psql:
         script = cast(IO[bytes], psql.stdin)
@@ -135,6 +147,33 @@ def server_major() -> int:
     with connection.cursor() as cursor:
         cursor.execute("SHOW server_version_num")
         return int(cursor.fetchone()[0]) // 10_000
+
+
+def _manifest_of(archive: ZipFile) -> Manifest:
+    return msgspec.json.decode(archive.read(MANIFEST), type=Manifest)
+
+
+def _stamp() -> int | None:
+    """Reads one column, since the tables may be an older version's."""
+    if Installation._meta.db_table not in connection.introspection.table_names():
+        return None
+    return Installation.objects.values_list("stamp", flat=True).first()
+
+
+def _replaceable(path: Path) -> Manifest | None:
+    """Refuse to write over anything but this cluster's own backup, whose manifest is returned."""
+    if not path.exists() or not path.stat().st_size:  # mktemp leaves an empty file
+        return None
+    way_out = "Nothing was changed. Name another file, or move that one away."
+    try:
+        with ZipFile(path) as archive:
+            earlier = _manifest_of(archive)
+    except UNREADABLE:
+        raise BadInput(f"{path} exists, and is not a clustermgr backup. {way_out}") from None
+    # After a disk is lost, `up` makes a new, empty cluster, and that night's job backs it up.
+    if earlier.stamp not in (None, _stamp()):
+        raise BadInput(f"{path} is the backup of another cluster, taken {earlier.when}. {way_out}")
+    return earlier
 
 
 def _fresh_start(manifest: Manifest) -> str:

@@ -1,4 +1,7 @@
 import json
+import resource
+import shutil
+import subprocess
 import zipfile
 
 import psycopg
@@ -6,7 +9,7 @@ import pytest
 
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
-from tests.live import Clusters
+from tests.live import CLUSTERMGR, Clusters
 from tests.waiting import wait_until
 
 
@@ -55,6 +58,8 @@ def test_a_backup_comes_back_into_an_outside_postgresql(live, backup, outside_da
         files = [file for file in (copy.home / "storage").rglob("*") if file.is_file()]
         assert b"sent along\n" in [file.read_bytes() for file in files]
         assert not (copy.home / "postgresql").exists()
+        nightly = shutil.copy(path, copy.home.with_suffix(".zip"))
+        assert "in place of" in copy.run("backup", nightly).stderr
 
 
 def test_after_a_restore_each_node_keeps_only_the_work_that_both_sides_know(
@@ -108,3 +113,84 @@ def test_a_folder_with_no_cluster_is_not_backed_up_as_an_empty_one(start_cluster
     result = start_cluster.unstarted().run("backup", "backup.zip", check=False)
     assert result.returncode == 1
     assert "no cluster to back up" in result.stderr
+
+
+def taken_at(path):
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read("manifest.json"))["taken_at"]
+
+
+def test_a_nightly_job_may_use_one_name(live, tmp_path):
+    path = tmp_path / "nightly.zip"
+    path.touch()
+    assert "in place of" not in live.run("backup", path).stderr
+    first = taken_at(path)
+
+    assert "in place of the backup of" in live.run("backup", path).stderr
+    assert taken_at(path) > first
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_backup_replaces_no_other_file(live, tmp_path):
+    (tmp_path / "thesis.tex").write_text("Three years of work\n")
+    (tmp_path / "link.zip").symlink_to("thesis.tex")
+    with zipfile.ZipFile(tmp_path / "extension.zip", "w") as archive:
+        archive.writestr("manifest.json", '{"version": "1.0"}')
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    for path in before:
+        result = live.run("backup", path, check=False)
+        assert result.returncode == 2
+        assert "is not a clustermgr backup" in result.stderr
+
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_cluster_begun_afresh_does_not_replace_the_lost_ones_backup(
+    backup, start_cluster, tmp_path
+):
+    path = shutil.copy(backup[0], tmp_path / "nightly.zip")
+    result = start_cluster("--no-agent").run("backup", path, check=False)
+    assert result.returncode == 2
+    assert "backup of another cluster" in result.stderr
+    assert path.read_bytes() == backup[0].read_bytes()
+
+
+def start_backup(cluster, path, **options):
+    command = [*CLUSTERMGR, "backup", path]
+    return subprocess.Popen(command, env=cluster.env, stderr=subprocess.PIPE, text=True, **options)
+
+
+def test_a_backup_with_no_room_leaves_the_last_good_one(live, backup, tmp_path):
+    path = shutil.copy(backup[0], tmp_path / "nightly.zip")
+    process = start_backup(
+        live, path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+    )
+    assert f"Could not save {path}: File too large." in process.communicate(timeout=60)[1]
+    assert process.returncode == 1
+    assert path.read_bytes() == backup[0].read_bytes()
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_what_happens_during_a_backup_costs_no_file(start_cluster, tmp_path):
+    cluster, path = start_cluster("--no-agent"), tmp_path / "nightly.zip"
+    dumps = "FROM pg_stat_activity WHERE application_name = 'pg_dump' AND wait_event_type = 'Lock'"
+
+    def complaint_after(mishap):
+        with psycopg.connect(cluster.database_url) as obstacle:
+            obstacle.execute("LOCK accounts_loginfailure")
+            process = start_backup(cluster, path)
+            wait_until(lambda: cluster.query(f"SELECT 1 {dumps}"))
+            mishap()
+        return process.communicate(timeout=60)[1]
+
+    assert "is not a clustermgr backup" in complaint_after(lambda: path.write_text("notes"))
+    assert path.read_text() == "notes"
+
+    path.unlink()
+    cluster.run("backup", path)
+    good = path.read_bytes()
+    cut_off = f"SELECT pg_terminate_backend(pid) {dumps}"
+    assert "pg_dump failed" in complaint_after(lambda: cluster.query(cut_off))
+    assert path.read_bytes() == good
+    assert list(tmp_path.iterdir()) == [path]
