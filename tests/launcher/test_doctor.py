@@ -1,9 +1,11 @@
 import json
 import shutil
+import time
 from datetime import timedelta
 
 import pytest
 
+from clustermgr.core.messages import NodeStatus
 from clustermgr.launcher import tls
 from clustermgr.launcher.doctor import cluster, machine
 from clustermgr.launcher.doctor.findings import clock
@@ -48,6 +50,41 @@ def test_nodes_that_need_attention_are_named(pool):
     found = list(cluster.nodes(list(Node.objects.all())))
     assert [finding.text.split()[-1] for finding in found] == ["gone.", "old.", "loose."]
     assert all(finding.fix for finding in found)
+
+
+def test_the_head_names_the_nodes_whose_clocks_are_wrong(start_cluster, tmp_path):
+    head = start_cluster("--cpus=1")
+    for name, seconds in (("fast", 7230), ("slow", -3630)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "sitecustomize.py").write_text(
+            f"import time\ntime.time = lambda true=time.time: true() + {seconds}\n"
+        )
+        head.add_agent("--cpus=1", name=name, env={"PYTHONPATH": str(tmp_path / name)})
+
+    found = json.loads(head.run("doctor", "--json", check=False).stdout)
+
+    assert [each["text"] for each in found if each["text"].startswith("The clock")] == [
+        "The clock is ahead of the server's on fast (by about 2h).",
+        "The clock seems to be behind the server's on slow (by about 1h).",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lead_seconds", "leaving", "verdict"),
+    [
+        (4, False, None),
+        (30, False, "ahead"),
+        (-50, False, None),  # a right clock, behind a slow health script and a whole heartbeat
+        (-70, False, "behind"),
+        (-70, True, None),
+    ],
+)
+def test_an_old_status_is_not_taken_for_a_slow_clock(pool, lead_seconds, leaving, verdict):
+    pool.add_node("no-status-yet")
+    node = pool.add_node("n1")
+    node.sync(status=NodeStatus(), sent_at=time.time() + lead_seconds, leaving=leaving)
+    found = list(cluster.clocks(list(Node.objects.all()), heartbeat_seconds=15))
+    assert [verdict in finding.text for finding in found] == ([True] if verdict else [])
 
 
 def test_a_database_that_does_not_sync_and_a_missing_scheduler_are_found(db):

@@ -5,16 +5,26 @@ from collections.abc import Iterator, Sequence
 
 from django.conf import settings
 
+from clustermgr.agent.local.health import SCRIPT_SECONDS
+from clustermgr.agent.service import LONGEST_LOOK_SECONDS
 from clustermgr.core.states import NodeState
-from clustermgr.core.units import format_size, plural
+from clustermgr.core.units import format_duration, format_size, plural
 from clustermgr.core.version import VERSION
 from clustermgr.launcher import backups, schema
 from clustermgr.launcher.django_project import uses_private_database
-from clustermgr.launcher.doctor.findings import Finding, clock, ok, problem, warning
+from clustermgr.launcher.doctor.findings import (
+    CLOCK_TOLERANCE_SECONDS,
+    Finding,
+    clock,
+    ok,
+    problem,
+    warning,
+)
 from clustermgr.launcher.doctor.machine import CGROUPS_FIX
 from jobs import sql
-from nodes.models import Node
+from nodes.models import Installation, Node
 from scheduler import retention
+from scheduler.membership import ABSENT_STATES
 from scheduler.models import Lease
 
 NAMES_SHOWN = 5
@@ -33,7 +43,10 @@ def check() -> Iterator[Finding]:
     yield from database()
     yield kept()
     yield scheduler()
-    yield from nodes(list(Node.objects.filter(retired=False).order_by("name")))
+    rows = list(Node.objects.filter(retired=False).order_by("name"))
+    yield from nodes(rows)
+    if installation := Installation.objects.first():
+        yield from clocks(rows, installation.heartbeat_seconds)
 
 
 def database() -> Iterator[Finding]:
@@ -99,6 +112,32 @@ def nodes(rows: Sequence[Node]) -> Iterator[Finding]:
     yield from found or [ok("nodes", f"{plural(len(rows), 'node')}, with agents of {VERSION}.")]
 
 
-def _some(rows: Sequence[Node]) -> str:
-    names = ", ".join(node.name for node in rows[:NAMES_SHOWN])
+def clocks(rows: Sequence[Node], heartbeat_seconds: float) -> Iterator[Finding]:
+    """Compare when each agent says that it sent its status with when the server last heard it.
+
+    It was heard after it was sent, so a status from the future proves a fast clock. One from the
+    past proves a slow clock only if it is older than a working agent lets its status get.
+    """
+    oldest_seconds = heartbeat_seconds + LONGEST_LOOK_SECONDS + SCRIPT_SECONDS
+    leads = {
+        node.name: node.status_sent_at - node.heard_at.timestamp()
+        for node in rows
+        if node.status_sent_at and node.state not in ABSENT_STATES
+    }
+    fix = "Run `timedatectl set-ntp true` there and on the server's machine."
+    stuck = " If `clustermgr doctor` there finds the clock right, look for a hung disk or GPU."
+    for sign, allowed_seconds, verdict, advice in (
+        (1, 0, "is ahead of", fix),
+        (-1, oldest_seconds, "seems to be behind", fix + stuck),
+    ):
+        if wrong := [
+            f"{name} (by about {format_duration(round(sign * lead))})"
+            for name, lead in leads.items()
+            if sign * lead > allowed_seconds + CLOCK_TOLERANCE_SECONDS
+        ]:
+            yield warning("nodes", f"The clock {verdict} the server's on {_some(wrong)}.", advice)
+
+
+def _some(rows: Sequence[Node | str]) -> str:
+    names = ", ".join(map(str, rows[:NAMES_SHOWN]))
     return f"{names} and {len(rows) - NAMES_SHOWN:,} more" if rows[NAMES_SHOWN:] else names
