@@ -32,12 +32,14 @@ _NODE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,254}")
 ABSENT_STATES = (NodeState.NEW, NodeState.LOST, NodeState.REBOOTED, NodeState.SHUTDOWN)
 
 
-def join(request: JoinRequest) -> JoinReply:
+def join(request: JoinRequest, code: Token | None = None) -> JoinReply:
     """Give an agent its own token. A machine that joins again keeps its node's history."""
     if not _NODE_NAME.fullmatch(request.name) or not re.fullmatch(r"[\w-]{1,64}", request.instance):
         raise BadInput(f'"{request.name}" cannot name a node. Use letters, digits and . _ - @.')
     with transaction.atomic():
         node, _ = Node.objects.select_for_update(no_key=True).get_or_create(name=request.name)
+        if code:
+            _refuse_if_removed_since(code, request)
         is_other_machine = node.instance not in ("", request.instance)
         if is_other_machine and not node.retired and node.state not in _REPLACEABLE_STATES:
             raise Refused(
@@ -59,6 +61,16 @@ def join(request: JoinRequest) -> JoinReply:
 
 
 _REPLACEABLE_STATES = (NodeState.LOST, NodeState.SHUTDOWN)
+
+
+def _refuse_if_removed_since(code: Token, request: JoinRequest) -> None:
+    """A systemd unit keeps the code that it was given, and offers it at every restart."""
+    same = Q(name=request.name) | Q(instance=request.instance)
+    if node := Node.objects.filter(same, retired=True, state_since__gte=code.created_at).first():
+        raise Refused(
+            f'The node "{node.name}" was removed after this join code was made. To bring it back, '
+            "use a new line from `clustermgr nodes add`. `clustermgr down` ends its jobs."
+        )
 
 
 def mark_heard(node: Node, installation: Installation) -> None:
@@ -159,6 +171,7 @@ def remove(node: Node, actor: User) -> None:
             tokens.revoke(locked.token)
         locked.retired, locked.label = True, None
         enter(locked, NodeState.DECOMMISSIONED)
+        locked.state_since = timezone.now()  # even if it was drained: join codes are held to this
     lose(node, live_on(node), f"{node.name} was removed")
 
 

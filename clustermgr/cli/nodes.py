@@ -202,7 +202,9 @@ def _settle_label(connection: Connection, name: str, exclusive: bool | None) -> 
 @nodes.command()
 @names_argument
 def remove(names: tuple[str, ...]) -> None:
-    """Take nodes out for good. Their jobs are requeued, and their tokens stop working.
+    """Take nodes out for good. Drain them first, unless their agents are gone.
+
+    Their tokens stop working, and only a join code made afterwards brings one back.
 
     \b
     Examples:

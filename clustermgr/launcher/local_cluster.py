@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
+from urllib.parse import quote
 
 from clustermgr.client.config import Config
 from clustermgr.core.errors import Refused, Unreachable
@@ -45,6 +46,7 @@ class LocalCluster:
     replaced_config: Path | None
     supervisor: Supervisor
     postgres: Postgres | None
+    link: Connection
 
     def keep_running(self) -> None:
         """Start again whatever dies. Only an exception, such as Ctrl-C's, ends this."""
@@ -57,7 +59,15 @@ class LocalCluster:
                 except (Refused, OSError) as error:
                     logger.error("%s", error)
                     time.sleep(DATABASE_RETRY_SECONDS)
+            self._let_a_removed_agent_go()
             self.supervisor.revive()
+
+    def _let_a_removed_agent_go(self) -> None:
+        for part in self.supervisor.parts:
+            if part.name == "agent" and part.has_exited():
+                with closing(self.link):
+                    if _stays_out(self.link, self.prepared.node_name):
+                        self.supervisor.parts.remove(part)
 
 
 @contextmanager
@@ -85,12 +95,12 @@ def started(
         link = Connection(address.local_url, token=prepared.token, pin=address.local_pin)
         with closing(link):
             _wait_for(supervisor, "server", lambda: _get(link, "/healthz")[0] == HTTPStatus.OK)
-            if agent_arguments is not None:
+            if agent_arguments is not None and not _stays_out(link, prepared.node_name):
                 code = JoinCode(address.local_url, prepared.join_secret, address.local_pin)
                 environment = {"CLUSTERMGR_JOIN_CODE": code.encode()}  # not for `ps` to show
                 supervisor.add(Part("agent", agent_arguments, environment))
                 _wait_for(supervisor, "agent", lambda: _has_a_node(link))
-        yield LocalCluster(address, prepared, replaced, supervisor, postgres)
+        yield LocalCluster(address, prepared, replaced, supervisor, postgres, link)
 
 
 def _server(listener: socket.socket, choices: Listening) -> Part:
@@ -114,6 +124,19 @@ def _get(link: Connection, path: str) -> tuple[int, bytes]:
         return link.request("GET", path, timeout=5)
     except Unreachable:
         return 0, b""
+
+
+def _stays_out(link: Connection, name: str) -> bool:
+    """Whether our node was removed. Each `up` makes a new join code, which would bring it back."""
+    status, body = _get(link, f"/api/v1/nodes/{quote(name)}/")
+    if status != HTTPStatus.OK or not json.loads(body)["retired"]:
+        return False
+    logger.warning(
+        "The node %s was removed, so this machine runs no jobs. To bring it back, run the line "
+        "from `clustermgr nodes add` here. Stop that agent before the next `up`, which runs it.",
+        name,
+    )
+    return True
 
 
 def _has_a_node(link: Connection) -> bool:

@@ -1,5 +1,6 @@
 """What `up` needs from Django, done in a passing process so that `up` itself stays small."""
 
+import socket
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import msgspec
 
 from clustermgr.core.errors import BadInput, ClusterError, Refused, Unreachable
 from clustermgr.launcher import django_project
+from clustermgr.launcher.home import Home
 from clustermgr.launcher.supervisor import PYTHON
 
 _EXITS: dict[type[ClusterError], int] = {BadInput: 2, Unreachable: 3}
@@ -22,6 +24,7 @@ class Prepared(msgspec.Struct):
     token: str
     join_secret: str
     login_path: str
+    node_name: str  # of this machine's agent
 
 
 def prepare(request: Request) -> Prepared:
@@ -47,7 +50,18 @@ def _prepare_here(request: Request) -> Prepared:
         token=bootstrap.client_token(user, request.token),
         join_secret=bootstrap.join_token(),
         login_path=bootstrap.login_path(user),
+        node_name=_node_name(),
     )
+
+
+def _node_name() -> str:
+    from clustermgr.agent import control
+    from clustermgr.agent.enrolment import Enrolment
+
+    try:
+        return Enrolment(Home.find().path / control.FOLDER, None, None, "").name
+    except BadInput:  # it has yet to join
+        return socket.gethostname()
 
 
 if __name__ == "__main__":

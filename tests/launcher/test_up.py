@@ -7,6 +7,8 @@ import urllib.request
 
 import pytest
 
+from tests.live import Installation
+
 PARTS = ("server", "scheduler", "agent", "postgres")
 
 
@@ -113,3 +115,25 @@ def test_a_second_server_shares_the_database_and_leaves_it_running(live, start_c
 def test_the_supervisor_does_without_django():
     check = "import sys, clustermgr.cli.up; sys.exit('django' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_up_does_not_bring_its_own_removed_node_back(start_cluster):
+    cluster = start_cluster()
+    [(name,)] = cluster.query("SELECT name FROM nodes_node")
+    cluster.run("nodes", "remove", name)
+    cluster.wait_for(lambda: "so this machine runs no jobs" in cluster.log)
+    cluster.stop()
+
+    cluster.up()
+    assert "so this machine runs no jobs" in cluster.log
+    assert cluster.part("agent") is None
+    assert cluster.query("SELECT retired FROM nodes_node") == [(True,)]
+
+    by_hand = Installation(cluster.home)
+    by_hand.start("agent", "--join", cluster.run("nodes", "add", "--terse").stdout.strip())
+    try:
+        by_hand.wait_for(lambda: "is connected" in by_hand.log)
+    finally:
+        by_hand.stop()
+    cluster.stop()
+    cluster.up().run("run", "--wait", "--", "true")

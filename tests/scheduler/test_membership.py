@@ -9,6 +9,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from clustermgr.accounts import tokens
+from clustermgr.accounts.models import Token
 from clustermgr.core.errors import Forbidden, Refused
 from clustermgr.core.messages import JoinRequest, NodeStatus, Report, ResultFile
 from clustermgr.core.resources import Resources
@@ -259,6 +260,23 @@ def test_a_node_is_removed_only_when_idle(pool, node, job):
     node.end(job)
     membership.remove(node.node, pool.admin)
     assert (node.node.retired, tokens.find(node.token)) == (True, None)
+
+
+@pytest.mark.parametrize("drained", [False, True])
+def test_a_removed_node_comes_back_only_with_a_code_made_since(pool, node, drained):
+    if drained:
+        membership.drain(node.node, pool.admin)
+    old, instance = tokens.issue(Token.Kind.JOIN).token, node.node.instance
+    membership.remove(node.node, pool.admin)
+
+    for disguise in (("n1", instance), ("renamed", instance), ("n1", "reinstalled")):
+        with pytest.raises(Refused, match='"n1" was removed after this join code was made'):
+            membership.join(JoinRequest(*disguise), old)
+    membership.join(JoinRequest("n2", "another"), old)
+    assert dict(Node.objects.values_list("name", "retired")) == {"n1": True, "n2": False}
+
+    membership.join(JoinRequest("n1", instance), tokens.issue(Token.Kind.JOIN).token)
+    assert not node.node.retired
 
 
 def test_an_agent_of_another_protocol_is_told_so(node):
