@@ -44,7 +44,7 @@ def join(request: JoinRequest, code: Token | None = None) -> JoinReply:
         if is_other_machine and not node.retired and node.state not in _REPLACEABLE_STATES:
             raise Refused(
                 f'Another agent is already the node "{node.name}". Start this one with --name, '
-                f"or first run `clustermgr nodes remove {node.name}`."
+                f"or run `clustermgr nodes remove {node.name}` and join with a new code."
             )
         if node.token:
             tokens.revoke(node.token)
