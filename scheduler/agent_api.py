@@ -42,7 +42,8 @@ class JoinView(AgentView):
     permission_classes = [HasJoinToken]
 
     def post(self, request: Request) -> Response:
-        return Response(membership.join(decode(request.read(), JoinRequest)))
+        code = cast(Token, request.auth)
+        return Response(membership.join(decode(request.read(), JoinRequest), code))
 
 
 class SyncView(AgentView):

@@ -103,3 +103,18 @@ def test_a_name_in_use_a_false_certificate_and_a_removal_each_get_one_line(clust
 def test_bad_options_are_refused_before_joining(tmp_path, arguments, complaint):
     result = CliRunner().invoke(main, ["agent", *arguments], env={"CLUSTERMGR_HOME": str(tmp_path)})
     assert (result.exit_code, complaint in result.output) == (2, True), result.output
+
+
+def test_a_removed_agent_that_is_restarted_with_its_old_code_stays_out(cluster):
+    agent = cluster.add_agent(name="retiree")
+    as_its_unit_would = agent.process.args[agent.process.args.index("agent") :]
+    cluster.run("nodes", "remove", "retiree")
+    agent.process.wait(timeout=60)
+
+    refused = agent.run(*as_its_unit_would, check=False, timeout=30)
+    assert refused.returncode == 1
+    assert '"retiree" was removed after this join code was made' in refused.stderr
+    assert node(cluster, "retiree", "retired") is True
+
+    agent.start("agent", "--join", cluster.run("nodes", "add", "--terse").stdout.strip())
+    agent.wait_for(lambda: node(cluster, "retiree") == "RUNNING")
