@@ -102,6 +102,18 @@ SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE application_name = %(holder)s AND datname = current_database()
 """
 
+# Those that PostgreSQL is waiting for in a transaction, and that say nothing on any connection.
+END_FROZEN_SERVERS = """
+SELECT application_name, pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND application_name = ANY(ARRAY(
+    SELECT application_name FROM pg_stat_activity
+    WHERE application_name LIKE %(names)s AND datname = current_database()
+      AND usename = session_user
+    GROUP BY application_name
+    HAVING bool_or(wait_event_type = 'Client' AND xact_start IS NOT NULL)
+       AND max(query_start) < now() - make_interval(secs => %(seconds)s)))
+"""
+
 # Reasons are written without their job clusters' locks, so they must never wait for a row.
 STORE_REASONS = """
 UPDATE jobs_jobgroup AS g

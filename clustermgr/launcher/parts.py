@@ -50,8 +50,10 @@ def serve(listener: socket.socket, address: Address) -> None:
 
         from clustermgr.asgi import application
         from clustermgr.launcher import schema
+        from scheduler import frozen_servers
 
         schema.migrate()
+        frozen_servers.sign()  # only now: a migration may be silent for long
         get_resolver().check()  # loads every view now, rather than under the first request
         _set_start_up_aside()
         certificate = address.certificate

@@ -14,7 +14,7 @@ from django.db.backends.signals import connection_created
 
 from clustermgr.web.topics import SCHEDULER_CHANNEL
 from nodes import clock
-from scheduler import membership, sql, triggers
+from scheduler import frozen_servers, membership, sql, triggers
 from scheduler.loop.chores import SAMPLE_SECONDS, Chore, Chores, sample_queues
 from scheduler.loop.leadership import Deposed, Leadership
 from scheduler.loop.passes import Scheduler
@@ -71,7 +71,7 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
     )
     chores.repeat([(PERIODIC_POLICY_SECONDS, triggers.apply_periodic_policies), *slow_chores])
     unblocking = None
-    renew_at = pass_at = time.monotonic()
+    renew_at = pass_at = look_at = time.monotonic()
     pass_seconds = 0.0
     try:
         while not stop.is_set():
@@ -88,6 +88,9 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
             if time.monotonic() >= renew_at:
                 renew_at = time.monotonic() + RENEW_SECONDS
                 leadership.renew(pass_seconds)
+            if time.monotonic() >= look_at:
+                look_at = time.monotonic() + frozen_servers.LOOK_SECONDS
+                frozen_servers.disconnect()  # not as a chore: those may be waiting for its locks
     finally:
         chores.end()
 

@@ -1,0 +1,36 @@
+"""Freeing the locks of a server that is frozen, or cut off from the database.
+
+It would keep them for good. Agents' reports would then queue behind them on the other servers
+until no thread was left to hear any node.
+
+idle_in_transaction_session_timeout would not do. It would end a live server's slow transaction,
+miss a connection that is stuck halfway through a result, and start afresh for each of the frozen
+server's threads that was next in line for the same lock.
+"""
+
+import logging
+import os
+import secrets
+import socket
+
+from jobs import sql as jobs_sql
+from scheduler import sql
+
+log = logging.getLogger(__name__)
+PREFIX = "clustermgr server "
+# However busy or idle a server is, its listener sends a statement every ten seconds.
+SILENT_SECONDS = 20.0
+LOOK_SECONDS = 5.0
+
+
+def sign() -> None:
+    """Give this server's later connections one name, which PostgreSQL cuts at 63 bytes."""
+    name = f"{socket.gethostname()[:30]}:{os.getpid()}:{secrets.token_hex(3)}"
+    os.environ["PGAPPNAME"] = PREFIX + name
+
+
+def disconnect(silent_seconds: float = SILENT_SECONDS) -> None:
+    """Roll back what they had begun. One that wakes answers 503 to that, and reconnects."""
+    ended = jobs_sql.run(sql.END_FROZEN_SERVERS, names=f"{PREFIX}%", seconds=silent_seconds)
+    for name in {name for name, _ in ended}:
+        log.warning("Disconnected %s, which fell silent in a transaction", name)
