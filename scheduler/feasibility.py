@@ -5,7 +5,8 @@ from functools import cached_property
 from django.contrib.auth.models import User
 
 from clustermgr.accounts.users import account_of
-from clustermgr.core.errors import NotFound, Refused
+from clustermgr.core.errors import BadInput, NotFound, Refused
+from clustermgr.core.expressions import check_requirements
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from scheduler import census
@@ -34,6 +35,7 @@ class Feasibility:
 
     def check(self, tree: Tree, queue: Queue, needs: Needs, request: Resources) -> str | None:
         """Raise if the job could never start. Return a notice if it must wait for a node."""
+        _check_cost(needs)
         largest = vector(largest_container(tree, queue))
         _check_within(largest, request, f"Queue {queue} allows containers of up to")
         partitions = tree.partitions_for(needs.label)
@@ -124,6 +126,15 @@ class Feasibility:
     @cached_property
     def _sizes(self) -> dict[str, Resources]:
         return census.partition_sizes()
+
+
+def _check_cost(needs: Needs) -> None:
+    """Here, because a job's requirements and its attributes may come from different changes."""
+    if needs.requirements and needs.attributes:
+        try:
+            check_requirements(needs.requirements, dict(needs.attributes))
+        except BadInput as error:
+            raise BadInput(f"requirements: {error}", field="requirements") from None
 
 
 def _check_host(host: str, partitions: Partitions) -> None:

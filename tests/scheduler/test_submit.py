@@ -52,6 +52,11 @@ def test_each_job_gets_its_own_values_and_changes(pool, monkeypatch):
         ({"inputs": [Input("x", url="file:///etc/passwd")]}, "HTTP"),
         ({"inputs": [Input("x", digest="0" * 64)]}, "not been uploaded"),
         ({"requirements": "Memory >"}, "requirements"),
+        ({"requirements": "A", "attributes": {"A": "A + A"}}, "written out"),
+        (
+            {"attributes": {"A": "A"}, "changes": [Change(0, 0, {"requirements": "A"})]},
+            "written out",
+        ),
         ({"policy": Policy(periodic_remove="(")}, "periodic_remove"),
         ({"count": 2, "changes": [Change(1, 2, {})]}, "ranges of jobs"),
         ({"count": 2, "changes": [Change(1, 1, {"cpus": 0})]}, "Job 1"),
