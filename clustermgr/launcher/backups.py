@@ -116,6 +116,11 @@ def restore(archive: ZipFile, manifest: Manifest) -> None:
             else "Name an empty one in DATABASE_URL."
         )
         raise Refused(f"The database is not empty, and a restore overwrites nothing. {way_out}")
+    if not uses_private_database() and _holds_other_secrets(archive):
+        raise Refused(
+            f"{settings.HOME.path} holds another cluster's secrets, and a restore overwrites "
+            "nothing. Set CLUSTERMGR_HOME to a new folder."
+        )
     # Files first: a restore that stops here can simply be run again.
     for name in archive.namelist():
         parts = PurePosixPath(name).parts
@@ -147,6 +152,15 @@ def server_major() -> int:
     with connection.cursor() as cursor:
         cursor.execute("SHOW server_version_num")
         return int(cursor.fetchone()[0]) // 10_000
+
+
+def _holds_other_secrets(archive: ZipFile) -> bool:
+    """Any command draws a secret for a new folder, but it is not in use until `up` has run."""
+    home = settings.HOME
+    if not home.recall("address") or not home.secret_file.exists():
+        return False
+    ours = home.secret_file.read_bytes()
+    return "secret" not in archive.namelist() or archive.read("secret") != ours
 
 
 def _manifest_of(archive: ZipFile) -> Manifest:

@@ -62,6 +62,21 @@ def test_a_backup_comes_back_into_an_outside_postgresql(live, backup, outside_da
         assert "in place of" in copy.run("backup", nightly).stderr
 
 
+def test_a_restore_into_an_outside_postgresql_spares_another_clusters_secrets(
+    backup, outside_database, start_cluster
+):
+    other = start_cluster("--no-agent")
+    other.run("backup", own := other.home.with_suffix(".zip"))
+    other.stop()
+    secret, outside = (other.home / "secret").read_text(), {"DATABASE_URL": outside_database}
+
+    refused = other.run("restore", backup[0], env=outside, check=False)
+
+    assert "another cluster's secrets" in refused.stderr
+    assert (other.home / "secret").read_text() == secret
+    assert "Restored" in other.run("restore", own, env=outside).stderr
+
+
 def test_after_a_restore_each_node_keeps_only_the_work_that_both_sides_know(
     start_cluster, start_long_job, tmp_path
 ):
