@@ -24,7 +24,7 @@ def measure(scale):
         time.sleep(5)
         keepers = [
             process
-            for process in psutil.process_iter(["cmdline"])
+            for process in psutil.process_iter(["cmdline"], ad_value=[])
             if "keeper" in (line := " ".join(process.info["cmdline"])) and str(cluster.home) in line
         ]
         assert keepers, "the keeper was not found"
