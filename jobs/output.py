@@ -67,12 +67,14 @@ def _drop_middle(container_id: int, stream: Stream, size: int) -> None:
 def read(container: Container, stream: str, offset: int = 0, limit: int = 2**20) -> Piece:
     """Up to `limit` unbroken bytes, from `offset` or the first kept byte after it."""
     size = container.stdout_bytes if stream == Stream.STDOUT else container.stderr_bytes
+    if offset >= size:
+        return Piece(b"", offset, offset, bool(container.ended_at))
     chunks = (
         container.output.alias(end=F("offset") + Length("data"))
         .filter(stream=stream, offset__gt=offset - CHUNK_BYTES, end__gt=offset)
         .order_by("offset")
     )
-    first = chunks.values_list("offset", flat=True).first() if offset < size else None
+    first = chunks.values_list("offset", flat=True).first()
     start, data = max(offset, first or 0), bytearray()
     if first is not None:
         for at, chunk in chunks.filter(offset__lt=start + limit).values_list("offset", "data"):

@@ -6,10 +6,15 @@ from django.db.models import Q, QuerySet
 
 from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.core.ids import JobRange, YarnId, parse_job_ranges, parse_yarn_id
+from clustermgr.web.queries import Argument, Compiled
 from jobs.models import Application, Attempt, Container
 from nodes.models import Installation
 
 MAX_RANGES = 10_000
+_JOBS = Application.objects.select_related("cluster__owner", "group__queue")
+_BY_NUMBER = Compiled(
+    _JOBS.filter(cluster=Argument("cluster"), index=Argument("index")), prepared=False
+)
 
 
 def parse(texts: Iterable[str]) -> list[JobRange]:
@@ -38,14 +43,13 @@ def matching(ranges: Iterable[JobRange]) -> QuerySet[Application]:
 
 def find_job(text: str) -> Application:
     """The one job that `12.3` or a YARN id names. `12` will do if it has only one job."""
-    jobs = Application.objects.select_related("cluster__owner", "group__queue")
     if named := parse_yarn_id(text):
-        job = jobs.filter(pk=named.application).first() if _is_ours(named) else None
+        job = _JOBS.filter(pk=named.application).first() if _is_ours(named) else None
     else:
         wanted, *more = parse_job_ranges(text)
         if more or wanted.first != wanted.last:
             raise BadInput(f'"{text}" names several jobs. Name one, such as {wanted.cluster}.0.')
-        job = jobs.filter(cluster=wanted.cluster, index=wanted.first or 0).first()
+        job = _BY_NUMBER.first(cluster=wanted.cluster, index=wanted.first or 0)
         if job and wanted.first is None and job.cluster.size > 1:
             raise BadInput(
                 f"Job cluster {wanted.cluster} has {job.cluster.size:,} jobs. "

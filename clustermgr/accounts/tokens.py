@@ -18,7 +18,7 @@ from clustermgr.web.queries import Argument, Compiled
 USE_NOTED_EVERY = timedelta(minutes=10)
 JOIN_LIFETIME = timedelta(hours=24)
 
-_BY_DIGEST = Compiled(Token.objects.select_related("user").filter(digest=Argument("digest")))
+_BY_DIGEST = Compiled(Token.objects.select_related("user__unix").filter(digest=Argument("digest")))
 
 
 class Issued(NamedTuple):

@@ -60,10 +60,10 @@ ID_IN_IDS = Func(
 
 
 class Compiled(Generic[Row]):
-    """Gives what its queryset would, through a `Prepared` statement. Threads may share one."""
+    """Gives what its queryset would, by default through a `Prepared`. Threads may share one."""
 
-    def __init__(self, queryset: "QuerySet[Any, Row]") -> None:
-        self._queryset = queryset
+    def __init__(self, queryset: "QuerySet[Any, Row]", *, prepared: bool = True) -> None:
+        self._queryset, self._prepared = queryset, prepared
 
     def all(self, **arguments: Any) -> list[Row]:
         try:
@@ -85,4 +85,4 @@ class Compiled(Generic[Row]):
     def _compiled(self) -> tuple[Any, str, Any]:
         compiler = self._queryset.all().query.get_compiler(self._queryset.db)
         statement, parameters = compiler.as_sql()
-        return compiler, Prepared(statement), parameters
+        return compiler, Prepared(statement) if self._prepared else statement, parameters

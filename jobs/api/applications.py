@@ -13,6 +13,7 @@ from clustermgr.core.specs import JobSpec
 from clustermgr.core.states import ENDED_STATES, Stream
 from clustermgr.web import longpoll, topics
 from clustermgr.web.api import body, query
+from clustermgr.web.queries import Argument, Compiled
 from jobs import output, selection, summary
 from jobs.api import rows
 from jobs.filters import ApplicationFilter
@@ -21,6 +22,15 @@ from jobs.serializers import explanations, requests
 from jobs.serializers.applications import ApplicationSerializer, OutputSerializer
 from jobs.serializers.clusters import EventSerializer, TimelineSerializer
 from scheduler import actions, why
+
+_CONTAINER = Compiled(
+    Container.objects.select_related("attempt").filter(
+        attempt__application=Argument("job"),
+        attempt__number=Argument("attempt"),
+        rank=Argument("rank"),
+    ),
+    prepared=False,
+)
 
 
 def _on_sets(shape: type) -> Any:
@@ -158,11 +168,7 @@ def _keeps_waiting(job: Application, asked: dict[str, Any]) -> bool:
 def _container(job: Application, asked: dict[str, Any]) -> Container | None:
     if "attempt" not in asked:
         return output.latest_container(job, asked["rank"])
-    return (
-        Container.objects.select_related("attempt")
-        .filter(attempt__application=job, attempt__number=asked["attempt"], rank=asked["rank"])
-        .first()
-    )
+    return _CONTAINER.first(job=job.pk, attempt=asked["attempt"], rank=asked["rank"])
 
 
 def _piece(
