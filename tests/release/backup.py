@@ -1,11 +1,7 @@
-"""Each release's backup, kept unpacked in backups/VERSION with what the API said about it.
-
-`python -m tests.release.backup` writes this version's. A released one is never written again.
-"""
+"""Each release's backup, kept unpacked in backups/VERSION with what the API said about it."""
 
 import json
 import re
-import shutil
 import tempfile
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -14,6 +10,7 @@ from zipfile import ZipFile
 from clustermgr.client.connection import Connection
 from clustermgr.core.errors import Unreachable
 from clustermgr.core.version import VERSION
+from tests.release.pins import refuse_to_overwrite
 
 BACKUPS = Path(__file__).with_name("backups")
 ANSWERS = "answers.jsonl"
@@ -80,7 +77,6 @@ def _steady(value):
 
 
 def _unpack(path, folder):
-    shutil.rmtree(folder, ignore_errors=True)
     with ZipFile(path) as archive:
         archive.extractall(folder, [name for name in archive.namelist() if name != "secret"])
     dump = folder / "database.sql"
@@ -89,26 +85,18 @@ def _unpack(path, folder):
     dump.write_text(noise.sub("", dump.read_text()))
 
 
-def main():
-    import tests.conftest as test_home  # which makes a state folder, and loads Django
-    from tests.live import Clusters
+def write(folder):
+    refuse_to_overwrite(folder)
+    from clustermgr.launcher import backups, schema
+    from clustermgr.launcher.postgres import Postgres
+    from tests.live import HOME, Clusters
+    from tests.release.history import play
 
-    folder = BACKUPS / VERSION
-    try:
-        with tempfile.TemporaryDirectory() as scratch, test_home.Postgres(test_home.HOME).in_use():
-            from clustermgr.launcher import backups, schema
-            from tests.release.history import play
-
-            schema.migrate()
-            play()
-            backups.back_up(Path(scratch, "backup.zip"))
-            _unpack(Path(scratch, "backup.zip"), folder)
-        with Clusters() as clusters, restored(folder, clusters) as api:
-            lines = [json.dumps([path, _steady(read(api, path))]) for path in _paths(api)]
-        (folder / ANSWERS).write_text("\n".join(lines) + "\n")
-    finally:
-        test_home.pytest_unconfigure()
-
-
-if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch, Postgres(HOME).in_use():
+        schema.migrate()
+        play()
+        backups.back_up(Path(scratch, "backup.zip"))
+        _unpack(Path(scratch, "backup.zip"), folder)
+    with Clusters() as clusters, restored(folder, clusters) as api:
+        lines = [json.dumps([path, _steady(read(api, path))]) for path in _paths(api)]
+    (folder / ANSWERS).write_text("\n".join(lines) + "\n")

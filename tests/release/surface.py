@@ -1,51 +1,26 @@
-"""The public surface as lines of text, one promise a line.
-
-`python -m tests.release.surface` adds today's lines to surface.txt. It never removes one.
-"""
+"""The public surface as lines of text, one promise a line."""
 
 import inspect
-import os
 import re
-import tempfile
 from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
 
 import click
-import django
 
 import clustermgr
 from clustermgr.cli.main import main
 from tests.api.route_rules import RULES
+from tests.release.pins import REQUIRED
 
-PINNED = Path(__file__).with_name("surface.txt")
 REPOSITORY = Path(__file__).parents[2]
-# A line with this ending is a demand on callers, so it may go but never come.
-REQUIRED = " is required"
 # The command line shares these with the client. The manual leaves them out.
 INTERNAL = ("Client.connection", "Client.send", "JobDescription.expand", "JobDescription.handlers")
 PROTOCOLS = ("__len__", "__iter__", "__getitem__", "__contains__", "__enter__", "__exit__")
 
 
-def pinned():
-    return set(PINNED.read_text().splitlines()) if PINNED.exists() else set()
-
-
 def current():
     return {*_commands(main, "clustermgr"), *_variables(), *_routes(), *_api(), *_python()}
-
-
-def broken_promises(before, now):
-    """What has gone, and what callers of something that was there must now give."""
-    gone = {f"gone: {line}" for line in before - now if not line.endswith(REQUIRED)}
-    demands = {line for line in now - before if line.endswith(REQUIRED)}
-    return sorted(gone | {f"new: {line}" for line in demands if _holder(line) in before})
-
-
-def _holder(line):
-    """The command, operation, object or function that a required part belongs to."""
-    part = line.removesuffix(REQUIRED)
-    return max(part.rpartition(" ")[0], part.rpartition(".")[0], key=len)
 
 
 def _commands(command, name):
@@ -170,14 +145,3 @@ def _parameters(function, name):
             yield f"{name} {parameter.name} is at {place}"
         if parameter.default is parameter.empty:
             yield f"{name} {parameter.name}{REQUIRED}"
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home:
-        os.environ.update(CLUSTERMGR_HOME=home, DJANGO_SETTINGS_MODULE="clustermgr.settings")
-        django.setup()
-        before, now = pinned(), current()
-    if broken := broken_promises(before, now):
-        raise SystemExit("\n".join(["Released callers would break:", *broken]))
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(now)))
-    print(f"Added {len(now - before)} lines to {PINNED.name}.")

@@ -1,7 +1,4 @@
-"""What a release stored opens, whole, in this one.
-
-To add this version's backup: `python -m tests.release.backup`.
-"""
+"""What a release stored opens, whole, in this one."""
 
 import json
 
@@ -9,11 +6,11 @@ import pytest
 
 from clustermgr.client.connection import Connection
 from clustermgr.core.errors import Forbidden
-from clustermgr.core.version import VERSION
 from tests.live import Clusters
 from tests.release import backup
+from tests.release.pins import RELEASES
 
-FOLDERS = sorted(backup.BACKUPS.iterdir())
+FOLDERS = [backup.BACKUPS / version for version in RELEASES]
 
 
 @pytest.fixture(scope="module", params=FOLDERS, ids=lambda folder: folder.name)
@@ -36,8 +33,13 @@ def as_far_as(known, answer):
     return answer
 
 
-def test_this_version_has_left_a_backup_for_later_ones():
-    assert backup.BACKUPS / VERSION in FOLDERS
+def test_a_released_backup_is_never_written_again(tmp_path):
+    (tmp_path / "database.sql").write_text("as released")
+
+    with pytest.raises(SystemExit, match="stays as it is"):
+        backup.write(tmp_path)
+
+    assert (tmp_path / "database.sql").read_text() == "as released"
 
 
 def test_an_old_backup_reads_as_it_did_and_its_work_goes_on(folder, api):
