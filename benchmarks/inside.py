@@ -56,9 +56,9 @@ def add_waiting_jobs(clusters, jobs_each, queue_count):
     from django.contrib.auth.models import User
 
     from clustermgr.accounts.models import UnixIdentity
+    from clustermgr.control.submit import submit
     from scheduler import queues
     from scheduler.models import Queue
-    from scheduler.submit import submit
 
     root = queues.find("root")
     paths = [Queue.objects.create(path=f"root.q{n}", parent=root).path for n in range(queue_count)]

@@ -7,7 +7,7 @@ from clustermgr.web.metrics import MetricsView
 handler500 = "clustermgr.web.errors.server_error"
 
 urlpatterns = [
-    path("agent/", include("scheduler.agent_api")),
+    path("agent/", include("clustermgr.control.agent_api")),
     path("api/v1/", include("clustermgr.api_urls")),
     path("healthz", healthz, name="healthz"),
     path("metrics", MetricsView.as_view(), name="metrics"),

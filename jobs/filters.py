@@ -8,11 +8,11 @@ from django.db.models import BooleanField, F, Func, Q, QuerySet, Value
 from django.db.models.functions import Lower
 from django_filters import BooleanFilter, CharFilter, FilterSet, IsoDateTimeFilter
 
+from clustermgr.control.queue_choices import queues_named
 from clustermgr.core.states import LIVE_STATES, TRANSIENT_STATES, Ending, EventType, State, Status
 from clustermgr.web.filters import ChoiceListFilter, IntegerFilter, TextListFilter
 from jobs import selection, sql
 from jobs.models import Application, Attempt, Container, Event, JobCluster, JobGroup
-from scheduler.filters import queues_named
 
 Jobs = QuerySet[Application]
 Groups = QuerySet[JobGroup]

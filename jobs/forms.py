@@ -1,16 +1,15 @@
 """What the actions on jobs ask before they act."""
 
 import math
-from typing import Any
 
 import msgspec
 from django import forms
 
+from clustermgr.control.actions import MAX_REASON_LENGTH, Edit
+from clustermgr.control.queue_choices import open_queues
 from clustermgr.core.errors import BadInput
 from clustermgr.core.units import parse_duration, parse_size
 from clustermgr.web.forms import ParsedField
-from scheduler.actions import MAX_REASON_LENGTH, Edit
-from scheduler.models import Queue
 
 
 class ReasonForm(forms.Form):
@@ -45,11 +44,5 @@ class EditForm(RetryForm):
     )
 
 
-def _open_queues() -> list[tuple[str, Any]]:
-    leaves = Queue.objects.filter(retired=False, stopped=False, makes_children=False)
-    leaves = leaves.exclude(children__retired=False)
-    return [(path, path) for path in leaves.values_list("path", flat=True)]
-
-
 class MoveForm(TermsForm):
-    queue = forms.ChoiceField(choices=_open_queues)
+    queue = forms.ChoiceField(choices=open_queues)

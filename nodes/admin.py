@@ -7,11 +7,11 @@ from django.http import HttpRequest
 from django.urls import reverse
 
 from clustermgr.accounts.permissions import caller
+from clustermgr.control import membership
 from clustermgr.core.resources import Resources
 from clustermgr.web.admin import Admin, HistoryAdmin, confirmed_action, link
 from nodes.forms import DrainForm
 from nodes.models import Installation, Node, NodeLabel
-from scheduler import membership
 
 _SIZE = ("cpus", "memory_mib", "gpus")
 _STATE = ("state", "state_since", "health_report", "heard_at", "retired", "booked", "work")

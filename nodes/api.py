@@ -12,12 +12,12 @@ from rest_framework.response import Response
 from clustermgr.accounts import tokens
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import AdministratorsWrite, caller
+from clustermgr.control import membership
 from clustermgr.core.resources import Resources
 from clustermgr.web.api import ApiViewSet, as_objects, body, columns
 from nodes import labels, serializers
 from nodes.filters import NodeFilter, NodeLabelFilter
 from nodes.models import Node, NodeLabel
-from scheduler import membership
 
 
 class NodeViewSet(ApiViewSet):

@@ -1,1 +1,1 @@
-"""Queues, admission, the policies, the loop that applies them, and the agent endpoint."""
+"""Queues, admission, the policies, and the pass that applies them."""

@@ -16,7 +16,7 @@ from clustermgr.core.resources import Resources
 from clustermgr.core.specs import JobSpec
 from clustermgr.core.units import plural
 from jobs.models import JobCluster
-from scheduler import census
+from scheduler import registered_nodes
 from scheduler.feasibility import Feasibility
 from scheduler.models import Queue
 from scheduler.queues import placement
@@ -141,7 +141,7 @@ class Admission:
         partitions = self.tree.partitions_for(spec.label or self.tree.default_label(queue))
         needs = Needs(host=spec.host, folder=spec.folder, origin=spec.origin)
         request = Resources(spec.cpus, spec.memory_mib or 0, spec.gpus)
-        return census.count_sharing(partitions, needs, request)
+        return registered_nodes.count_sharing(partitions, needs, request)
 
     def _place(self, asked: str | None) -> str:
         rules = placement.parse_rules(self.tree.settings.placement_rules)

@@ -9,7 +9,7 @@ from clustermgr.core.errors import BadInput, NotFound, Refused
 from clustermgr.core.expressions import check_requirements
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
-from scheduler import census
+from scheduler import registered_nodes
 from scheduler.models import Queue
 from scheduler.policies.config import DEFAULT_PARTITION, Kind
 from scheduler.policies.matching import why_never
@@ -57,10 +57,10 @@ class Feasibility:
         if self._hold(self._samples.get(partitions, []), needs, request):
             return True
         if partitions not in self._nodes:
-            self._samples[partitions] = census.likely_holders(partitions, needs, request)
+            self._samples[partitions] = registered_nodes.likely_holders(partitions, needs, request)
             if self._hold(self._samples[partitions], needs, request):
                 return True
-            self._nodes[partitions] = census.every_node(partitions)
+            self._nodes[partitions] = registered_nodes.every_node(partitions)
         return False
 
     def _without_nodes(self, label: str | None) -> str:
@@ -88,7 +88,7 @@ class Feasibility:
             label
             for label in sorted(self._sizes.keys() - partitions - {DEFAULT_PARTITION})
             if tree.may_use_label(queue, label)
-            and self._hold(census.likely_holders([label], needs, request), needs, request)
+            and self._hold(registered_nodes.likely_holders([label], needs, request), needs, request)
         ]
         among = f' with the label "{needs.label}"' if needs.label else ""
         advice = (
@@ -125,7 +125,7 @@ class Feasibility:
 
     @cached_property
     def _sizes(self) -> dict[str, Resources]:
-        return census.partition_sizes()
+        return registered_nodes.partition_sizes()
 
 
 def _check_cost(needs: Needs) -> None:
@@ -138,7 +138,7 @@ def _check_cost(needs: Needs) -> None:
 
 
 def _check_host(host: str, partitions: Partitions) -> None:
-    node = census.registered().filter(name__iexact=host.removesuffix(":0")).first()
+    node = registered_nodes.registered().filter(name__iexact=host.removesuffix(":0")).first()
     if node is None:
         raise NotFound(f'There is no node "{host}". `clustermgr nodes` lists them.', field="host")
     if (node.label.name if node.label else DEFAULT_PARTITION) not in partitions:

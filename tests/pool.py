@@ -7,6 +7,9 @@ from django.contrib.auth.models import User
 from django.db.models import F
 
 from clustermgr.accounts.models import UnixIdentity
+from clustermgr.control import dependencies, membership
+from clustermgr.control.submit import submit
+from clustermgr.control.sync import sync
 from clustermgr.core.ids import JobRange
 from clustermgr.core.messages import (
     PROTOCOL,
@@ -23,11 +26,8 @@ from clustermgr.core.states import Ending, State, Stream
 from jobs.lifecycle.stages import Stage
 from jobs.models import Application, Attempt, Container, GpuLease, JobCluster, JobGroup
 from nodes.models import Installation, Node, NodeLabel
-from scheduler import membership, triggers
 from scheduler.loop.leadership import Leadership
 from scheduler.loop.passes import Scheduler
-from scheduler.submit import submit
-from scheduler.sync import sync
 
 
 class PretendAgent:
@@ -138,7 +138,7 @@ class Pool:
         """Make a pass, and let the agents that are there start what they were given."""
         self.leadership.renew(0)
         plan = self.scheduler.run_pass(now)
-        triggers.follow_dependencies(self.scheduler.cluster.decided)
+        dependencies.follow_dependencies(self.scheduler.cluster.decided)
         for agent in self.agents.values():
             if agent.node.is_active:
                 agent.start_all()

@@ -91,7 +91,7 @@ def measure(scale):
         timeout = {"CLUSTERMGR_NODE_TIMEOUT_SECONDS": str(NODE_TIMEOUT_SECONDS)}
         cluster = start("--no-agent", env=timeout)
         inside.attach(cluster)
-        from scheduler import membership
+        from clustermgr.control import membership
 
         names = [f"n{number:05}" for number in range(count)]
         tokens = [membership.join(JoinRequest(name, "benchmark")).token for name in names]

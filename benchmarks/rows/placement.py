@@ -50,9 +50,9 @@ def fill(kind, nodes, cpus):
 
 def refill_seconds(number):
     """From the commit of a container's end to the commit of its successor."""
+    from clustermgr.control.sync import intake
     from jobs.models import Container
     from nodes.models import Node
-    from scheduler.sync import intake
 
     time.sleep(0.1)
     node = Node.objects.get(name=f"n{number:05}")

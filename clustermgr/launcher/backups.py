@@ -18,6 +18,7 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from psycopg.conninfo import make_conninfo
 
+from clustermgr.control import database_locks
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.private_files import new_private_file
 from clustermgr.core.states import ACTIVE_NODE_STATES
@@ -26,7 +27,6 @@ from clustermgr.launcher import programs
 from clustermgr.launcher.django_project import uses_private_database
 from clustermgr.launcher.postgres import Postgres
 from nodes.models import Installation, new_epoch
-from scheduler import advisory
 
 MANIFEST = "manifest.json"
 DUMP = "database.sql"
@@ -86,7 +86,7 @@ def back_up(path: Path) -> Manifest | None:
     """Return the manifest of the earlier backup that this one replaced, if any."""
     if not connection.introspection.table_names():
         raise Refused("The database is empty, so there is nothing to back up.")
-    with advisory.locked(advisory.STORED_FILES):
+    with database_locks.locked(database_locks.STORED_FILES):
         earlier = _replaceable(path)
         write(path)
     return earlier

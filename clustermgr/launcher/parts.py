@@ -49,8 +49,8 @@ def serve(listener: socket.socket, address: Address) -> None:
         from django.urls import get_resolver
 
         from clustermgr.asgi import application
+        from clustermgr.control import frozen_servers
         from clustermgr.launcher import schema
-        from scheduler import frozen_servers
 
         schema.migrate()
         frozen_servers.sign()  # only now: a migration may be silent for long
@@ -77,12 +77,12 @@ def serve(listener: socket.socket, address: Address) -> None:
 
 def schedule() -> None:
     with django_project.entered():
+        from clustermgr.control import leader, retention
         from clustermgr.launcher import schema
-        from scheduler import loop, retention
 
         schema.migrate()
         _set_start_up_aside()
-        loop.run(_event_set_by_signals(), chores=[retention.chore()])
+        leader.run(_event_set_by_signals(), chores=[retention.chore()])
 
 
 def _set_start_up_aside() -> None:

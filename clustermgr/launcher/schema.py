@@ -10,11 +10,11 @@ from django.core.management import call_command
 from django.db import OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 
+from clustermgr.control import database_locks
 from clustermgr.core.errors import Refused, Unreachable
 from clustermgr.core.version import VERSION
 from clustermgr.launcher import backups, programs
 from clustermgr.launcher.django_project import uses_private_database
-from scheduler import advisory
 
 logger = logging.getLogger("migrations")
 
@@ -44,7 +44,7 @@ def migrate() -> None:
 def migrating() -> Iterator[bool]:
     """Hold off other processes' migrations, and yield whether there are any to apply."""
     connect()
-    with advisory.locked(advisory.MIGRATIONS):
+    with database_locks.locked(database_locks.MIGRATIONS):
         applied, pending = progress()
         if applied and pending:
             if uses_private_database():

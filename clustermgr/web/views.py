@@ -9,14 +9,14 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from clustermgr.control import retention
+from clustermgr.control.queue_choices import queues_named
 from clustermgr.core.errors import BadInput
 from clustermgr.core.ids import parse_job_ranges, parse_yarn_id
 from clustermgr.core.version import VERSION
 from clustermgr.web.access import page, server_address
 from clustermgr.web.overview import overview
 from nodes.models import Installation, Node
-from scheduler import retention
-from scheduler.filters import queues_named
 
 _ROUTES_BY_KIND = {"application": "application", "appattempt": "attempt", "container": "container"}
 

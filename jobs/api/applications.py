@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import IsUser, IsUserOrPublicRead, caller, require_private
+from clustermgr.control import actions, why
 from clustermgr.core.specs import JobSpec
 from clustermgr.core.states import ENDED_STATES, Stream
 from clustermgr.web import longpoll, topics
@@ -21,7 +22,6 @@ from jobs.models import Application, Container
 from jobs.serializers import explanations, requests
 from jobs.serializers.applications import ApplicationSerializer, OutputSerializer
 from jobs.serializers.clusters import EventSerializer, TimelineSerializer
-from scheduler import actions, why
 
 _CONTAINER = Compiled(
     Container.objects.select_related("attempt").filter(

@@ -5,6 +5,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import IsUser, IsUserOrPublicRead, caller, require_private
+from clustermgr.control import why
+from clustermgr.control.submit import MAX_KEY_LENGTH, submit
 from clustermgr.core.specs import JobSpec, Submission
 from clustermgr.core.states import Ending, Status
 from clustermgr.web import longpoll, topics
@@ -17,8 +19,6 @@ from jobs.models import JobCluster, Result
 from jobs.serializers import clusters as shapes
 from jobs.serializers import explanations, requests
 from jobs.serializers.applications import ApplicationSerializer
-from scheduler import why
-from scheduler.submit import MAX_KEY_LENGTH, submit
 
 IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key",

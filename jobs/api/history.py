@@ -7,6 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import IsUserOrPublicRead, caller
+from clustermgr.control import actions
 from clustermgr.web.api import ApiViewSet, as_objects, body, columns
 from jobs import selection
 from jobs.api import rows
@@ -15,7 +16,6 @@ from jobs.models import Attempt, Container, Event, JobCluster
 from jobs.serializers.applications import AttemptSerializer, ContainerSerializer
 from jobs.serializers.clusters import EventSerializer
 from jobs.serializers.requests import Signal
-from scheduler import actions
 
 
 class AttemptViewSet(ListModelMixin, RetrieveModelMixin, rows.StampedViewSet):

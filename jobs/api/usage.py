@@ -8,10 +8,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import IsUserOrPublicRead
+from clustermgr.control.queue_choices import queues_named
 from clustermgr.web.api import ME, ApiViewSet, query
 from jobs import usage_report
 from jobs.serializers.usage import UsageQuery, UsageReportSerializer
-from scheduler.filters import queues_named
 
 
 class UsageViewSet(ApiViewSet):

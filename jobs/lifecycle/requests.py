@@ -18,6 +18,8 @@ from jobs.lifecycle.ledger import Ledger
 from jobs.lifecycle.stages import ENDED_STAGES, PLACED_STAGES, QUEUED_STAGES, HoldCode, Stage
 from jobs.models import Application, Attempt, Container, JobCluster, JobGroup, Stop
 
+SCHEDULER = "scheduler"  # the actor of what nobody asked for at the time
+
 
 class Jobs(NamedTuple):
     """Some of one locked job cluster's jobs."""

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 from msgspec import Meta
 from rest_framework import serializers
 
+from clustermgr.control.actions import MAX_REASON_LENGTH, Edit
 from clustermgr.core.specs import Digest, Name, Strict
 from clustermgr.core.states import Stream
 from clustermgr.web.api import WaitQuery
 from clustermgr.web.paging import Paging
 from jobs.selection import MAX_RANGES
 from jobs.serializers.applications import STATUSES
-from scheduler.actions import MAX_REASON_LENGTH, Edit
 
 STREAMS = [stream.value for stream in Stream]
 Ids = Annotated[list[Name], Meta(min_length=1, max_length=MAX_RANGES)]

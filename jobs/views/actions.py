@@ -10,6 +10,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from clustermgr.accounts.permissions import caller
+from clustermgr.control import actions
+from clustermgr.control.actions import Outcome
 from clustermgr.core.errors import BadInput, ClusterError, Forbidden, NotFound
 from clustermgr.core.ids import JobRange
 from clustermgr.core.states import Status
@@ -19,8 +21,6 @@ from clustermgr.web.forms import posted, way_back
 from jobs import selection
 from jobs.forms import EditForm, MoveForm, ReasonForm, RetryForm
 from jobs.models import JobCluster
-from scheduler import actions
-from scheduler.actions import Outcome
 
 CLUSTERS_SHOWN = 10
 _LIVE = (Status.HELD, Status.IDLE, Status.RUNNING)

@@ -8,6 +8,7 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from clustermgr.accounts.permissions import may_see_private
+from clustermgr.control import why
 from clustermgr.core.states import ENDED_STATES, EventType, State
 from clustermgr.web.access import page
 from jobs import output, selection, summary
@@ -15,7 +16,6 @@ from jobs.models import Application, Container, Event
 from jobs.views.actions import offered
 from jobs.views.output import output_panel
 from nodes.models import Installation
-from scheduler import why
 
 ATTEMPTS_SHOWN = 20
 EVENTS_SHOWN = 40

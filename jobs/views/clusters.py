@@ -10,6 +10,7 @@ from django.shortcuts import render
 from django.urls import reverse
 
 from clustermgr.accounts.permissions import may_see_private
+from clustermgr.control import why
 from clustermgr.core.errors import NotFound
 from clustermgr.core.ids import JobRange
 from clustermgr.core.states import State, Status, status_of
@@ -20,7 +21,6 @@ from jobs import summary
 from jobs.models import JobCluster
 from jobs.views.actions import offered
 from jobs.views.lists import job_table
-from scheduler import why
 
 MAX_CELLS = 500
 # A status with at most this many jobs marks every cell that holds one. Commoner ones show anyway.

@@ -11,13 +11,13 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.utils.http import content_disposition_header
 
+from clustermgr.control.queue_choices import queues_named
 from clustermgr.core.errors import BadInput
 from clustermgr.web import charts
 from clustermgr.web.access import page
 from clustermgr.web.forms import cleaned
 from jobs import usage_report
 from jobs.usage_report import UsageRow
-from scheduler.filters import queues_named
 
 MEASURES = {"cpu_hours": "CPU hours", "memory_gib_hours": "GiB hours", "gpu_hours": "GPU hours"}
 PRESETS = {"Today": 1, "7 days": 7, "30 days": 30, "A year": 365}

@@ -4,12 +4,12 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from clustermgr.accounts.permissions import caller, require_administrator
+from clustermgr.control import membership
 from clustermgr.core.units import plural
 from clustermgr.web.access import page
 from clustermgr.web.forms import posted
 from nodes.forms import DrainForm
 from nodes.models import Node
-from scheduler import membership
 
 
 @page(posts=True)

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from clustermgr.core.resources import Resources
-from scheduler import census
+from scheduler import registered_nodes
 from scheduler.models import Queue
 from scheduler.policies.config import DEFAULT_PARTITION, Kind
 from scheduler.policies.shares import queue_shares
@@ -33,7 +33,7 @@ def application_limits(
     if tree.settings.kind != Kind.CAPACITY:
         return ApplicationLimits(cluster_limit if limit is None else limit, None)
     if limit is None and cluster_limit is not None:
-        sizes = census.partition_sizes() if sizes is None else sizes
+        sizes = registered_nodes.partition_sizes() if sizes is None else sizes
         fraction = _fractions(tree, frozenset(sizes.items())).get(queue.path)
         # A queue with no guarantee lives on spare room, which is no reason to refuse its jobs.
         limit = max(1, int(cluster_limit * fraction + 1e-6)) if fraction else cluster_limit

@@ -11,9 +11,9 @@ from django.utils import timezone
 
 from clustermgr.web import charts
 from clustermgr.web.forms import cleaned
-from scheduler.loop.chores import SAMPLE_SECONDS
 from scheduler.models import Queue, QueueSample
 from scheduler.models.queues import ROOT
+from scheduler.sampling import SAMPLE_SECONDS
 
 
 class Measure(NamedTuple):

@@ -9,6 +9,7 @@ from django.test import Client, override_settings
 
 from clustermgr.accounts import tokens, users
 from clustermgr.accounts.models import Token
+from clustermgr.control import actions
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.specs import Input
 from clustermgr.core.states import Ending
@@ -16,7 +17,6 @@ from jobs import files, output, selection
 from jobs.models import Result
 from nodes import labels
 from nodes.models import Installation
-from scheduler import actions
 from tests.pool import only
 
 # In everything that is the owner's and the administrators' alone.

@@ -11,8 +11,8 @@ from django.db import connection
 
 from clustermgr import Client
 from clustermgr.client.connection import Connection
+from clustermgr.control import frozen_servers
 from clustermgr.core import http
-from scheduler import frozen_servers
 from tests.waiting import wait_until
 
 # Notes who writes to any table. A row here lasts only if the write that caused it is committed.

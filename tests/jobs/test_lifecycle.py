@@ -8,11 +8,11 @@ from django.db import IntegrityError, transaction
 from django.db.models import Sum
 from django.utils import timezone
 
+from clustermgr.control import actions, expiry, periodic_policies, why
 from clustermgr.core.messages import Report
 from clustermgr.core.specs import Change, Policy
 from clustermgr.core.states import Ending
 from jobs.models import Attempt, Container, Usage
-from scheduler import actions, triggers, why
 from tests.pool import only, whole
 
 
@@ -260,20 +260,20 @@ class TestPolicies:
         job = running(pool, policy=policy)
         node.end(job, 5)
         assert (job.hold_code, job.diagnostics) == (3, "code 5")
-        triggers.apply_periodic_policies()
+        periodic_policies.apply_periodic_policies()
         job.refresh_from_db()
         assert job.state == "ACCEPTED"
 
     def test_periodic_release_leaves_a_persons_hold(self, pool):
         cluster = pool.submit(policy=Policy(periodic_release="true"))
         actions.hold(whole(cluster), pool.alice)
-        triggers.apply_periodic_policies()
+        periodic_policies.apply_periodic_policies()
         assert cluster.jobs.get().status == "HELD"
 
     def test_periodic_remove_tells_running_jobs_from_waiting_ones(self, pool, node):
         cluster = pool.submit(count=6, policy=Policy(periodic_remove="JobStatus == 2"))
         pool.schedule()
-        triggers.apply_periodic_policies()
+        periodic_policies.apply_periodic_policies()
         node.obey_stops()
         cluster.refresh_from_db()
         assert (cluster.killed_count, cluster.accepted_count) == (4, 2)
@@ -281,7 +281,7 @@ class TestPolicies:
     def test_periodic_hold_sees_a_running_jobs_memory(self, pool, node):
         job = running(pool, policy=Policy(periodic_hold="MemoryUsage > 100"))
         node.sync(reports=[Report(node.container_of(job), time.time(), peak_memory_mib=200)])
-        triggers.apply_periodic_policies()
+        periodic_policies.apply_periodic_policies()
         node.obey_stops()
         job.refresh_from_db()
         assert (job.status, job.hold_code) == ("HELD", 3)
@@ -295,7 +295,7 @@ class TestPolicies:
     )
     def test_a_periodic_policy_can_name_one_job(self, pool, fields):
         cluster = pool.submit(count=3, **fields)
-        triggers.apply_periodic_policies()
+        periodic_policies.apply_periodic_policies()
         assert [job.status for job in cluster.jobs.order_by("index")] == ["IDLE", "HELD", "IDLE"]
 
     def test_a_job_out_of_memory_can_run_again_with_more(self, pool, node):
@@ -309,7 +309,7 @@ class TestPolicies:
     def test_a_lifetime_ends_a_waiting_job(self, pool):
         job = pool.submit_job()
         actions.set_lifetime(job, pool.alice, timezone.now() - timedelta(seconds=1))
-        triggers.remove_expired()
+        expiry.remove_expired()
         job.refresh_from_db()
         assert (job.state, job.expires_at) == ("KILLED", None)
 

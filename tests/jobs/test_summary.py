@@ -1,12 +1,12 @@
 import pytest
 
+from clustermgr.control import actions
 from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.core.ids import JobRange
 from clustermgr.core.states import Ending
 from jobs import selection, summary
 from jobs.models import Container
 from nodes.models import Installation
-from scheduler import actions
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ import psycopg
 import pytest
 from django.core.management import call_command
 
+from clustermgr.control import database_locks
 from clustermgr.core.errors import Unreachable
 from clustermgr.core.http import Connection
 from clustermgr.launcher.address import Listening
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
-from scheduler import advisory
 from tests.live import Clusters
 from tests.waiting import wait_until
 
@@ -36,7 +36,9 @@ def test_a_migration_waits_its_turn_and_follows_a_backup(migrated):
         "DROP TABLE django_session; DELETE FROM django_migrations WHERE app = 'sessions'"
     )
     with psycopg.connect(migrated.database_url) as other:
-        other.execute("SELECT pg_advisory_lock(%s, %s)", [advisory.OURS, advisory.MIGRATIONS])
+        other.execute(
+            "SELECT pg_advisory_lock(%s, %s)", [database_locks.OURS, database_locks.MIGRATIONS]
+        )
         migrated.start("manage", "migrate")
         wait_until(lambda: migrated.query("SELECT 1 FROM pg_locks WHERE NOT granted"))
     assert migrated.process.wait(timeout=120) == 0

@@ -2,7 +2,7 @@ from django.test import Client
 
 from clustermgr.accounts import tokens
 from clustermgr.accounts.models import Token
-from scheduler import actions
+from clustermgr.control import actions
 from tests.pages.reading import title, words
 from tests.pool import only
 

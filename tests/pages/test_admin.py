@@ -11,7 +11,7 @@ from clustermgr.core.resources import Resources
 from clustermgr.web import admin as shared
 from jobs.models import Application
 from nodes.models import Node, NodeLabel
-from scheduler.loop.chores import sample_queues
+from scheduler.sampling import sample_queues
 
 OURS = [
     model

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
 
+from clustermgr.control import actions
 from clustermgr.core.ids import JobRange
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.states import Ending
@@ -12,7 +13,6 @@ from jobs import files
 from jobs.models import JobCluster, Result, Usage
 from jobs.views import clusters as cluster_view
 from jobs.views import output as output_view
-from scheduler import actions
 from tests.pages.reading import listed, title, words
 
 

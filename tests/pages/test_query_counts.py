@@ -6,7 +6,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 from clustermgr.accounts import tokens
-from scheduler.loop.chores import sample_queues
+from scheduler.sampling import sample_queues
 
 PINNED = {
     "applications": 10,

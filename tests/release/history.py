@@ -12,13 +12,13 @@ from django.utils import timezone
 
 from clustermgr.accounts import tokens, users
 from clustermgr.accounts.models import Token
+from clustermgr.control import actions, membership
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.sharing import Origin
 from clustermgr.core.specs import Change, Input, Policy
 from clustermgr.core.states import Ending, Stream
 from jobs import files
 from jobs.models import Container, Usage
-from scheduler import actions, membership
 from tests.pool import Pool, check_invariants, only, whole
 from tests.release import backup
 from tests.scheduler.queues.files import TWO_QUEUES, import_capacity

@@ -1,10 +1,11 @@
 import pytest
 
+from clustermgr.control import actions, why
+from clustermgr.control.actions import Edit
 from clustermgr.core.errors import Forbidden, NotFound, Refused
 from clustermgr.core.ids import JobRange
 from jobs.models import Container
-from scheduler import actions, queues, why
-from scheduler.actions import Edit
+from scheduler import queues
 from scheduler.models import Queue
 from tests.pool import only, whole
 

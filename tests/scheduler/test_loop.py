@@ -9,15 +9,16 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from clustermgr.control import actions, chores, membership, why
 from clustermgr.core.messages import Report
 from clustermgr.core.states import Ending
 from jobs.lifecycle.ledger import open_ledger
 from jobs.lifecycle.placement import Seat, Start, place
 from jobs.models import Attempt, Container
-from scheduler import actions, membership, queues, why
-from scheduler.loop import chores
+from scheduler import queues
 from scheduler.loop.leadership import Deposed, Leadership
 from scheduler.models import Lease, Queue, QueueSample, SchedulerSettings
+from scheduler.sampling import sample_queues
 from tests.pool import only, whole
 
 
@@ -173,7 +174,7 @@ def test_busy_queues_are_sampled(pool):
     pool.add_node(cpus=4)
     pool.submit(count=5, cpus=2)
     pool.schedule()
-    chores.sample_queues()
+    sample_queues()
     assert list(QueueSample.objects.values_list("cpus", "running", "waiting")) == [(4, 2, 3)]
 
 

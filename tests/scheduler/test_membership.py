@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from clustermgr.accounts import tokens
 from clustermgr.accounts.models import Token
+from clustermgr.control import actions, membership, why
+from clustermgr.control.sync import sync
 from clustermgr.core.errors import Forbidden, Refused
 from clustermgr.core.messages import JoinRequest, NodeStatus, Report, ResultFile
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import Ending
 from nodes.models import Installation, Node
-from scheduler import actions, membership, why
-from scheduler.sync import sync
 from tests.pool import only
 
 

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from clustermgr.accounts import tokens
 from clustermgr.accounts.models import Token
+from clustermgr.control import actions, database_locks, retention
 from clustermgr.core.messages import ResultFile
 from jobs import files
 from jobs.models import (
@@ -25,7 +26,6 @@ from jobs.models import (
     StoredFile,
     Usage,
 )
-from scheduler import actions, advisory, retention
 from tests.pool import whole
 
 
@@ -168,7 +168,9 @@ def test_an_upload_that_a_killed_server_left_goes(db, settings):
 def test_no_file_goes_while_a_backup_is_being_written(pool):
     digest = stored(b"a", days=2)
     with psycopg.connect(**connection.get_connection_params()) as backup:
-        backup.execute("SELECT pg_advisory_lock(%s, %s)", [advisory.OURS, advisory.STORED_FILES])
+        backup.execute(
+            "SELECT pg_advisory_lock(%s, %s)", [database_locks.OURS, database_locks.STORED_FILES]
+        )
         prune()
         assert is_on_disk(digest)
         backup.execute("SELECT pg_advisory_unlock_all()")

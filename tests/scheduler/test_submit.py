@@ -3,14 +3,14 @@ import io
 
 import pytest
 
+from clustermgr.control import actions, why
+from clustermgr.control.submit import reserve_application_id, submit
 from clustermgr.core.errors import BadInput, NotFound, Refused
 from clustermgr.core.sharing import Origin, Sharing
 from clustermgr.core.specs import Change, Input, Policy, Submission
 from jobs import files
 from jobs.lifecycle import creation
 from jobs.models import JobCluster
-from scheduler import actions, why
-from scheduler.submit import reserve_application_id, submit
 from tests.pool import whole
 
 

@@ -11,13 +11,14 @@ from contextlib import suppress
 import pytest
 from django.utils import timezone
 
+from clustermgr.control import actions, membership, why
 from clustermgr.core.errors import Refused
 from clustermgr.core.ids import JobRange
 from clustermgr.core.states import Ending
 from jobs import output
 from jobs.models import Application, Container, JobCluster
 from nodes.models import Node
-from scheduler import actions, membership, queues, why
+from scheduler import queues
 from scheduler.models import Queue, SchedulerSettings
 from tests.pool import whole
 from tests.simulation.world import World

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from clustermgr.control import membership
+from clustermgr.control.sync import can_wait, sync
 from clustermgr.core.messages import SyncReply, SyncRequest
 from nodes import clock
 from nodes.models import Node
-from scheduler import membership
 from scheduler.loop.passes import Scheduler
-from scheduler.sync import can_wait, sync
 from tests.simulation.machine import Machine
 
 REQUEST_TIMEOUT_SECONDS = 3

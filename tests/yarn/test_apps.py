@@ -4,9 +4,9 @@ from urllib.parse import urlsplit
 import pytest
 from django.utils import timezone
 
+from clustermgr.control import membership
 from clustermgr.yarn.api import apps as app_views
 from jobs.models import Container
-from scheduler import membership
 from tests.scheduler.queues.files import TWO_QUEUES, import_capacity
 from tests.yarn.calls import Yarn, id_of
 

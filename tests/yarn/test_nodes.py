@@ -1,9 +1,9 @@
 import pytest
 
+from clustermgr.control import membership
 from clustermgr.core.messages import NodeStatus
 from clustermgr.core.states import NodeState
 from nodes.models import Node, NodeLabel
-from scheduler import membership
 from scheduler.models import SchedulerSettings
 from tests.scheduler.queues.files import TWO_QUEUES, import_capacity
 

@@ -7,6 +7,8 @@ from django.conf import settings
 
 from clustermgr.agent.local.health import SCRIPT_SECONDS
 from clustermgr.agent.service import LONGEST_LOOK_SECONDS
+from clustermgr.control import retention
+from clustermgr.control.membership import ABSENT_STATES
 from clustermgr.core.states import NodeState
 from clustermgr.core.units import format_duration, format_size, plural
 from clustermgr.core.version import VERSION
@@ -23,8 +25,6 @@ from clustermgr.launcher.doctor.findings import (
 from clustermgr.launcher.doctor.machine import CGROUPS_FIX
 from jobs import sql
 from nodes.models import Installation, Node
-from scheduler import retention
-from scheduler.membership import ABSENT_STATES
 from scheduler.models import Lease
 
 NAMES_SHOWN = 5

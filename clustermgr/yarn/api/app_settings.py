@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import caller
+from clustermgr.control import actions
 from clustermgr.core.errors import BadInput
 from clustermgr.core.ids import JobRange
 from clustermgr.core.specs import MAX_SECONDS, Name
@@ -19,7 +20,6 @@ from clustermgr.yarn.errors import named_in_the_request
 from clustermgr.yarn.parsers import read
 from clustermgr.yarn.serializers.apps import timeout_info
 from jobs.models import Application, Stop
-from scheduler import actions
 
 
 class AppState(Struct):

@@ -7,6 +7,8 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import remove_query_param, replace_query_param
 
 from clustermgr.accounts.permissions import caller
+from clustermgr.control import why
+from clustermgr.control.submit import reserve_application_id, submit
 from clustermgr.core.errors import BadInput
 from clustermgr.core.ids import YarnId, parse_yarn_id
 from clustermgr.core.states import State
@@ -20,8 +22,6 @@ from clustermgr.yarn.serializers.apps import app_infos, app_rows
 from clustermgr.yarn.serializers.values import largest_node, resource
 from clustermgr.yarn.submission import submission_of
 from jobs.models import Application
-from scheduler import why
-from scheduler.submit import reserve_application_id, submit
 
 MAX_LISTED = 10_000
 

@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import caller
+from clustermgr.control import actions
 from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.yarn.api.base import YarnViewSet
 from clustermgr.yarn.api.lookup import find_app, parse_id
@@ -16,7 +17,6 @@ from clustermgr.yarn.documents import present, stringified, wrapped
 from clustermgr.yarn.serializers.attempts import attempt_info, container_info, listed_attempt
 from jobs import selection
 from jobs.models import Application, Container
-from scheduler import actions
 
 SIGNALS = {
     "OUTPUT_THREAD_DUMP": Signals.SIGQUIT,

@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import caller, is_administrator
+from clustermgr.control import membership
 from clustermgr.core.errors import BadInput
 from clustermgr.yarn.api.base import YarnViewSet
 from clustermgr.yarn.api.nodes import find_node
@@ -19,7 +20,7 @@ from clustermgr.yarn.serializers.nodes import label_info
 from clustermgr.yarn.serializers.values import least, resource
 from nodes import labels
 from nodes.models import Node, NodeLabel
-from scheduler import membership, queue_report
+from scheduler import queue_report
 
 
 class LabelInfo(Struct):

@@ -2,12 +2,12 @@
 
 from django.contrib.auth.models import User
 
+from clustermgr.control import actions
 from clustermgr.core.errors import Forbidden, NotFound
 from clustermgr.core.ids import YarnId, parse_yarn_id
 from clustermgr.yarn.errors import MalformedId
 from jobs import selection
 from jobs.models import Application
-from scheduler import actions
 
 _JAVA_NAMES = {
     "application": "ApplicationId",

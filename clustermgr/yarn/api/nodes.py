@@ -5,6 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import caller, require_administrator
+from clustermgr.control import membership
 from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.core.resources import Resources
 from clustermgr.yarn.api.base import YarnViewSet, require_scheduler
@@ -16,7 +17,6 @@ from clustermgr.yarn.serializers.nodes import node_infos
 from clustermgr.yarn.serializers.values import resource
 from clustermgr.yarn.submission import Resource
 from nodes.models import Node
-from scheduler import membership
 
 
 class ResourceOption(Struct):

@@ -8,7 +8,7 @@ from django.db.models import Max
 
 from clustermgr.core.resources import Resources
 from clustermgr.yarn.documents import Fields
-from scheduler import census
+from scheduler import registered_nodes
 from scheduler.queue_report import Use, fraction_of
 
 JAVA_INT_MAX = 2**31 - 1
@@ -89,7 +89,7 @@ def usage(partition: str, use: Use, *, with_masters: bool = True) -> Fields:
 def largest_node() -> Resources:
     """The most of each resource that any node has."""
     largest = {name: Max(name, default=0) for name in Resources.__struct_fields__}
-    return Resources(**census.registered().aggregate(**largest))
+    return Resources(**registered_nodes.registered().aggregate(**largest))
 
 
 def least(one: Resources, other: Resources) -> Resources:

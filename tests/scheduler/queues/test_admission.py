@@ -8,7 +8,7 @@ from clustermgr.core.sharing import Origin, Sharing
 from clustermgr.core.specs import JobSpec, Transfer
 from jobs.models import JobCluster
 from nodes.models import Node, NodeLabel
-from scheduler import census
+from scheduler import registered_nodes
 from scheduler.admission import Admission, may_administer
 from scheduler.models import Queue, SchedulerSettings
 from scheduler.policies.config import Kind, Ordering
@@ -175,7 +175,7 @@ def test_a_lost_node_and_a_lending_label_still_count(pool):
 
 
 def test_the_one_matching_node_is_found_among_many(pool):
-    for number in range(census.SAMPLE_SIZE + 3):
+    for number in range(registered_nodes.SAMPLE_SIZE + 3):
         pool.add_node(f"n{number}")
     pool.add_node("rare", attributes={"Arch": "ARM"})
 
@@ -253,4 +253,4 @@ def test_admission_takes_two_queries_however_many_nodes_and_requests(
         for memory_mib in range(1, 100):
             queue = admission.admit(None, None, Needs(memory_mib=memory_mib)).queue
         admission.check_room(queue)
-    assert census.partition_sizes()[""] == Resources(404, 16384 + 100 * 8192)
+    assert registered_nodes.partition_sizes()[""] == Resources(404, 16384 + 100 * 8192)

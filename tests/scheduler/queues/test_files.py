@@ -5,10 +5,10 @@ from django.db import transaction
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from clustermgr.control import actions
 from clustermgr.core.errors import BadInput, Forbidden, Refused
 from clustermgr.core.resources import Resources
 from nodes import labels
-from scheduler import actions
 from scheduler.models import Queue, SchedulerSettings
 from scheduler.queue_files import export_file, import_file, read_file
 from scheduler.queue_report import report

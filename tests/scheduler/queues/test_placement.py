@@ -3,8 +3,8 @@ import json
 import pytest
 from django.contrib.auth.models import Group
 
+from clustermgr.control import actions
 from clustermgr.core.errors import Forbidden, NotFound, Refused
-from scheduler import actions
 from scheduler.models import Queue
 from scheduler.queues import find
 from tests.pool import whole

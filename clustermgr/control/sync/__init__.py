@@ -5,12 +5,12 @@ presence    the node's facts, health and state follow from being heard
 desired     the reply: what the node should be running
 """
 
+from clustermgr.control import membership
+from clustermgr.control.sync import desired, intake, presence
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import PROTOCOL, SyncReply, SyncRequest
 from clustermgr.core.states import NodeState
 from nodes.models import Installation, Node
-from scheduler import membership
-from scheduler.sync import desired, intake, presence
 
 
 def sync(node: Node, request: SyncRequest) -> SyncReply:
@@ -22,7 +22,7 @@ def sync(node: Node, request: SyncRequest) -> SyncReply:
         )
     if request.instance != node.instance:
         raise Refused(f'Another agent has since joined as "{node.name}". Join with another --name.')
-    request = presence.without_old_news(node, request)
+    request = presence.without_stale_parts(node, request)
     installation = Installation.load()
     fault = intake.record(node, request)
     work = desired.read(node)

@@ -7,13 +7,13 @@ import msgspec
 from django.utils import timezone
 from msgspec.structs import replace
 
+from clustermgr.control import membership, sql
+from clustermgr.control.sync.desired import Work
 from clustermgr.core.messages import NodeFacts, SyncRequest
 from clustermgr.core.states import NodeState
 from clustermgr.web import topics
 from jobs import sql as jobs_sql
 from nodes.models import Installation, Node, NodeLabel
-from scheduler import membership, sql
-from scheduler.sync.desired import Work
 
 REPLAY_SECONDS = 120  # a larger step back is the agent's clock being set
 SET_ASIDE = timedelta(minutes=1)
@@ -24,7 +24,7 @@ class Gone(NamedTuple):
     cause: str
 
 
-def without_old_news(node: Node, request: SyncRequest) -> SyncRequest:
+def without_stale_parts(node: Node, request: SyncRequest) -> SyncRequest:
     if request.facts and request.facts.boot_id == node.previous_boot_id != "":
         # It was sent before the reboot. Believing it would look like another one.
         request = replace(request, facts=None)

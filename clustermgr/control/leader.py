@@ -1,4 +1,4 @@
-"""Standing by, leading, and carrying on when the database goes away."""
+"""The scheduler process: standing by, leading, and carrying on when the database goes away."""
 
 import gc
 import logging
@@ -12,13 +12,15 @@ from django.db import InterfaceError, OperationalError, connection
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
+from clustermgr.control import dependencies, expiry, frozen_servers, membership, periodic_policies
+from clustermgr.control.chores import Chore, Chores
 from clustermgr.web.topics import SCHEDULER_CHANNEL
 from nodes import clock
-from scheduler import frozen_servers, membership, sql, triggers
-from scheduler.loop.chores import SAMPLE_SECONDS, Chore, Chores, sample_queues
+from scheduler import sql
 from scheduler.loop.leadership import Deposed, Leadership
 from scheduler.loop.passes import Scheduler
 from scheduler.policies.plans import Plan
+from scheduler.sampling import SAMPLE_SECONDS, sample_queues
 
 log = logging.getLogger(__name__)
 RENEW_SECONDS = 2.0
@@ -64,12 +66,14 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
     chores.repeat(
         [
             (clock.TICK_SECONDS, membership.sweep),
-            (clock.TICK_SECONDS, triggers.remove_expired),
+            (clock.TICK_SECONDS, expiry.remove_expired),
             (PAST_USAGE_SECONDS, scheduler.read_past_usage),
             (SAMPLE_SECONDS, sample_queues),
         ]
     )
-    chores.repeat([(PERIODIC_POLICY_SECONDS, triggers.apply_periodic_policies), *slow_chores])
+    chores.repeat(
+        [(PERIODIC_POLICY_SECONDS, periodic_policies.apply_periodic_policies), *slow_chores]
+    )
     unblocking = None
     renew_at = pass_at = look_at = time.monotonic()
     pass_seconds = 0.0
@@ -84,7 +88,7 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
                 if (ids := scheduler.cluster.decided) and not (
                     unblocking and unblocking.is_alive()
                 ):
-                    unblocking = chores.once(triggers.follow_dependencies, ids)
+                    unblocking = chores.once(dependencies.follow_dependencies, ids)
             if time.monotonic() >= renew_at:
                 renew_at = time.monotonic() + RENEW_SECONDS
                 leadership.renew(pass_seconds)

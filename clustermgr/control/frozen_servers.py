@@ -13,8 +13,8 @@ import os
 import secrets
 import socket
 
+from clustermgr.control import sql
 from jobs import sql as jobs_sql
-from scheduler import sql
 
 log = logging.getLogger(__name__)
 PREFIX = "clustermgr server "

@@ -20,10 +20,10 @@ from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
 from clustermgr.accounts.models import Token
+from clustermgr.control import database_locks
 from clustermgr.core.units import plural
 from jobs import files, sql
 from jobs.models import Dependency, JobCluster, StoredFile
-from scheduler import advisory
 from scheduler.models import QueueSample
 
 logger = logging.getLogger(__name__)
@@ -211,7 +211,7 @@ class _Sweep:
         )
         for digest in list(unused.values_list("digest", flat=True)):
             with transaction.atomic():
-                if not advisory.try_for_this_transaction(advisory.STORED_FILES):
+                if not database_locks.try_for_this_transaction(database_locks.STORED_FILES):
                     return
                 # Lock first and look again: a job or an upload may just have claimed it.
                 list(StoredFile.objects.filter(pk=digest).select_for_update())

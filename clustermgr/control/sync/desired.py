@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from clustermgr.control import sql
 from clustermgr.core.ids import YarnId
 from clustermgr.core.messages import (
     ClusterSpec,
@@ -19,7 +20,6 @@ from clustermgr.core.specs import JobSpec, ReturnOutputs
 from jobs import sql as jobs_sql
 from jobs.models import Container, Result
 from nodes.models import Installation, Node
-from scheduler import sql
 
 # Rank 0 of a multi-node job listens on one of these: below Linux's ephemeral range.
 RENDEZVOUS_PORTS = range(20_000, 30_000)

@@ -3,20 +3,14 @@
 import logging
 import threading
 import time
-from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from django.db import OperationalError, connection
-from django.utils import timezone
 
-from jobs.models import JobGroup
 from scheduler.loop.leadership import Leadership
-from scheduler.models import QueueSample
 
 log = logging.getLogger(__name__)
 Chore = tuple[float, Callable[[], object]]  # how many seconds apart, and what
-
-SAMPLE_SECONDS = 60
 
 
 class Chores:
@@ -65,23 +59,3 @@ def _on_a_thread(work: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=work_and_close, name="chores", daemon=True)
     thread.start()
     return thread
-
-
-def sample_queues() -> None:
-    """Note each busy queue's use, for the charts."""
-    now = timezone.now()
-    totals: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    for group in JobGroup.objects.filter(cluster__ended_at=None):
-        used = group.request * (group.running * group.needs.nodes)
-        totals[group.queue_id].update(
-            cpus=used.cpus,
-            memory_mib=used.memory_mib,
-            gpus=used.gpus,
-            running=group.running,
-            waiting=group.waiting + group.standby,
-        )
-    QueueSample.objects.bulk_create(
-        QueueSample(at=now, queue_id=queue_id, **total)
-        for queue_id, total in totals.items()
-        if total.total()
-    )

@@ -14,6 +14,8 @@ from rest_framework.views import APIView
 from clustermgr.accounts.authentication import TokenAuthentication
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import HasJoinToken, HasNodeToken
+from clustermgr.control import membership
+from clustermgr.control.sync import can_wait, sync
 from clustermgr.core.errors import Forbidden, NotFound
 from clustermgr.core.messages import JoinRequest, SyncRequest
 from clustermgr.web import longpoll, topics
@@ -22,8 +24,6 @@ from clustermgr.web.queries import Argument, Compiled
 from jobs import files
 from jobs.models import Result
 from nodes.models import Node
-from scheduler import membership
-from scheduler.sync import can_wait, sync
 
 _NODE = Compiled(Node.objects.filter(token=Argument("token"), retired=False))
 

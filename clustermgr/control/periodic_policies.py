@@ -1,10 +1,8 @@
-"""Changes to jobs that nobody asks for at the time: dependencies, lifetimes, periodic policies."""
+"""Applying HTCondor's periodic_hold, periodic_release and periodic_remove."""
 
 import time
-from collections.abc import Collection
 
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
 from clustermgr.core.expressions import Ad, parse
 from clustermgr.core.states import LIVE_STATES
@@ -17,33 +15,11 @@ from jobs.lifecycle.stages import HoldCode
 from jobs.lifecycle.verdict import hold_terms
 from jobs.models import Application, JobCluster
 
-ACTOR = "scheduler"
 # Jobs that agree in these have the same ad but for ProcId, so one can answer for them all.
 _AD_COLUMNS = (
     *("group", "state", "state_since", "hold_code", "hold_subcode", "attempt_count"),
     *("started_at", "exit_code", "signal", "peak_memory_mib", "changes"),
 )
-
-
-def follow_dependencies(cluster_ids: Collection[int]) -> None:
-    """Let job clusters start whose wait is over, and hold those whose wait can never be."""
-    with open_ledger(cluster_ids, specs=False) as ledger:
-        for cluster in ledger.clusters.values():
-            jobs = Jobs(ledger, cluster, Application.objects.filter(cluster=cluster))
-            dependencies = list(cluster.dependencies.select_related("on"))
-            if all(dependency.is_met for dependency in dependencies):
-                requests.unblock(jobs)
-            elif obstacle := next(filter(None, (each.obstacle for each in dependencies)), None):
-                requests.hold(jobs, obstacle, ACTOR, HoldCode.JOB_POLICY)
-
-
-def remove_expired() -> None:
-    expired = Application.objects.filter(expires_at__lte=timezone.now())
-    for cluster_id in expired.values_list("cluster", flat=True).distinct():
-        with open_ledger([cluster_id], specs=False) as ledger:
-            for cluster in ledger.clusters.values():
-                jobs = Jobs(ledger, cluster, expired.filter(cluster=cluster))
-                requests.remove(jobs, "Removed at the end of its lifetime.", ACTOR)
 
 
 def apply_periodic_policies() -> None:
@@ -82,12 +58,14 @@ def _apply_policy(job: Application, alike: QuerySet[Application]) -> None:
         jobs = Jobs(ledger, ledger.clusters[job.cluster_id], alike)
         if removes:
             reason = f"Removed, because periodic_remove is true: {policy.periodic_remove}"
-            requests.remove(jobs, reason, ACTOR)
+            requests.remove(jobs, reason, requests.SCHEDULER)
         elif holds:
             reason, subcode = hold_terms(policy, "periodic_hold", ad, now)
-            requests.hold(jobs, reason, ACTOR, HoldCode.JOB_POLICY, subcode)
+            requests.hold(jobs, reason, requests.SCHEDULER, HoldCode.JOB_POLICY, subcode)
         else:
-            requests.release(jobs, "Released, because periodic_release is true.", ACTOR)
+            requests.release(
+                jobs, "Released, because periodic_release is true.", requests.SCHEDULER
+            )
 
 
 def _holds(expression: str | None, ad: Ad, now: float) -> bool:
