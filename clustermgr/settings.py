@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from clustermgr.launcher import environment, logs
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
-from clustermgr.web import api_settings
+from clustermgr.site import api_settings
 
 PACKAGE_ROOT = Path(__file__).resolve().parent.parent
 HOME = Home.find()
@@ -108,6 +108,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "clustermgr.site.overview.in_context",
             ],
         },
     },

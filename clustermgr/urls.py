@@ -1,19 +1,19 @@
 from django.contrib import admin
 from django.urls import include, path
 
-from clustermgr.web.health import healthz
-from clustermgr.web.metrics import MetricsView
+from clustermgr.site.health import healthz
+from clustermgr.site.metrics import MetricsView
 
 handler500 = "clustermgr.web.errors.server_error"
 
 urlpatterns = [
     path("agent/", include("clustermgr.control.agent_api")),
-    path("api/v1/", include("clustermgr.api_urls")),
+    path("api/v1/", include("clustermgr.site.api_urls")),
     path("healthz", healthz, name="healthz"),
     path("metrics", MetricsView.as_view(), name="metrics"),
     path("admin/", admin.site.urls),
     path("", include("clustermgr.yarn.urls")),
-    path("", include("clustermgr.web.urls")),
+    path("", include("clustermgr.site.urls")),
     path("", include("clustermgr.accounts.urls")),
     path("", include("nodes.urls")),
     path("", include("jobs.urls")),

@@ -7,6 +7,6 @@ from django.core.wsgi import get_wsgi_application
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "clustermgr.settings")
 handler = get_wsgi_application()
 
-from clustermgr.web.blocking import BlockingServer  # noqa: E402  (it needs the apps loaded)
+from clustermgr.site.blocking import BlockingServer  # noqa: E402  (it needs the apps loaded)
 
 application = BlockingServer(handler)

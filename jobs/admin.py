@@ -10,8 +10,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
+from clustermgr.accounts.admin_base import LISTED_ROWS, HistoryAdmin, chosen, link, link_to
 from clustermgr.core.errors import ClusterError
-from clustermgr.web.admin import LISTED_ROWS, HistoryAdmin, chosen, link, link_to
 from jobs import selection
 from jobs.models import (
     Application,

@@ -6,10 +6,10 @@ from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 
+from clustermgr.accounts.admin_base import Admin, HistoryAdmin, confirmed_action, link
 from clustermgr.accounts.permissions import caller
 from clustermgr.control import membership
 from clustermgr.core.resources import Resources
-from clustermgr.web.admin import Admin, HistoryAdmin, confirmed_action, link
 from nodes.forms import DrainForm
 from nodes.models import Installation, Node, NodeLabel
 

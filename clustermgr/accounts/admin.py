@@ -8,10 +8,8 @@ from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from clustermgr.accounts import tokens, users
-from clustermgr.accounts.forms import LoginForm
-from clustermgr.accounts.models import LoginFailure, Token, UnixIdentity
-from clustermgr.web.access import server_address
-from clustermgr.web.admin import (
+from clustermgr.accounts.access import server_address
+from clustermgr.accounts.admin_base import (
     Admin,
     HistoryAdmin,
     chosen,
@@ -20,6 +18,8 @@ from clustermgr.web.admin import (
     link_to,
     show_secret,
 )
+from clustermgr.accounts.forms import LoginForm
+from clustermgr.accounts.models import LoginFailure, Token, UnixIdentity
 
 
 class AdminLoginForm(LoginForm, AdminAuthenticationForm):

@@ -15,11 +15,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from clustermgr.accounts import bootstrap, tokens, users
+from clustermgr.accounts.access import page
 from clustermgr.accounts.forms import LoginForm, TokenForm
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import caller
 from clustermgr.core.errors import NotFound
-from clustermgr.web.access import page
 from clustermgr.web.forms import posted
 
 

@@ -35,7 +35,7 @@ class _Uvicorn(uvicorn.Server):
                 await asyncio.wait_for(told_to_stop.wait(), 1)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        from clustermgr.web.serving import Server
+        from clustermgr.site.serving import Server
 
         cast(Server, self.config.app).stop_waiting()
         await super().shutdown(sockets)

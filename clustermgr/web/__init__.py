@@ -1,1 +1,1 @@
-"""What all pages and endpoints share: long polls, paging, errors and static files."""
+"""Helpers for any page or endpoint: long polls, paging, errors and static files. No app."""

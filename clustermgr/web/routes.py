@@ -1,6 +1,9 @@
+from collections.abc import Callable
+
+from django.http import HttpResponseBase
 from django.urls import URLPattern, path
 
-from clustermgr.web.access import View
+View = Callable[..., HttpResponseBase]
 
 
 def routes(view: View, name: str, *patterns: str) -> list[URLPattern]:

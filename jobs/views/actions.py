@@ -9,6 +9,7 @@ from django.contrib.auth.models import AnonymousUser, User
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import caller
 from clustermgr.control import actions
 from clustermgr.control.actions import Outcome
@@ -16,7 +17,6 @@ from clustermgr.core.errors import BadInput, ClusterError, Forbidden, NotFound
 from clustermgr.core.ids import JobRange
 from clustermgr.core.states import Status
 from clustermgr.core.units import plural
-from clustermgr.web.access import page
 from clustermgr.web.forms import posted, way_back
 from jobs import selection
 from jobs.forms import EditForm, MoveForm, ReasonForm, RetryForm

@@ -7,10 +7,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
+from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import may_see_private
 from clustermgr.control import why
 from clustermgr.core.states import ENDED_STATES, EventType, State
-from clustermgr.web.access import page
 from jobs import output, selection, summary
 from jobs.models import Application, Container, Event
 from jobs.views.actions import offered

@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 
+from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import may_see_private
 from clustermgr.control import why
 from clustermgr.core.errors import NotFound
@@ -16,7 +17,6 @@ from clustermgr.core.ids import JobRange
 from clustermgr.core.states import State, Status, status_of
 from clustermgr.core.units import format_duration, format_size
 from clustermgr.web import charts
-from clustermgr.web.access import page
 from jobs import summary
 from jobs.models import JobCluster
 from jobs.views.actions import offered

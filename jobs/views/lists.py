@@ -7,15 +7,13 @@ from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import may_see_private
 from clustermgr.core.errors import NotFound
 from clustermgr.core.states import TRANSIENT_STATES, State
-from clustermgr.web.access import page
-from clustermgr.web.overview import overview
 from clustermgr.web.tables import filtered, table
 from jobs.filters import ApplicationFilter, JobClusterFilter
 from jobs.models import Application, JobCluster
-from scheduler.views.history import history
 
 _JOB_SORTS = {
     "name": F("cluster__name"),
@@ -64,8 +62,6 @@ def applications(request: HttpRequest, state: str = "") -> HttpResponse:
         "title": "Applications",
         "section": "apps",
         "live": True,
-        "overview": overview(),
-        "history": history(request.GET),
         "state": state,
         "states": [name for name in states if name == state or name not in TRANSIENT_STATES],
         **job_table(request, **fixed),

@@ -10,10 +10,10 @@ from django.http import FileResponse, HttpRequest, HttpResponse, StreamingHttpRe
 from django.shortcuts import render
 from django.utils.http import content_disposition_header
 
+from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import require_private
 from clustermgr.core.errors import NotFound
 from clustermgr.core.states import Stream
-from clustermgr.web.access import page
 from clustermgr.web.forms import cleaned
 from jobs import files, output, selection
 from jobs.models import Container, Result

@@ -11,10 +11,10 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.utils.http import content_disposition_header
 
+from clustermgr.accounts.access import page
 from clustermgr.control.queue_choices import queues_named
 from clustermgr.core.errors import BadInput
 from clustermgr.web import charts
-from clustermgr.web.access import page
 from clustermgr.web.forms import cleaned
 from jobs import usage_report
 from jobs.usage_report import UsageRow

@@ -3,10 +3,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import caller, require_administrator
 from clustermgr.control import membership
 from clustermgr.core.units import plural
-from clustermgr.web.access import page
 from clustermgr.web.forms import posted
 from nodes.forms import DrainForm
 from nodes.models import Node

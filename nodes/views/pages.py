@@ -5,12 +5,10 @@ from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from clustermgr.accounts.access import page
 from clustermgr.core.errors import NotFound
 from clustermgr.core.states import NodeState
-from clustermgr.web.access import page
-from clustermgr.web.overview import overview
 from clustermgr.web.tables import Sorts, filtered, table
-from jobs.models import Container, GpuLease
 from nodes.filters import NO_LABEL, NodeFilter
 from nodes.models import Node, NodeLabel
 from nodes.totals import Totals, totals_by
@@ -48,7 +46,6 @@ def nodes(request: HttpRequest, state: str = "") -> HttpResponse:
         "title": "Nodes of the cluster",
         "section": "nodes",
         "live": True,
-        "overview": overview(),
         "state": state,
         "table": listed,
         "map": whole_map,
@@ -61,10 +58,8 @@ def nodes(request: HttpRequest, state: str = "") -> HttpResponse:
 @page(public=True)
 def node(request: HttpRequest, name: str) -> HttpResponse:
     node = Node.objects.select_related("label", "drained_by").named(name)
-    containers = (
-        Container.objects.filter(node=node)
-        .select_related("attempt__application__cluster__owner")
-        .defer("attempt__application__cluster__spec_json")
+    containers = node.containers.select_related("attempt__application__cluster__owner").defer(
+        "attempt__application__cluster__spec_json"
     )
     ended = containers.filter(ended_at__isnull=False).order_by("-ended_at")
     machines = node.status.machines
@@ -86,7 +81,7 @@ def node(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _gpus(node: Node) -> list[dict[str, Any]]:
-    leases = GpuLease.objects.filter(node=node).select_related("container__attempt__application")
+    leases = node.gpu_leases.select_related("container__attempt__application")
     jobs = {lease.index: lease.container.attempt.application for lease in leases}
     uses = {use.index: use for use in node.status.gpus}
     outside = {index: use for use in node.status.outside for index in use.gpus}

@@ -10,8 +10,8 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from clustermgr.accounts.admin_base import AdministratorsOnly
 from clustermgr.core.errors import ClusterError
-from clustermgr.web.admin import AdministratorsOnly
 from scheduler.models import Queue, SchedulerSettings
 from scheduler.queues import checks, editing
 from scheduler.queues.fields import check_queue_fields

@@ -1,6 +1,6 @@
 from django.contrib import admin
 
-from clustermgr.web.admin import HistoryAdmin
+from clustermgr.accounts.admin_base import HistoryAdmin
 from scheduler.models import Lease, QueueSample
 from scheduler.models.queues import LabelUse
 

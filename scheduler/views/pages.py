@@ -4,11 +4,10 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import may_see_private
 from clustermgr.core.errors import NotFound
 from clustermgr.core.resources import Resources
-from clustermgr.web.access import page
-from clustermgr.web.overview import overview
 from clustermgr.web.templatetags.words import spaced
 from jobs.models import JobGroup
 from jobs.views.lists import job_table
@@ -56,7 +55,6 @@ def scheduler(request: HttpRequest) -> HttpResponse:
         "title": SchedulerSettings.Kind(kind).label,
         "section": "scheduler",
         "live": True,
-        "overview": overview(),
         "kind": kind,
         "parts": parts,
         **job_table(request, final_status="UNDEFINED"),

@@ -5,7 +5,7 @@ import pytest
 from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
-from clustermgr.web import metrics
+from clustermgr.site import metrics
 from jobs.models import Container, Usage
 from scheduler import queues
 from scheduler.models import Queue

@@ -5,10 +5,10 @@ from django.contrib.admin import site
 from django.contrib.auth.models import Group, Permission, User
 from django.urls import reverse
 
+from clustermgr.accounts import admin_base as shared
 from clustermgr.accounts import tokens
 from clustermgr.accounts.models import Token
 from clustermgr.core.resources import Resources
-from clustermgr.web import admin as shared
 from jobs.models import Application
 from nodes.models import Node, NodeLabel
 from scheduler.sampling import sample_queues

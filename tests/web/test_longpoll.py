@@ -4,8 +4,9 @@ from wsgiref.util import FileWrapper
 
 from django.http import HttpResponse
 
-from clustermgr.web import background, longpoll
-from clustermgr.web.blocking import BlockingServer
+from clustermgr.site import background
+from clustermgr.site.blocking import BlockingServer
+from clustermgr.web import longpoll
 from clustermgr.web.longpoll import Hub
 
 

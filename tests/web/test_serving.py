@@ -15,9 +15,10 @@ from django.urls import path
 
 from clustermgr.accounts import tokens
 from clustermgr.accounts.models import Token
-from clustermgr.web import background, bodies, limits, longpoll
+from clustermgr.site import background, bodies
+from clustermgr.site.serving import Server
+from clustermgr.web import limits, longpoll
 from clustermgr.web.longpoll import hub
-from clustermgr.web.serving import Server
 from tests.waiting import wait_until
 
 THREADS = 2
@@ -222,7 +223,7 @@ def test_polls_end_at_once_when_the_server_stops(server):
 
 
 def test_a_stopping_server_no_longer_times_nodes(server, monkeypatch):
-    monkeypatch.setattr("clustermgr.web.background.port_closed", threading.Event())
+    monkeypatch.setattr("clustermgr.site.background.port_closed", threading.Event())
     monkeypatch.setattr("nodes.clock.tick", lambda: pytest.fail("the clock ticked"))
     server.application.stop_waiting()
     background._tick()

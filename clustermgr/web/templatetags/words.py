@@ -1,24 +1,18 @@
 """Filters that put times, sizes and counts the way people read them."""
 
 import shlex
-from collections.abc import Container
 from datetime import datetime
 
 from django import template
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
-from django.utils.text import capfirst
 
-from clustermgr.core.states import State
 from clustermgr.core.units import format_duration, format_size, plural
 from clustermgr.web.charts import figure
-from jobs.models import Application
-from jobs.selection import yarn_id
 
 register = template.Library()
 register.filter("plural", plural)
 register.filter("figure", figure)
-register.filter("yarn_id", yarn_id)
 register.filter("shell", shlex.join)
 
 NOTHING = "\N{EN DASH}"
@@ -98,17 +92,3 @@ def with_code(text: str) -> str:
 @register.filter
 def spaced(name: str) -> str:
     return name.replace("_", " ")
-
-
-@register.filter
-def note(job: Application, open_owners: Container[int]) -> str:
-    """Why a job waits or went wrong, from its row alone. Others see only the kind of cause."""
-    if job.state in (State.RUNNING, State.FINISHED):
-        return ""
-    if job.state == State.ACCEPTED:
-        text, kind = job.group.reason, job.group.reason_code
-    elif job.state == State.SUBMITTED and job.hold_code is None:
-        text = kind = "waits for another job cluster"
-    else:
-        text, kind = job.diagnostics, job.ending if job.state == State.FAILED else ""
-    return str(capfirst(text[:300] if job.cluster.owner_id in open_owners else spaced(kind)))

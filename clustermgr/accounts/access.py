@@ -18,8 +18,7 @@ from clustermgr.accounts.authentication import secret_in
 from clustermgr.accounts.models import Token
 from clustermgr.core.errors import ClusterError
 from clustermgr.web.errors import Problem, problem_of
-
-View = Callable[..., HttpResponseBase]
+from clustermgr.web.routes import View
 
 _READS = ("GET", "HEAD")
 _BAD_TOKEN = Problem(401, "This token is not a user's, or it has expired or been revoked.")

@@ -10,8 +10,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import IsUserOrPublicRead
-from clustermgr.web.access import page
 
 
 class SchemaView(APIView):

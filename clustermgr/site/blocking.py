@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from clustermgr.web import background, limits, longpoll
+from clustermgr.site import background
+from clustermgr.web import limits, longpoll
 from clustermgr.web.longpoll import hub
 
 

@@ -19,7 +19,8 @@ from django.http import HttpResponse, StreamingHttpResponse
 
 from clustermgr.accounts import tokens
 from clustermgr.accounts.authentication import secret_in
-from clustermgr.web import background, bodies, longpoll
+from clustermgr.site import background, bodies
+from clustermgr.web import longpoll
 from clustermgr.web.longpoll import hub
 
 T = TypeVar("T")

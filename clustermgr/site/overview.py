@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.db.models import Q, Sum
+from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.functional import SimpleLazyObject
 
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
@@ -51,3 +53,8 @@ def overview() -> Overview:
             capacity += totals.capacity
             booked += totals.booked
     return Overview(jobs, nodes, capacity, booked, Lease.load(), SchedulerSettings.load())
+
+
+def in_context(request: HttpRequest) -> dict[str, object]:
+    """Any app's page may show the overview, and only those that do pay for it."""
+    return {"overview": SimpleLazyObject(overview)}

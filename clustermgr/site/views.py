@@ -9,13 +9,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from clustermgr.accounts.access import page, server_address
 from clustermgr.control import retention
 from clustermgr.control.queue_choices import queues_named
 from clustermgr.core.errors import BadInput
 from clustermgr.core.ids import parse_job_ranges, parse_yarn_id
 from clustermgr.core.version import VERSION
-from clustermgr.web.access import page, server_address
-from clustermgr.web.overview import overview
 from nodes.models import Installation, Node
 
 _ROUTES_BY_KIND = {"application": "application", "appattempt": "attempt", "container": "container"}
@@ -33,7 +32,6 @@ def about(request: HttpRequest) -> HttpResponse:
         "title": "About the Cluster",
         "section": "about",
         "live": False,
-        "overview": overview(),
         "installation": Installation.load(),
         "version": VERSION,
         "database": f"PostgreSQL {major}.{minor}",

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from clustermgr.web import views
+from clustermgr.site import views
 from clustermgr.web.routes import routes
 
 urlpatterns = [

@@ -4,7 +4,7 @@ from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
 from clustermgr.accounts.api import LoginViewSet, TokenViewSet, UserViewSet
-from clustermgr.web.api_docs import SchemaView, api_docs
+from clustermgr.site.api_docs import SchemaView, api_docs
 from clustermgr.web.errors import no_such_route
 from jobs.api.applications import ApplicationViewSet
 from jobs.api.clusters import JobClusterViewSet

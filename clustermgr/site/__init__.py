@@ -1,0 +1,1 @@
+"""What reads every app: serving, the overview, search, metrics and the API's routes."""
