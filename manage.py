@@ -2,7 +2,7 @@
 import sys
 
 from clustermgr.core.errors import ClusterError
-from clustermgr.launcher.django_project import manage
+from clustermgr.launcher.management import manage
 
 if __name__ == "__main__":
     try:

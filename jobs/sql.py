@@ -15,10 +15,10 @@ import msgspec
 from django.db import models
 
 from clustermgr.web import queries
-from clustermgr.web.queries import Prepared
+from clustermgr.web.queries import PlannedOnce
 
 # bulk_create would build a million model objects for an array that is one line of JSON.
-INSERT_JOBS = Prepared("""
+INSERT_JOBS = PlannedOnce("""
 INSERT INTO jobs_application (id, cluster_id, index, group_id, "values", changes, state,
                               state_since, hold_code, diagnostics, expires_at)
 SELECT coalesce(%(id)s, nextval('jobs_application_id_seq')), %(cluster)s, index, s.group_id,
@@ -84,7 +84,7 @@ DELETE FROM jobs_attempt WHERE id = ANY(%(ids)s::bigint[])
 """
 
 # A different increment for each row: the ORM would send one UPDATE per group.
-ADD_TO_GROUPS = Prepared("""
+ADD_TO_GROUPS = PlannedOnce("""
 UPDATE jobs_jobgroup AS g
 SET (waiting, standby, running, waiting_since, reason, reason_code, expected_start) = (
     SELECT g.waiting + d.waiting, g.standby + d.standby, g.running + d.running,
@@ -97,7 +97,7 @@ WHERE g.id = ANY(%(ids)s::bigint[])
 """)
 
 # Likewise for nodes. An UPDATE locks rows in no set order, so they are locked by id first.
-ADD_TO_NODES = Prepared("""
+ADD_TO_NODES = PlannedOnce("""
 UPDATE nodes_node AS n
 SET (booked_cpus, booked_memory_mib, booked_gpus, container_count) = (
         SELECT n.booked_cpus + d.cpus, n.booked_memory_mib + d.memory_mib,
@@ -110,7 +110,7 @@ WHERE n.id = ANY(ARRAY(
 """)
 
 # bulk_create's update_conflicts can replace a total, but not add to it.
-ADD_TO_USAGE = Prepared("""
+ADD_TO_USAGE = PlannedOnce("""
 INSERT INTO jobs_usage AS u (hour, user_id, queue_id, cpu_seconds, memory_mib_seconds, gpu_seconds)
 SELECT to_timestamp(hour), user_id, queue_id, cpu, memory, gpu
 FROM json_to_recordset(%(rows)s::json)
@@ -141,7 +141,7 @@ def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
     """bulk_create without the model objects. All rows name the same columns."""
     if rows:
         table, columns = model._meta.db_table, ", ".join(f'"{name}"' for name in rows[0])
-        statement = Prepared(
+        statement = PlannedOnce(
             f"INSERT INTO {table} ({columns}) SELECT {columns} "
             f"FROM json_populate_recordset(NULL::{table}, %(rows)s::json)"
         )

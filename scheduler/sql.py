@@ -1,6 +1,6 @@
 """The scheduler's handwritten SQL. Each statement says why the ORM would not do."""
 
-from clustermgr.web.queries import Prepared
+from clustermgr.web.queries import PlannedOnce
 from jobs.sql import CONTAINERS_WITH_JOBS
 
 # For the leader's connection, so that a plan made while the tables were small suits large ones.
@@ -10,7 +10,7 @@ PREFER_INDEXES = "SET enable_seqscan = off; SET jit = off"
 # Everything that a pass reads, at one moment and in one round trip. Nodes come only if a
 # transaction changed them that the last read might not have seen. Planning it takes five times as
 # long as running it on a small cluster, and PREFER_INDEXES makes its plan safe to keep.
-CLUSTER_STATE = Prepared(f"""
+CLUSTER_STATE = PlannedOnce(f"""
 SELECT json_build_object(
     'horizon', txid_snapshot_xmin(txid_current_snapshot()),
     'revision', (SELECT revision FROM scheduler_schedulersettings),
@@ -53,7 +53,7 @@ SELECT json_build_object(
 
 # The shared lock makes a successor wait for this transaction, or end it. The ORM has only
 # FOR UPDATE, which would also stop the lease from being renewed meanwhile.
-HOLD_LEASE = Prepared("""
+HOLD_LEASE = PlannedOnce("""
 SELECT set_config('lock_timeout', %(lock_timeout)s, true)
 FROM scheduler_lease WHERE epoch = %(epoch)s FOR SHARE
 """)

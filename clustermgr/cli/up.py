@@ -20,7 +20,7 @@ from clustermgr.cli.options import SIZE
 from clustermgr.cli.output import notice, say
 from clustermgr.core import processes
 from clustermgr.core.units import plural
-from clustermgr.launcher import demo, django_project, local_cluster, logs, supervisor
+from clustermgr.launcher import demo, local_cluster, logs, management, supervisor
 from clustermgr.launcher.address import Listening, address_of
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
@@ -186,7 +186,7 @@ def manage(arguments: tuple[str, ...]) -> None:
       clustermgr manage help
       clustermgr manage changepassword alice
     """
-    django_project.manage(["clustermgr manage", *arguments])
+    management.manage(["clustermgr manage", *arguments])
 
 
 def _stop_on_signals() -> None:

@@ -1,17 +1,17 @@
 """The handwritten SQL of syncs and chores. Each statement says why the ORM would not do."""
 
-from clustermgr.web.queries import Prepared
+from clustermgr.web.queries import PlannedOnce
 from jobs.sql import CONTAINERS_WITH_JOBS
 
 # The next two run in syncs, of which a large cluster has hundreds a second. Writing each in the
 # ORM takes several times as long as running it.
-CLUSTER_SPECS = Prepared("""
+CLUSTER_SPECS = PlannedOnce("""
 SELECT k.id, k.spec_json::text, k.variables, u.username,
        (SELECT account FROM accounts_unixidentity WHERE user_id = k.owner_id)
 FROM jobs_jobcluster AS k JOIN auth_user AS u ON u.id = k.owner_id
 WHERE k.id = ANY(%(ids)s::bigint[])
 """)
-HEAR_RUNNING_NODE = Prepared("""
+HEAR_RUNNING_NODE = PlannedOnce("""
 UPDATE nodes_node
 SET heard_at = %(now)s, heard_at_listening_seconds = %(listening_seconds)s,
     status_json = coalesce(%(status)s::jsonb, status_json), changed_in = txid_current(),

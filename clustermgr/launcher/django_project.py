@@ -1,7 +1,6 @@
 """Entering the Django project from the command line."""
 
 import os
-import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -10,8 +9,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from clustermgr.launcher import environment
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
-
-NEED_NO_DATABASE = {"check", "diffsettings", "findstatic", "help", "version", "--help", "--version"}
 
 
 def uses_private_database() -> bool:
@@ -31,7 +28,7 @@ def database(home: Home) -> AbstractContextManager[None]:
 def set_up() -> None:
     import django
 
-    _name_the_settings()
+    name_the_settings()
     django.setup()
 
 
@@ -50,30 +47,7 @@ def entered() -> Iterator[None]:
             connections.close_all()
 
 
-def manage(argv: list[str]) -> None:
-    """Django's own command line, with a database at hand and the guards that `up` has."""
-    from django.core.management import execute_from_command_line
-
-    command = argv[1] if argv[1:] else "help"
-    if command == "runserver":
-        os.environ.setdefault("CLUSTERMGR_SERVER_URL", _runserver_url(argv[2:]))
-    _name_the_settings()
-    if command in NEED_NO_DATABASE:
-        execute_from_command_line(argv)
-        return
-    with entered():
-        from clustermgr.launcher import schema
-
-        with schema.migrating() if command == "migrate" else nullcontext():
-            execute_from_command_line(argv)
-
-
-def _name_the_settings() -> None:
+def name_the_settings() -> None:
     # Not setdefault: a shell that is set up for another Django project must not redirect us.
     if not os.environ.get("DJANGO_SETTINGS_MODULE", "").startswith("clustermgr"):
         os.environ["DJANGO_SETTINGS_MODULE"] = "clustermgr.settings"
-
-
-def _runserver_url(arguments: list[str]) -> str:
-    ports = [found[1] for each in arguments if (found := re.fullmatch(r"(?:.*:)?(\d{2,})", each))]
-    return f"http://127.0.0.1:{ports[0] if ports else 8000}"

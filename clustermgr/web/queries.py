@@ -20,7 +20,7 @@ from django.db.models import BooleanField, Expression, Func, QuerySet
 Row = TypeVar("Row")
 
 
-class Prepared(str):
+class PlannedOnce(str):
     """A statement whose plan each connection keeps, until its tables are next analysed.
 
     A plan made for a nearly empty table reads all of it, which would be ruinous if that table then
@@ -31,7 +31,7 @@ class Prepared(str):
 def run(statement: str, parameters: Sequence[Any] | Mapping[str, Any]) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
         # Django's own cursor never prepares, and Django can log no other's statements.
-        if isinstance(statement, Prepared) and not connection.queries_logged:
+        if isinstance(statement, PlannedOnce) and not connection.queries_logged:
             cursor.cursor = psycopg.Cursor(connection.connection)
             connection.connection.prepare_threshold = 0
         cursor.execute(statement, parameters)
@@ -60,7 +60,7 @@ ID_IN_IDS = Func(
 
 
 class Compiled(Generic[Row]):
-    """Gives what its queryset would, by default through a `Prepared`. Threads may share one."""
+    """Gives what its queryset would, by default through a `PlannedOnce`. Threads may share one."""
 
     def __init__(self, queryset: "QuerySet[Any, Row]", *, prepared: bool = True) -> None:
         self._queryset, self._prepared = queryset, prepared
@@ -85,4 +85,4 @@ class Compiled(Generic[Row]):
     def _compiled(self) -> tuple[Any, str, Any]:
         compiler = self._queryset.all().query.get_compiler(self._queryset.db)
         statement, parameters = compiler.as_sql()
-        return compiler, Prepared(statement) if self._prepared else statement, parameters
+        return compiler, PlannedOnce(statement) if self._prepared else statement, parameters

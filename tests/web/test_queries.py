@@ -7,7 +7,7 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
 from clustermgr.accounts.models import UnixIdentity
-from clustermgr.web.queries import ID_IN_IDS, Argument, Compiled, Prepared, run
+from clustermgr.web.queries import ID_IN_IDS, Argument, Compiled, PlannedOnce, run
 from jobs.sql import as_array
 from nodes.models import Node
 
@@ -50,7 +50,7 @@ def test_any_number_of_ids_share_one_kept_plan():
 
 def test_a_prepared_statement_is_logged_and_fails_as_others_do():
     with CaptureQueriesContext(connection) as queries:
-        assert run(Prepared("SELECT %s::int"), [7]) == [(7,)]
+        assert run(PlannedOnce("SELECT %s::int"), [7]) == [(7,)]
     assert queries[0]["sql"] == "SELECT 7::int"
     with pytest.raises(IntegrityError), transaction.atomic():
-        run(Prepared("INSERT INTO nodes_nodelabel (name) VALUES (%s)"), [None])
+        run(PlannedOnce("INSERT INTO nodes_nodelabel (name) VALUES (%s)"), [None])
