@@ -1,5 +1,6 @@
 """Django settings. Everything that varies comes from the environment."""
 
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -8,7 +9,12 @@ from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
 from clustermgr.site import api_settings
 
-PACKAGE_ROOT = Path(__file__).resolve().parent.parent
+# The apps lie beside this package in a checkout. A wheel keeps them inside it and off the path,
+# where they would shadow a user's own `jobs` folder.
+_PACKAGE = Path(__file__).resolve().parent
+APPS_ROOT = _PACKAGE / "apps" if (_PACKAGE / "apps").is_dir() else _PACKAGE.parent
+sys.path.insert(0, str(APPS_ROOT))
+
 HOME = Home.find()
 
 DEBUG = environment.flag("CLUSTERMGR_DEBUG")
@@ -101,7 +107,7 @@ WSGI_APPLICATION = "clustermgr.wsgi.application"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [PACKAGE_ROOT / "templates"],
+        "DIRS": [APPS_ROOT / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
