@@ -10,6 +10,7 @@ from clustermgr.accounts.models import UnixIdentity
 from clustermgr.control import dependencies, membership
 from clustermgr.control.submit import submit
 from clustermgr.control.sync import sync
+from clustermgr.core.abilities import Ability
 from clustermgr.core.ids import JobRange
 from clustermgr.core.messages import (
     PROTOCOL,
@@ -23,6 +24,7 @@ from clustermgr.core.messages import (
 from clustermgr.core.resources import Resources
 from clustermgr.core.specs import Submission
 from clustermgr.core.states import Ending, State, Stream
+from clustermgr.core.version import VERSION
 from jobs.lifecycle.stages import Stage
 from jobs.models import Application, Attempt, Container, GpuLease, JobCluster, JobGroup
 from nodes.models import Installation, Node, NodeLabel
@@ -115,7 +117,8 @@ class Pool:
         if label:
             NodeLabel.objects.get_or_create(name=label)
         given = {
-            "agent_version": "1.0.0",
+            "agent_version": VERSION,
+            "abilities": list(Ability),
             "boot_id": "first boot",
             "capacity": Resources(cpus, memory_mib, gpus),
             "gpus": [Gpu(index, model="Test GPU", memory_mib=16384) for index in range(gpus)],

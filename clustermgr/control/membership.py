@@ -219,12 +219,12 @@ def sweep() -> None:
 def _give_up_on(node: Node) -> None:
     """End a LOST node's containers, but for those that wait for the node or for a person."""
     containers = live_on(node).select_related("attempt__application__group")
-    in_pool = node.facts is not None and node.facts.pool
+    goes_on = node.facts is not None and node.facts.outlives_agent
     ids = [
         container.pk
         for container in containers
         if container.attempt.stop >= Stop.HOLD
-        or (container.attempt.application.group.needs.requeue and not in_pool)
+        or (container.attempt.application.group.needs.requeue and not goes_on)
     ]
     silence = format_duration(settings.NODE_TIMEOUT_SECONDS)
     lose_ids(node, ids, f"{node.name} was silent for {silence}")

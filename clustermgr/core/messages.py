@@ -20,6 +20,7 @@ PROTOCOL = 1
 # The server keeps this much of the start of each stream, and as much of its end.
 OUTPUT_KEPT_BYTES = 4 * 2**20
 MAX_OUTPUT_BYTES_PER_SYNC = 4 * 2**20
+MAX_NOTES = 10
 
 
 class Message(Struct, kw_only=True, omit_defaults=True):
@@ -59,9 +60,37 @@ class NodeFacts(Message, kw_only=True):
     shared_account: bool = False  # `account` runs everyone's jobs
     runs_images: bool = False
     enforcement: str = ""  # how limits are held: "cgroup v2", "cgroup v1", "process tree"...
-    # A pool matches requirements itself, and its jobs are not requeued when its agent is silent.
-    pool: bool = False
+    pool: bool = False  # ask one of the properties below, which say what follows from it
     label: str | None = None  # given to the node when it first registers
+    keeper_version: str = ""  # of the keeper that starts new jobs; empty for a pool, and in 1.0.0
+    abilities: list[str] = []  # of agent and keeper together: see `core.abilities`
+
+    @property
+    def kind(self) -> str:
+        """For people. Empty for an ordinary machine."""
+        return "HTCondor pool" if self.pool else ""
+
+    @property
+    def picks_machines(self) -> bool:
+        """It stands for many machines, and says which of them each container went to."""
+        return self.pool
+
+    @property
+    def picks_gpus(self) -> bool:
+        return self.pool
+
+    @property
+    def matches_requirements(self) -> bool:
+        return self.pool
+
+    @property
+    def runs_multi_node(self) -> bool:
+        return not self.pool
+
+    @property
+    def outlives_agent(self) -> bool:
+        """Its jobs go on while its agent is silent, so they are not requeued."""
+        return self.pool
 
 
 class GpuUse(Message):
@@ -119,6 +148,7 @@ class Report(Message):
     message: str = ""  # why it ended; before that, what it is waiting for
     machine: str = ""  # the machine that a pool chose
     results: list[ResultFile] = []
+    notes: list[str] = []  # what its owner should know even if it succeeded, a sentence each
 
 
 class OutputPiece(Message):

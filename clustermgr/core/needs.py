@@ -2,8 +2,9 @@
 
 from msgspec import Struct, structs
 
+from clustermgr.core.abilities import required_by
 from clustermgr.core.sharing import Origin
-from clustermgr.core.specs import JobSpec, Transfer
+from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, Transfer
 
 # A job takes these from its group, not from its own row, so that an edit only repoints it.
 GROUP_FIELDS = (
@@ -13,22 +14,24 @@ GROUP_FIELDS = (
 
 
 class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    cpus: int = 1
+    cpus: int = DEFAULT_SPEC.cpus
     memory_mib: int | None = None  # as asked; the group holds what is booked
-    gpus: int = 0
+    gpus: int = DEFAULT_SPEC.gpus
     gpu_memory_mib: int | None = None
     disk_mib: int | None = None
-    nodes: int = 1
+    nodes: int = DEFAULT_SPEC.nodes
     time_limit_seconds: int | None = None
     label: str | None = None
     host: str | None = None
     requirements: str | None = None
     rank: str | None = None
     attributes: tuple[tuple[str, str], ...] = ()  # for the two expressions to refer to
-    requeue: bool = True  # if not, it is never preempted either
+    requeue: bool = DEFAULT_SPEC.requeue  # if not, it is never preempted either
     image: bool = False
     folder: str | None = None  # set only if the node must share it
     origin: Origin | None = None
+    abilities: tuple[str, ...] = ()  # that the node's agent must have
+    failed_on: tuple[int, ...] = ()  # the nodes of its last failed attempts; it prefers others
 
     def applied_to(self, spec: JobSpec) -> JobSpec:
         return structs.replace(spec, **{name: getattr(self, name) for name in GROUP_FIELDS})
@@ -44,4 +47,5 @@ def needs_of(spec: JobSpec) -> Needs:
         image=spec.image is not None,
         folder=spec.folder if in_folder else None,
         origin=spec.origin if in_folder else None,
+        abilities=required_by(spec),
     )

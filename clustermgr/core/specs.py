@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -23,6 +23,11 @@ Seconds = Annotated[int, Meta(ge=1, le=MAX_SECONDS)]
 JobCount = Annotated[int, Meta(ge=1, le=MAX_JOBS)]
 JobIndex = Annotated[int, Meta(ge=0, lt=MAX_JOBS)]
 ClusterIds = Annotated[list[Annotated[int, Meta(ge=1, lt=10**18)]], Meta(max_length=1000)]
+LimitName = Literal[
+    "as", "core", "cpu", "data", "fsize", "memlock", "msgqueue", "nofile", "nproc", "sigpending",
+    "stack",
+]  # fmt: skip
+UNLIMITED = -1
 
 
 class Strict(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -73,10 +78,15 @@ class Policy(Strict):
 class JobSpec(Strict, kw_only=True):
     """One job. Text in the first two sections may hold placeholders."""
 
+    # Stored specs omit defaults, so no default may change. A new field needs an ability.
+
     # What runs
     command: Annotated[list[str], Meta(min_length=1, max_length=100_000)]
     env: dict[str, str] = {}
     image: PathText | None = None
+    literal: bool = False  # `$$(...)` is plain text, not one of HTCondor's late macros
+    umask: Annotated[int, Meta(ge=0, le=0o777)] | None = None  # None: the node's
+    limits: dict[LimitName, Annotated[int, Meta(ge=UNLIMITED)]] = {}  # soft ones, as for `ulimit`
 
     # Where its files are. Relative paths start at `folder`.
     folder: PathText | None = None  # absolute, on the submitter's machine; None means scratch
@@ -91,6 +101,7 @@ class JobSpec(Strict, kw_only=True):
     stdin_input: PathText | None = None
     inputs: Annotated[list[Input], Meta(max_length=100_000)] = []
     outputs: list[PathText] | None = None  # None: every new or changed top-level file
+    return_folders: bool = False  # with no `outputs`, what is new in subfolders comes back too
     output_remaps: dict[PathText, PathText] = {}
     preserve_relative_paths: bool = False
     return_outputs: ReturnOutputs = ReturnOutputs.ON_EXIT
@@ -120,6 +131,9 @@ class JobSpec(Strict, kw_only=True):
     requeue: bool = True
     success_exit_code: Annotated[int, Meta(ge=0, le=255)] = 0
     policy: Policy | None = None
+
+
+DEFAULT_SPEC = JobSpec(command=[""])
 
 
 class Change(Strict):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from django import db
 from django.http import HttpRequest, HttpResponseBase
 
+from clustermgr.core.version import VERSION, VERSION_HEADER
 from clustermgr.web import errors, limits
 
 logger = logging.getLogger(__name__)
@@ -16,6 +17,11 @@ class GuardMiddleware:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
+        response = self._answer(request)
+        response[VERSION_HEADER] = VERSION  # so that a client can say what an older server lacks
+        return response
+
+    def _answer(self, request: HttpRequest) -> HttpResponseBase:
         limit = limits.body_limit(request.method or "", request.path_info)
         length = str(request.META.get("CONTENT_LENGTH", ""))
         if length.isdecimal() and int(length) > limit:

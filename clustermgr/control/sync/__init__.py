@@ -30,7 +30,10 @@ def sync(node: Node, request: SyncRequest) -> SyncReply:
         membership.lose_ids(node, gone.ids, gone.cause)
         work = desired.read(node)
     node = presence.hear(node, request, installation, fault)
-    reply = desired.reply(work, request, installation)
+    if gone := presence.beyond_its_abilities(node, request, work):
+        membership.lose_ids(node, gone.ids, gone.cause)
+        work = desired.read(node)
+    reply = desired.reply(node, work, request, installation)
     reply.send_facts = node.facts_json is None or node.state == NodeState.SHUTDOWN
     return reply
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from clustermgr.control import sql
+from clustermgr.core.abilities import unknown_fields
 from clustermgr.core.ids import YarnId
 from clustermgr.core.messages import (
     ClusterSpec,
@@ -16,7 +17,7 @@ from clustermgr.core.messages import (
 )
 from clustermgr.core.needs import GROUP_FIELDS, Needs
 from clustermgr.core.resources import Resources
-from clustermgr.core.specs import JobSpec, ReturnOutputs
+from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, ReturnOutputs
 from jobs import sql as jobs_sql
 from jobs.models import Container, Result
 from nodes.models import Installation, Node
@@ -64,10 +65,13 @@ def read(node: Node) -> Work:
     return _WORK.decode(jobs_sql.run(sql.NODE_WORK, node=node.pk)[0][0])
 
 
-def reply(work: Work, request: SyncRequest, installation: Installation) -> SyncReply:
+def reply(node: Node, work: Work, request: SyncRequest, installation: Installation) -> SyncReply:
     holding = set(request.holding)
     new = [each for each in work.containers if not each.started and each.id not in holding]
     clusters = _cluster_specs({each.cluster_id for each in new})
+    launches = list(_launches(new, work, clusters, installation.stamp))
+    if launches and (fields := unknown_fields(node.facts.abilities if node.facts else ())):
+        _leave_out(fields, launches, clusters)
     return SyncReply(
         epoch=installation.epoch,
         version=work.version,
@@ -83,9 +87,18 @@ def reply(work: Work, request: SyncRequest, installation: Installation) -> SyncR
             )
             for each in work.containers
         ],
-        launches=list(_launches(new, work, clusters, installation.stamp)),
+        launches=launches,
         clusters=clusters,
     )
+
+
+def _leave_out(fields: list[str], launches: list[Launch], clusters: dict[int, ClusterSpec]) -> None:
+    """One field that an older agent does not know would make it refuse the whole reply."""
+    defaults = {name: getattr(DEFAULT_SPEC, name) for name in fields}
+    for cluster in clusters.values():
+        cluster.spec = msgspec.structs.replace(cluster.spec, **defaults)
+    for launch in launches:
+        launch.changes = {name: new for name, new in launch.changes.items() if name not in fields}
 
 
 def _cluster_specs(ids: set[int]) -> dict[int, ClusterSpec]:

@@ -3,7 +3,7 @@
 from django.utils import timezone
 from msgspec.structs import replace
 
-from clustermgr.core.messages import Report, SyncRequest
+from clustermgr.core.messages import MAX_NOTES, Report, SyncRequest
 from clustermgr.core.states import Ending
 from jobs import output
 from jobs.lifecycle import reports
@@ -59,7 +59,11 @@ def _cleaned(report: Report, skew: float, stored: set[str | None]) -> Report:
     if lost := [result.path for result in report.results if result.digest not in stored]:
         message = f"{lost[0]} did not reach the server"
         report = replace(report, ending=Ending.TRANSFER_FAILED, message=message, results=[])
-    if report.message or report.machine:
-        message = report.message[:MAX_MESSAGE_LENGTH]
-        report = replace(report, message=message, machine=report.machine[:255])
+    if report.message or report.machine or report.notes:
+        report = replace(
+            report,
+            message=report.message[:MAX_MESSAGE_LENGTH],
+            machine=report.machine[:255],
+            notes=[note[:MAX_MESSAGE_LENGTH] for note in report.notes[:MAX_NOTES]],
+        )
     return report

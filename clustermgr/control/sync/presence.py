@@ -51,6 +51,17 @@ def unconfirmed(
     return gone if gone.ids else None
 
 
+def beyond_its_abilities(node: Node, request: SyncRequest, work: Work) -> Gone | None:
+    """The containers that were placed here before the agent was replaced by an older one."""
+    has = set(node.facts.abilities if node.facts else ())
+    groups = {pk for pk, needs in work.needs.items() if not has.issuperset(needs.abilities)}
+    if not groups:
+        return None
+    holding = set(request.holding)
+    ids = [c.id for c in work.containers if c.group_id in groups and c.id not in holding]
+    return Gone(ids, f"the agent of {node.name} is too old to run it") if ids else None
+
+
 def hear(node: Node, request: SyncRequest, installation: Installation, fault: str | None) -> Node:
     """Note that the node is there, with what it says of itself."""
     if _is_routine(node, request, fault) and _hear_running(node, request, installation):

@@ -1,0 +1,61 @@
+"""What an agent and its keeper can do beyond 1.0.0, and which parts of a spec call for it.
+
+An agent refuses a spec with a field that it does not know. So each field added since 1.0.0 belongs
+to an ability here, and is sent only to the nodes that have it.
+"""
+
+from collections.abc import Collection
+from enum import StrEnum
+from typing import NamedTuple
+
+from clustermgr.core.specs import DEFAULT_SPEC, JobSpec
+
+
+class Ability(StrEnum):
+    LITERAL_TEXT = "literal_text"
+    PROCESS_SETTINGS = "process_settings"
+    RETURN_FOLDERS = "return_folders"
+
+
+class Terms(NamedTuple):
+    deed: str  # completes "This node cannot ..."
+    fields: tuple[str, ...]  # of JobSpec
+    # If not, it is a wish: an older node runs the job as it always did, and the owner is warned.
+    required: bool
+    since: str = "1.1"
+
+
+TERMS = {
+    Ability.LITERAL_TEXT: Terms("leave $$( in a job's text as it is", ("literal",), required=True),
+    Ability.PROCESS_SETTINGS: Terms(
+        "give jobs the submitter's umask and ulimits", ("umask", "limits"), required=False
+    ),
+    Ability.RETURN_FOLDERS: Terms("bring back new subfolders", ("return_folders",), required=False),
+}
+
+
+def used_by(spec: JobSpec) -> list[Ability]:
+    return [
+        ability
+        for ability, terms in TERMS.items()
+        if any(getattr(spec, name) != getattr(DEFAULT_SPEC, name) for name in terms.fields)
+    ]
+
+
+def required_by(spec: JobSpec) -> tuple[str, ...]:
+    return tuple(sorted(ability.value for ability in used_by(spec) if TERMS[ability].required))
+
+
+def missing_from(abilities: Collection[str]) -> list[Ability]:
+    """A node may also list abilities that are newer than this code."""
+    return [ability for ability in TERMS if ability not in abilities]
+
+
+def unknown_fields(abilities: Collection[str]) -> list[str]:
+    """The fields of a spec that a node with only these abilities must not be sent."""
+    return [name for ability in missing_from(abilities) for name in TERMS[ability].fields]
+
+
+def deeds(abilities: Collection[str]) -> str:
+    """Completes "This node cannot ..."."""
+    return ", or ".join(TERMS[Ability(ability)].deed for ability in abilities)
