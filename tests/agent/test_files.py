@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from clustermgr.agent.local import results, scratch
-from clustermgr.agent.local.cache import Cache
+from clustermgr.agent.files import results, scratch
+from clustermgr.agent.files.cache import Cache
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.sharing import Origin, this_machine
 from clustermgr.core.specs import Input, ReturnOutputs, Transfer

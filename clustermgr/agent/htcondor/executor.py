@@ -15,14 +15,14 @@ from queue import SimpleQueue
 from msgspec.structs import replace
 
 from clustermgr.agent.executor import Listener, Orders
+from clustermgr.agent.files.cache import Cache
+from clustermgr.agent.files.scratch import BadTransfer
 from clustermgr.agent.htcondor.description import describe
 from clustermgr.agent.htcondor.job_ads import JobAd, JobStatus
 from clustermgr.agent.htcondor.node import PoolNode, PoolOptions
 from clustermgr.agent.htcondor.pool import Pool, PoolError
 from clustermgr.agent.htcondor.sandbox import Sandbox
 from clustermgr.agent.link import Link
-from clustermgr.agent.local.cache import Cache
-from clustermgr.agent.local.scratch import BadTransfer
 from clustermgr.core.errors import ClusterError, Unreachable
 from clustermgr.core.messages import Desired, NodeFacts, NodeStatus, Report
 from clustermgr.core.states import Ending

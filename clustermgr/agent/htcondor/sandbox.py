@@ -8,11 +8,9 @@ from pathlib import Path
 from msgspec import Struct, msgpack
 
 from clustermgr.agent.executor import Start
+from clustermgr.agent.files import results, scratch
+from clustermgr.agent.files.cache import Cache
 from clustermgr.agent.htcondor import description, scripts
-from clustermgr.agent.keeper.wire import Program
-from clustermgr.agent.local import results, scratch
-from clustermgr.agent.local.cache import Cache
-from clustermgr.agent.local.tasks import Prepared
 from clustermgr.core.messages import OUTPUT_KEPT_BYTES, OutputPiece, Report
 from clustermgr.core.private_files import write_private
 from clustermgr.core.specs import Transfer
@@ -71,7 +69,7 @@ class Sandbox:
         start, work = self.record.start, self.job_folder / scripts.WORK
         work.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.in_scratch:
-            scratch.stage(Prepared(start, self.spec, None, Program([], {}, str(work)), True), cache)
+            scratch.stage(self.spec, start.launch.saved, work, cache)
         run = scripts.run_script(self.spec, start.launch, in_scratch=self.in_scratch)
         for name, text in ((scripts.RUN, run), (scripts.PACK, scripts.pack_script(self.spec))):
             (self.job_folder / name).write_text(text, encoding="utf-8")
@@ -90,17 +88,12 @@ class Sandbox:
             return
         files = back / scripts.FILES
         files.mkdir(parents=True, exist_ok=True)
-        program = Program([], {}, str(files))
-        out, err = results.STREAM_FILES
-        program.stdout = out if self.spec.stdout != os.devnull else None
-        program.stderr = err if self.spec.stderr not in (os.devnull, self.spec.stdout) else None
         for ours, theirs in zip(results.STREAM_FILES, description.STREAM_FILES, strict=True):
             (self.job_folder / theirs).touch()
             (files / ours).unlink(missing_ok=True)
             (files / ours).hardlink_to(self.job_folder / theirs)
-        harvest = results.harvest_for(self.spec, program, uid=os.geteuid(), restored=[])
-        harvest.inputs = set()  # only new and changed files came back
-        results.collect(harvest, report, upload)
+        # Only new and changed files came back, so none is an input.
+        results.collect(results.harvest_for(self.spec, files, uid=os.geteuid()), report, upload)
 
     def output(self) -> Iterator[OutputPiece]:
         """The start and the end of each stream that came back."""

@@ -9,7 +9,7 @@ import re
 from pathlib import PurePosixPath
 from shlex import join, quote
 
-from clustermgr.agent.local.environment import environment
+from clustermgr.agent.environment import environment
 from clustermgr.core.messages import Launch
 from clustermgr.core.specs import JobSpec
 

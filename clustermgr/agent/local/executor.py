@@ -19,14 +19,14 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from clustermgr.agent.executor import Listener, Orders, Start
+from clustermgr.agent.files import results, scratch
+from clustermgr.agent.files.cache import Cache
 from clustermgr.agent.keeper.connect import connect
 from clustermgr.agent.keeper.wire import Channel, FromKeeper, Task, ToKeeper
 from clustermgr.agent.link import Link
-from clustermgr.agent.local import results, scratch
-from clustermgr.agent.local.cache import Cache
 from clustermgr.agent.local.node import Node
 from clustermgr.agent.local.options import Options
-from clustermgr.agent.local.tasks import Prepared, Preparer
+from clustermgr.agent.local.tasks import LocalJob, Resolver
 from clustermgr.agent.local.workers import Workers
 from clustermgr.core.errors import ClusterError, Unreachable
 from clustermgr.core.messages import Desired, NodeFacts, NodeStatus, Report
@@ -47,7 +47,7 @@ class LocalExecutor:
         self._folder, self._options, self._link = folder.resolve(), options, link
         self._scratch_root = scratch.scratch_root(self._folder, options.scratch)
         self._node = Node(name, options, self._folder, self._scratch_root)
-        self._preparer = Preparer(self._node, self._scratch_root)
+        self._resolver = Resolver(self._node, self._scratch_root)
         self._cache = Cache(folder / "inputs", link)
         self._incoming, self._outgoing = Workers(), Workers()
         self._closed = threading.Event()
@@ -55,7 +55,7 @@ class LocalExecutor:
         self._lock = threading.Lock()  # over the channel's sending side and what follows
         self._channel: Channel[FromKeeper] | None = None
         self._live: dict[int, float | None] = {}  # in the keeper's hands, and when each started
-        self._staging: dict[int, Prepared] = {}
+        self._staging: dict[int, LocalJob] = {}
         self._harvests: dict[int, results.Harvest] = {}
         self._harvested: set[int] = set()
 
@@ -94,7 +94,7 @@ class LocalExecutor:
     def _begin(self, start: Start) -> Task | None:
         container = start.launch.container
         try:
-            job = self._preparer.prepare(start)
+            job = self._resolver.resolve(start)
         except Exception as error:  # or one job would end every agent that is sent it
             self._end(container, Ending.CANNOT_START, _cause(error))
             return None
@@ -115,12 +115,12 @@ class LocalExecutor:
             self._end(change.container, Ending.NEVER_STARTED)
         return True
 
-    def _stage(self, job: Prepared) -> None:
+    def _stage(self, job: LocalJob) -> None:
         container, failure = job.start.launch.container, (Ending.NEVER_STARTED, "")
         harvest = None
         try:
             if container in self._staging:
-                harvest = self._patiently(partial(scratch.stage, job, self._cache))
+                harvest = self._retry_until_reachable(partial(self._fill_folder, job))
         except _Abandoned:
             return
         except scratch.BadTransfer as error:
@@ -144,6 +144,12 @@ class LocalExecutor:
                 self._end(container, *failure)
         scratch.remove(Path(job.program.folder))
 
+    def _fill_folder(self, job: LocalJob) -> results.Harvest:
+        folder, saved = Path(job.program.folder), job.start.launch.saved
+        harvest = scratch.stage(job.spec, saved, folder, self._cache, job.account)
+        job.program.staged_at = harvest.staged_at
+        return harvest
+
     def _harvest(self, harvest: results.Harvest, report: Report) -> None:
         try:
             results.collect(harvest, report, self._upload)
@@ -154,9 +160,9 @@ class LocalExecutor:
         self._listener([report], [])
 
     def _upload(self, file: BufferedReader) -> str:
-        return self._patiently(partial(self._link.upload, file))
+        return self._retry_until_reachable(partial(self._link.upload, file))
 
-    def _patiently(self, transfer: Callable[[], T]) -> T:
+    def _retry_until_reachable(self, transfer: Callable[[], T]) -> T:
         pause = RETRY_SECONDS
         while True:
             with suppress(Unreachable):

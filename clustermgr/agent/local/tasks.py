@@ -6,18 +6,20 @@ from pathlib import Path
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
+from clustermgr.agent.environment import environment
 from clustermgr.agent.executor import Start
+from clustermgr.agent.files.results import stream_files
 from clustermgr.agent.keeper.wire import Program, SlotKind, Task
-from clustermgr.agent.local.environment import environment
 from clustermgr.agent.local.images import wrap_in_image
 from clustermgr.agent.local.late_macros import count_late_macros, fill_late_macros
 from clustermgr.agent.local.node import Node
-from clustermgr.agent.local.results import STREAM_FILES
 from clustermgr.core.messages import ClusterSpec
 from clustermgr.core.specs import JobSpec, Transfer, changed
 
 
-class Prepared(Struct):
+class LocalJob(Struct):
+    """A container as this machine will run it."""
+
     start: Start
     spec: JobSpec
     account: str | None
@@ -40,7 +42,7 @@ class Prepared(Struct):
         )
 
 
-class Preparer:
+class Resolver:
     """Does once per job cluster what can be done once, as it runs for every job of a flood."""
 
     def __init__(self, node: Node, scratch_root: Path) -> None:
@@ -48,7 +50,7 @@ class Preparer:
         self._last: ClusterSpec | None = None
         self._plain_env = False
 
-    def prepare(self, start: Start) -> Prepared:
+    def resolve(self, start: Start) -> LocalJob:
         """Raises ClusterError if the job cannot run here. It touches no file."""
         launch, account = start.launch, self._node.identity.switch_to(start.cluster)
         spec = self._filled(start)
@@ -64,7 +66,7 @@ class Preparer:
         program.env = environment(spec.env, launch, program.folder, in_scratch)
         if spec.image:
             wrap_in_image(program, spec.image, self._node.apptainer, gpus=bool(launch.gpus))
-        return Prepared(start, spec, account, program, in_scratch)
+        return LocalJob(start, spec, account, program, in_scratch)
 
     def _filled(self, start: Start) -> JobSpec:
         launch = start.launch
@@ -100,12 +102,7 @@ def _in_scratch(spec: JobSpec, folder: str) -> Program:
     first, *arguments = spec.command
     if spec.executable_input:
         first = f"{folder}/{spec.executable_input}"
-    program = Program([first, *arguments], {}, folder, spec.stdin_input or spec.stdin)
-    out, err = STREAM_FILES
-    if spec.stdout:
-        program.stdout = os.devnull if spec.stdout == os.devnull else out
-    if spec.stderr:
-        own = os.devnull if spec.stderr == os.devnull else err
-        program.stderr = program.stdout if spec.stderr == spec.stdout else own
+    stdin = spec.stdin_input or spec.stdin
+    program = Program([first, *arguments], {}, folder, stdin, *stream_files(spec))
     program.downloads = {entry.name: entry.url for entry in spec.inputs if entry.url}
     return program

@@ -2,13 +2,12 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from io import BufferedReader
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from clustermgr.agent.keeper.wire import Program
-from clustermgr.agent.local.confined import Found, Unfit, find_inside
+from clustermgr.agent.files.confined import Found, Unfit, find_inside
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import Message, Report, ResultFile
 from clustermgr.core.specs import JobSpec, ReturnOutputs
@@ -36,13 +35,22 @@ class Harvest(Message):
     success_exit_code: int = 0
 
 
-def harvest_for(spec: JobSpec, program: Program, *, uid: int, restored: list[str]) -> Harvest:
-    named = ((program.stdout, spec.stdout), (program.stderr, spec.stderr))
+def stream_files(spec: JobSpec) -> tuple[str | None, str | None]:
+    """Where stdout and stderr go in a scratch folder, if the job names files for them."""
+    out, err = STREAM_FILES
+    places = {spec.stderr: err, spec.stdout: out, os.devnull: os.devnull, None: None}
+    return places[spec.stdout], places[spec.stderr]
+
+
+def harvest_for(
+    spec: JobSpec, folder: Path, *, uid: int, staged_at: int = 0, inputs: Iterable[str] = ()
+) -> Harvest:
+    named = zip(stream_files(spec), (spec.stdout, spec.stderr), strict=True)
     return Harvest(
-        folder=program.folder,
+        folder=str(folder),
         uid=uid,
-        staged_at=program.staged_at,
-        inputs={entry.name for entry in spec.inputs if "/" not in entry.name} - set(restored),
+        staged_at=staged_at,
+        inputs={name for name in inputs if "/" not in name},
         streams={file: path for file, path in named if file and path and file in STREAM_FILES},
         outputs=spec.outputs,
         remaps=spec.output_remaps,

@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 
-from clustermgr.agent.keeper.wire import MARKER
 from clustermgr.core.ids import job_id
 from clustermgr.core.messages import Launch
 
@@ -19,7 +18,7 @@ def environment(own: dict[str, str], launch: Launch, folder: str, scratch: bool)
     env["CLUSTERMGR_JOB_ID"] = job_id(launch.cluster, launch.index)
     env["CLUSTERMGR_PROCESS"] = str(launch.index)
     env["CLUSTERMGR_ATTEMPT"] = str(launch.attempt)
-    env[MARKER] = launch.name
+    env["CLUSTERMGR_CONTAINER_ID"] = launch.name
     env["PWD"] = env["_CONDOR_JOB_IWD"] = folder
     env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, launch.gpus))
     if launch.gpus:

@@ -11,11 +11,11 @@ import zlib
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from clustermgr.agent.local.cache import Cache
-from clustermgr.agent.local.results import Harvest, harvest_for
-from clustermgr.agent.local.tasks import Prepared
+from clustermgr.agent.files.cache import Cache
+from clustermgr.agent.files.results import Harvest, harvest_for
 from clustermgr.core.errors import BadInput, Refused
-from clustermgr.core.specs import Input
+from clustermgr.core.messages import ResultFile
+from clustermgr.core.specs import Input, JobSpec
 
 DEFAULT_BASE = Path("/var/tmp")  # /tmp is often memory
 _NAME_ERRORS = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
@@ -45,26 +45,28 @@ def _anyone_can_reach(folder: Path) -> bool:
     )
 
 
-def stage(job: Prepared, cache: Cache) -> Harvest:
+def stage(
+    spec: JobSpec, saved: list[ResultFile], folder: Path, cache: Cache, account: str | None = None
+) -> Harvest:
     """Until the last line the folder is ours alone, so no link can be planted in our way."""
-    folder = Path(job.program.folder)
-    owner = _owner(job.account)
+    owner = _owner(account)
     _make_root(folder.parent)
     remove(folder)
     folder.mkdir(mode=0o700)
-    job.program.staged_at = int(time.time()) - 2
-    saved = _saved(job)
-    for entry in (*job.spec.inputs, *saved):
+    staged_at = int(time.time()) - 2
+    restored = _restored(spec, saved)
+    for entry in (*spec.inputs, *restored):
         try:
-            _place(entry, folder, job, cache)
+            _place(entry, folder, spec, cache, staged_at)
         except Refused as error:
             raise BadTransfer(f'the input "{entry.name}" cannot be put in place: {error}') from None
-    if job.account:
+    if account:
         for parent, folders, files in os.walk(folder, topdown=False):
             for name in (*folders, *files):
                 os.chown(os.path.join(parent, name), *owner)
         os.chown(folder, *owner)
-    return harvest_for(job.spec, job.program, uid=owner[0], restored=[e.name for e in saved])
+    inputs = {entry.name for entry in spec.inputs} - {entry.name for entry in restored}
+    return harvest_for(spec, folder, uid=owner[0], staged_at=staged_at, inputs=inputs)
 
 
 def _owner(account: str | None) -> tuple[int, int]:
@@ -94,13 +96,13 @@ def _is_ours(root: Path) -> bool:
     return False
 
 
-def _saved(job: Prepared) -> list[Input]:
+def _restored(spec: JobSpec, saved: list[ResultFile]) -> list[Input]:
     """What an earlier attempt left, under the names that it had in its own scratch folder."""
-    names = {target: name for name, target in job.spec.output_remaps.items()}
+    names = {target: name for name, target in spec.output_remaps.items()}
     return [
         Input(name, result.digest, executable=result.executable)
-        for result in job.start.launch.saved
-        if result.path not in (job.spec.stdout, job.spec.stderr)
+        for result in saved
+        if result.path not in (spec.stdout, spec.stderr)
         and _stays_inside(name := names.get(result.path, result.path))
     ]
 
@@ -112,7 +114,7 @@ def _stays_inside(name: str) -> bool:
     )
 
 
-def _place(entry: Input, folder: Path, job: Prepared, cache: Cache) -> None:
+def _place(entry: Input, folder: Path, spec: JobSpec, cache: Cache, staged_at: int) -> None:
     if not _stays_inside(entry.name):
         raise Refused("its name leads out of the job's folder.")
     path = folder / entry.name
@@ -128,8 +130,8 @@ def _place(entry: Input, folder: Path, job: Prepared, cache: Cache) -> None:
         if error.errno in _NAME_ERRORS:
             raise Refused(f"{error.strerror}.") from None
         raise
-    path.chmod(0o755 if entry.executable or entry.name == job.spec.executable_input else 0o644)
-    os.utime(path, (job.program.staged_at, job.program.staged_at))
+    path.chmod(0o755 if entry.executable or entry.name == spec.executable_input else 0o644)
+    os.utime(path, (staged_at, staged_at))
 
 
 def remove(folder: Path) -> None:

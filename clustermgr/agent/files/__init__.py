@@ -1,0 +1,7 @@
+"""A job's files on their way in and out, for every executor.
+
+cache     inputs that this node has downloaded
+scratch   filling and removing scratch folders
+results   choosing and uploading what goes home
+confined  opening what a job left, and nothing else
+"""
