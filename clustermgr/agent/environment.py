@@ -3,22 +3,22 @@
 from functools import lru_cache
 
 from clustermgr.core.ids import job_id
+from clustermgr.core.job_variables import CONTAINER, DEFAULTED, PROCESSES_PER_NODE, THREAD_COUNTS
 from clustermgr.core.messages import Launch
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
-THREAD_COUNTS = (
-    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
-    *("NUMBA_NUM_THREADS", "JULIA_NUM_THREADS", "RAYON_NUM_THREADS", "GOMAXPROCS"),
-    "PYTHON_CPU_COUNT",
-)
 
 
 def environment(own: dict[str, str], launch: Launch, folder: str, scratch: bool) -> dict[str, str]:
-    env = _defaults(launch.booked.cpus) | own
+    defaults = _thread_counts(launch.booked.cpus)
+    if launch.peers:
+        defaults = defaults | {PROCESSES_PER_NODE: str(len(launch.gpus) or 1)}
+    env = {"PATH": DEFAULT_PATH, **defaults, **own}
+    env[DEFAULTED] = " ".join([f"{name}={env[name]}" for name in defaults if name not in own])
     env["CLUSTERMGR_JOB_ID"] = job_id(launch.cluster, launch.index)
     env["CLUSTERMGR_PROCESS"] = str(launch.index)
     env["CLUSTERMGR_ATTEMPT"] = str(launch.attempt)
-    env["CLUSTERMGR_CONTAINER_ID"] = launch.name
+    env[CONTAINER] = launch.name
     env["PWD"] = env["_CONDOR_JOB_IWD"] = folder
     env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, launch.gpus))
     if launch.gpus:
@@ -27,14 +27,12 @@ def environment(own: dict[str, str], launch: Launch, folder: str, scratch: bool)
         env["_CONDOR_SCRATCH_DIR"] = folder
     if launch.peers:
         env |= _rendezvous(launch)
-        env.setdefault("PET_NPROC_PER_NODE", str(len(launch.gpus) or 1))
     return env
 
 
 @lru_cache(maxsize=64)
-def _defaults(cpus: int) -> dict[str, str]:
-    """What the job's own variables override."""
-    return {"PATH": DEFAULT_PATH} | dict.fromkeys(THREAD_COUNTS, str(cpus))
+def _thread_counts(cpus: int) -> dict[str, str]:
+    return dict.fromkeys(THREAD_COUNTS, str(cpus))
 
 
 def _rendezvous(launch: Launch) -> dict[str, str]:

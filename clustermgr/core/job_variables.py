@@ -1,0 +1,60 @@
+"""The variables that a node sets for a job, which the client must know of too."""
+
+from collections.abc import Collection, Mapping
+
+CONTAINER = "CLUSTERMGR_CONTAINER_ID"
+# Lists as NAME=VALUE the variables that the job could have set, but left to us.
+DEFAULTED = "CLUSTERMGR_DEFAULTS"
+THREAD_COUNTS = (
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
+    *("NUMBA_NUM_THREADS", "JULIA_NUM_THREADS", "RAYON_NUM_THREADS", "GOMAXPROCS"),
+    "PYTHON_CPU_COUNT",
+)
+PROCESSES_PER_NODE = "PET_NPROC_PER_NODE"
+# They name a folder of the submitter's machine, which a node may well lack.
+TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP", "TEMPDIR", "XDG_RUNTIME_DIR")
+
+# These are the node's to set, whatever the job says.
+_IDENTITY = (
+    *("CLUSTERMGR_JOB_ID", "CLUSTERMGR_PROCESS", "CLUSTERMGR_ATTEMPT", CONTAINER, DEFAULTED),
+    *("_CONDOR_JOB_IWD", "_CONDOR_SCRATCH_DIR"),
+)
+_DEVICES = ("CUDA_VISIBLE_DEVICES", "APPTAINERENV_CUDA_VISIBLE_DEVICES")
+_DEVICE_ORDER = "CUDA_DEVICE_ORDER"
+_RENDEZVOUS = (
+    *("NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE"),
+    *("PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"),
+    *("_CONDOR_PROCNO", "_CONDOR_NPROCS", "CLUSTERMGR_PEERS"),
+)
+
+
+def inherited(environ: Mapping[str, str]) -> dict[str, str]:
+    """A caller's variables, less those that were set for the job that it runs in, if any."""
+    if CONTAINER not in environ:
+        return dict(environ)
+    ours = {*_IDENTITY, *_DEVICES}
+    if environ.get("CUDA_VISIBLE_DEVICES"):
+        ours.add(_DEVICE_ORDER)
+    if "CLUSTERMGR_PEERS" in environ:
+        ours.update(_RENDEZVOUS)
+    for name in (*THREAD_COUNTS, PROCESSES_PER_NODE):
+        # A 1.0 agent does not say which it set. One that the job has changed since is the job's.
+        if DEFAULTED not in environ or f"{name}={environ.get(name)}" in environ[DEFAULTED].split():
+            ours.add(name)
+    return {name: value for name, value in environ.items() if name not in ours}
+
+
+def overridden(names: Collection[str], *, nodes: int, gpus: bool) -> list[str]:
+    """A warning for each of a job's variables that its node will replace."""
+    gpus_shown = "the GPUs that it is given" if gpus else "no GPU, as it asks for none"
+    reasons = dict.fromkeys(_IDENTITY, "it describes the job")
+    reasons |= dict.fromkeys(_DEVICES, f"a job sees {gpus_shown}")
+    if gpus:
+        reasons[_DEVICE_ORDER] = "it must number the GPUs as the node does"
+    if nodes > 1:
+        reasons |= dict.fromkeys(_RENDEZVOUS, "it lets the job's copies find each other")
+    return [
+        f"{name} will be replaced on the node: {reason}."
+        for name, reason in reasons.items()
+        if name in names
+    ]
