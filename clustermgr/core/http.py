@@ -31,6 +31,14 @@ def pin_of(certificate: bytes) -> str:
     return hashlib.sha256(certificate).hexdigest()
 
 
+def proxy_limit(url: str, what: str) -> str:
+    """What to say of a 413 that is not in the server's own form."""
+    return (
+        f"{what} is too large for the proxy at {url}. "
+        "Ask an administrator to raise its limit, which in nginx is client_max_body_size."
+    )
+
+
 class Connection:
     """Use it from one thread at a time.
 
@@ -117,7 +125,7 @@ class Connection:
     ) -> http.client.HTTPResponse:
         self._open().settimeout(timeout)
         # A server that refuses an upload early stops reading it, but has said why.
-        with suppress(BrokenPipeError, ConnectionResetError):
+        with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
             self._http.request(method, path, body, headers)
         return self._http.getresponse()
 
