@@ -49,7 +49,7 @@ def stop_jobs(home: Path) -> int:
 
 def _remove_scratch_folders(folder: Path) -> None:
     """Those of the jobs that were cut short. The others hold results that have yet to go home."""
-    from clustermgr.agent.files import results, scratch  # late: `up` holds this module for good
+    from clustermgr.agent.local import results, scratch  # late: `up` holds this module for good
 
     for record in journal.read(folder).containers.values():
         if (

@@ -1,0 +1,1 @@
+from clustermgr.agent.files.results import Harvest as Harvest

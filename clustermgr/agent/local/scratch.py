@@ -1,0 +1,1 @@
+from clustermgr.agent.files.scratch import remove as remove
