@@ -1,12 +1,9 @@
-"""What `manage.py runserver` runs. Here a long poll keeps its thread while it waits."""
+"""What `manage.py runserver` runs: the same application, behind a WSGI server's threads."""
 
-import os
+from typing import Any, cast
 
-from django.core.wsgi import get_wsgi_application
+from a2wsgi import ASGIMiddleware
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "clustermgr.settings")
-handler = get_wsgi_application()
+from clustermgr import asgi
 
-from clustermgr.site.blocking import BlockingServer  # noqa: E402  (it needs the apps loaded)
-
-application = BlockingServer(handler)
+application = ASGIMiddleware(cast(Any, asgi.application))

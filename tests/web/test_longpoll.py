@@ -1,11 +1,9 @@
-import io
 import threading
-from wsgiref.util import FileWrapper
 
 from django.http import HttpResponse
 
+from clustermgr import wsgi
 from clustermgr.site import background
-from clustermgr.site.blocking import BlockingServer
 from clustermgr.web import longpoll
 from clustermgr.web.longpoll import Hub
 
@@ -42,24 +40,13 @@ def test_forgetting_old_notices_bounds_memory_and_misses_none(monkeypatch):
     assert is_woken(hub, "0", 0)
 
 
-def test_under_plain_wsgi_a_file_is_passed_on(monkeypatch):
-    monkeypatch.setattr(background, "start", lambda: None)
-
-    def handler(environ, start_response):
-        start_response("200 OK", [])
-        return FileWrapper(io.BytesIO(b"file"))
-
-    answer = BlockingServer(handler)({"wsgi.input": io.BytesIO()}, lambda *head: None)
-    assert list(answer) == [b"file"]
-
-
 def test_under_plain_wsgi_a_poll_blocks_until_its_notice(monkeypatch, rf, transactional_db):
     monkeypatch.setattr(background, "start", lambda: None)
     bodies, statuses = [], []
 
     def handler(environ, start_response):
         bodies.append(environ["wsgi.input"].read())
-        response = HttpResponse(status=204 if len(bodies) == 1 else 200)
+        response = HttpResponse(status=204) if len(bodies) == 1 else HttpResponse(b"the news")
         if len(bodies) == 1:
             request = rf.get("/")
             request.META = environ
@@ -68,6 +55,7 @@ def test_under_plain_wsgi_a_poll_blocks_until_its_notice(monkeypatch, rf, transa
         start_response(str(response.status_code), [])
         return response
 
-    environ = {"CONTENT_LENGTH": "2", "wsgi.input": io.BytesIO(b"me")}
-    BlockingServer(handler)(environ, lambda status, headers: statuses.append(status))
-    assert (bodies, statuses) == ([b"me", b"me"], ["200"])
+    monkeypatch.setattr(wsgi.asgi.application, "_handler", handler)
+    environ = rf.post("/", b"me", content_type="text/plain").environ
+    answer = b"".join(wsgi.application(environ, lambda status, *_: statuses.append(status)))
+    assert (bodies, statuses, answer) == ([b"me", b"me"], ["200 OK"], b"the news")
