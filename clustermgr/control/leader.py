@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 RENEW_SECONDS = 2.0
 POLL_SECONDS, IDLE_POLL_SECONDS = 2.0, 15.0  # with jobs, and with none
 RETRY_SECONDS = 0.5
+FAILED_PASS_SECONDS = 2.0
 PAST_USAGE_SECONDS = 30
 PERIODIC_POLICY_SECONDS = 10
 
@@ -52,6 +53,11 @@ def run(stop: threading.Event, chores: Sequence[Chore] = ()) -> None:
         except (OperationalError, InterfaceError) as error:
             log.warning("Waiting for the database: %s", str(error).partition("\n")[0])
             connection.close()
+        except Exception:
+            # What one job cluster causes is set aside within the pass. This is something else.
+            log.exception("A pass failed; starting afresh")
+            connection.close()
+            stop.wait(FAILED_PASS_SECONDS)
         stop.wait(RETRY_SECONDS)
     with suppress(OperationalError, InterfaceError):
         leadership.give_up()
