@@ -4,17 +4,19 @@ An agent refuses a spec with a field that it does not know. So each field added 
 to an ability here, and is sent only to the nodes that have it.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from enum import StrEnum
 from typing import NamedTuple
 
-from clustermgr.core.specs import DEFAULT_SPEC, JobSpec
+from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, Transfer
 
 
 class Ability(StrEnum):
     LITERAL_TEXT = "literal_text"
+    OUTPUT_MODE = "output_mode"
     PROCESS_SETTINGS = "process_settings"
     RETURN_FOLDERS = "return_folders"
+    SENT_STDIN = "sent_stdin"
 
 
 class Terms(NamedTuple):
@@ -23,14 +25,28 @@ class Terms(NamedTuple):
     # If not, it is a wish: an older node runs the job as it always did, and the owner is warned.
     required: bool
     since: str = "1.1"
+    when: Callable[[JobSpec], bool] | None = None  # for a new use of old fields
+
+
+def _reads_an_upload_in_place(spec: JobSpec) -> bool:
+    return bool(spec.stdin_input) and not spec.stdin and spec.transfer is not Transfer.ALWAYS
 
 
 TERMS = {
     Ability.LITERAL_TEXT: Terms("leave $$( in a job's text as it is", ("literal",), required=True),
+    Ability.OUTPUT_MODE: Terms(
+        "keep what earlier attempts wrote to --output", ("output_mode",), required=False
+    ),
     Ability.PROCESS_SETTINGS: Terms(
         "give jobs the submitter's umask and ulimits", ("umask", "limits"), required=False
     ),
     Ability.RETURN_FOLDERS: Terms("bring back new subfolders", ("return_folders",), required=False),
+    Ability.SENT_STDIN: Terms(
+        "give a job the input that was piped to `run`",
+        (),
+        required=True,
+        when=_reads_an_upload_in_place,
+    ),
 }
 
 
@@ -39,6 +55,7 @@ def used_by(spec: JobSpec) -> list[Ability]:
         ability
         for ability, terms in TERMS.items()
         if any(getattr(spec, name) != getattr(DEFAULT_SPEC, name) for name in terms.fields)
+        or (terms.when and terms.when(spec))
     ]
 
 

@@ -205,6 +205,7 @@ class Launch(Message, kw_only=True):
     peers: list[str] = []  # the address of every rank, for a multi-node job
     port: int = 0  # where rank 0 listens
     saved: list[ResultFile] = []  # what an evicted attempt left, to put back first
+    ran_before: bool = False  # an earlier attempt of this job started
 
 
 class Desired(Message):

@@ -49,6 +49,13 @@ class ReturnOutputs(StrEnum):
     ON_EXIT_OR_EVICT = "on_exit_or_evict"
 
 
+class OutputMode(StrEnum):
+    """What becomes of the files named for stdout and stderr when an attempt starts."""
+
+    REPLACE = "replace"  # every attempt empties them, as in HTCondor
+    CONTINUE = "continue"  # the first attempt empties them, and later ones add to them
+
+
 class Input(Strict):
     """A file to put in the scratch folder. With neither digest nor URL, an empty folder."""
 
@@ -95,6 +102,7 @@ class JobSpec(Strict, kw_only=True):
     stdin: PathText | None = None
     stdout: PathText | None = None
     stderr: PathText | None = None
+    output_mode: OutputMode = OutputMode.REPLACE
     log: PathText | None = None  # HTCondor's event log, which the client writes
     # In a scratch folder, these are the inputs that stand in for command[0] and stdin.
     executable_input: PathText | None = None
