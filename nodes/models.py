@@ -127,6 +127,9 @@ class Node(models.Model):
     status_sent_at = models.FloatField(default=0, help_text="On the agent's clock.")
     heard_at = models.DateTimeField(default=timezone.now)
     heard_at_listening_seconds = models.FloatField(default=0)
+    silent_since = models.DateTimeField(
+        null=True, blank=True, help_text="Set once it has missed three heartbeats."
+    )
 
     # A drain outlives the node's absence, so it is kept apart from the state.
     drained_at = models.DateTimeField(null=True, blank=True)
@@ -135,6 +138,9 @@ class Node(models.Model):
     drain_deadline = models.DateTimeField(null=True, blank=True)
     set_aside_until = models.DateTimeField(null=True, blank=True)
     set_aside_reason = models.TextField(blank=True)
+    # Jobs that failed here and then succeeded elsewhere, while nothing succeeded here.
+    suspect_failures = models.PositiveIntegerField(db_default=0, default=0)
+    suspect_since = models.DateTimeField(null=True, blank=True)
 
     version = models.BigIntegerField(default=0, help_text="Counts changes to its desired work.")
     # The transaction that last changed what the scheduler reads, which rereads only those nodes.

@@ -9,8 +9,7 @@ from datetime import datetime
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Q, QuerySet
-from django.utils import timezone
+from django.db.models import F, Q, QuerySet
 
 from clustermgr.accounts import tokens
 from clustermgr.accounts.models import Token
@@ -24,7 +23,8 @@ from clustermgr.web import topics
 from jobs.lifecycle import reports, requests
 from jobs.lifecycle.ledger import open_ledger
 from jobs.models import Attempt, Container, Stop
-from nodes.models import Installation, Node, NodeLabel
+from nodes import clock
+from nodes.models import THIS_TRANSACTION, Installation, Node, NodeLabel
 
 log = logging.getLogger(__name__)
 _NODE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,254}")
@@ -41,7 +41,7 @@ def join(request: JoinRequest, code: Token | None = None) -> JoinReply:
         if code:
             _refuse_if_removed_since(code, request)
         is_other_machine = node.instance not in ("", request.instance)
-        if is_other_machine and not node.retired and node.state not in _REPLACEABLE_STATES:
+        if is_other_machine and not node.retired and not _may_replace(node, code):
             raise Refused(
                 f'Another agent is already the node "{node.name}". Start this one with --name, '
                 f"or run `clustermgr nodes remove {node.name}` and join with a new code."
@@ -60,7 +60,13 @@ def join(request: JoinRequest, code: Token | None = None) -> JoinReply:
     return JoinReply(node.name, secret)
 
 
-_REPLACEABLE_STATES = (NodeState.LOST, NodeState.SHUTDOWN)
+_OWN_CODE = "local agent"
+_GONE_STATES = (NodeState.LOST, NodeState.SHUTDOWN)
+
+
+def _may_replace(node: Node, code: Token | None) -> bool:
+    """Only `up` may, as after a restore. Whoever has a name gets its label and its users' jobs."""
+    return node.state in _GONE_STATES and (code is None or code.name == _OWN_CODE)
 
 
 def _refuse_if_removed_since(code: Token, request: JoinRequest) -> None:
@@ -74,21 +80,24 @@ def _refuse_if_removed_since(code: Token, request: JoinRequest) -> None:
 
 
 def mark_heard(node: Node, installation: Installation) -> None:
-    node.heard_at = timezone.now()
+    node.heard_at = clock.now()
     node.heard_at_listening_seconds = installation.listening_seconds
+    if node.silent_since:
+        node.silent_since = None
+        topics.notify(scheduler=True)
 
 
 def enter(node: Node, state: NodeState) -> None:
     """Change the state of a locked node, which the caller saves."""
     if node.state != state:
         log.info("Node %s went from %s to %s", node.name, node.state, state)
-        node.state, node.state_since = state, timezone.now()
+        node.state, node.state_since = state, clock.now()
         topics.notify(scheduler=True)
 
 
 def settle(node: Node) -> None:
     """Give a locked node whose agent is there the state that its facts call for."""
-    is_set_aside = node.set_aside_until is not None and node.set_aside_until > timezone.now()
+    is_set_aside = node.set_aside_until is not None and node.set_aside_until > clock.now()
     node.health_report = node.status.problem or (node.set_aside_reason if is_set_aside else "")
     if node.drained_at:
         busy = live_on(node).exists()
@@ -122,7 +131,7 @@ def _administering(node: Node, actor: User, deed: str) -> Iterator[Node]:
 def drain(node: Node, actor: User, reason: str = "", deadline: datetime | None = None) -> None:
     """Give it no new work. At the deadline, what still runs is stopped and requeued."""
     with _administering(node, actor, "drain a node") as locked:
-        locked.drained_at, locked.drained_by = timezone.now(), actor
+        locked.drained_at, locked.drained_by = clock.now(), actor
         locked.drain_reason, locked.drain_deadline = reason, deadline
     _stop_work(node, live_on(node).filter(standby=True), f"{node.name} is draining.")
 
@@ -136,9 +145,11 @@ def resume(node: Node, actor: User) -> None:
 
 
 def _is_silent(node: Node) -> bool:
-    installation = Installation.load()
-    silence = installation.listening_seconds - node.heard_at_listening_seconds
-    return silence > 3 * installation.heartbeat_seconds
+    return node.heard_at_listening_seconds < _silent_if_heard_before(Installation.load())
+
+
+def _silent_if_heard_before(installation: Installation) -> float:
+    return installation.listening_seconds - 3 * installation.heartbeat_seconds
 
 
 def set_label(node: Node, actor: User, label: NodeLabel | str | None) -> None:
@@ -162,7 +173,7 @@ def resize(node: Node, actor: User, size: Resources | None) -> None:
 def remove(node: Node, actor: User) -> None:
     """Retire a node and revoke its token. Its agent could then no longer be told to stop jobs."""
     with _administering(node, actor, "remove a node") as locked:
-        if locked.state not in _REPLACEABLE_STATES and live_on(locked).exists():
+        if locked.state not in _GONE_STATES and live_on(locked).exists():
             raise Refused(
                 f"{node.name} still runs jobs. Run `clustermgr nodes drain {node.name}` first, "
                 "with --deadline to stop them."
@@ -171,7 +182,7 @@ def remove(node: Node, actor: User) -> None:
             tokens.revoke(locked.token)
         locked.retired, locked.label = True, None
         enter(locked, NodeState.DECOMMISSIONED)
-        locked.state_since = timezone.now()  # even if it was drained: join codes are held to this
+        locked.state_since = clock.now()  # even if it was drained: join codes are held to this
     lose(node, live_on(node), f"{node.name} was removed")
 
 
@@ -194,7 +205,9 @@ def lose_ids(node: Node, ids: Collection[int], cause: str) -> None:
 
 def sweep() -> None:
     """Act on what time alone brings about. Each step can be repeated, or cut short, safely."""
-    last_heard = Installation.load().listening_seconds - settings.NODE_TIMEOUT_SECONDS
+    installation = Installation.load()
+    _mark_silent(_silent_if_heard_before(installation))
+    last_heard = installation.listening_seconds - settings.NODE_TIMEOUT_SECONDS
     busy = Container.objects.filter(ended_at=None).values("node")
     is_silent = Q(heard_at_listening_seconds__lt=last_heard) & (
         Q(state__in=[*ACTIVE_NODE_STATES, NodeState.REBOOTED])
@@ -205,7 +218,7 @@ def sweep() -> None:
             if locked.heard_at_listening_seconds < last_heard:
                 enter(locked, NodeState.LOST)
 
-    now = timezone.now()
+    now = clock.now()
     for node in Node.objects.filter(
         Q(state=NodeState.LOST, pk__in=busy) | Q(state=NodeState.DECOMMISSIONING)
     ):
@@ -213,6 +226,20 @@ def sweep() -> None:
             _give_up_on(node)
         elif node.drain_deadline and node.drain_deadline <= now:
             _stop_work(node, live_on(node), f"{node.name} reached the deadline of its drain.")
+
+
+@transaction.atomic
+def _mark_silent(heard_before: float) -> None:
+    """Long before it is LOST, a node that has died stops looking healthy and getting work."""
+    silent = Node.objects.active().filter(
+        silent_since=None, heard_at_listening_seconds__lt=heard_before
+    )
+    # One that is locked is being heard or booked, and the next sweep will see it.
+    ids = list(silent.select_for_update(no_key=True, skip_locked=True).values_list("pk", flat=True))
+    if ids:
+        nodes = Node.objects.filter(pk__in=ids)
+        nodes.update(silent_since=F("heard_at"), changed_in=THIS_TRANSACTION)
+        topics.notify(scheduler=True)
 
 
 @transaction.atomic

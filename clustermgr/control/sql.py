@@ -13,10 +13,11 @@ WHERE k.id = ANY(%(ids)s::bigint[])
 """)
 HEAR_RUNNING_NODE = PlannedOnce("""
 UPDATE nodes_node
-SET heard_at = %(now)s, heard_at_listening_seconds = %(listening_seconds)s,
+SET heard_at = now(), heard_at_listening_seconds = %(listening_seconds)s,
     status_json = coalesce(%(status)s::jsonb, status_json), changed_in = txid_current(),
     status_sent_at = CASE WHEN %(status)s::jsonb IS NULL THEN status_sent_at ELSE %(sent_at)s END
 WHERE id = %(node)s AND state = 'RUNNING' AND status_sent_at = %(read_status_sent_at)s
+  AND silent_since IS NULL
 RETURNING id
 """)
 
@@ -27,7 +28,11 @@ WITH live AS (
     SELECT j.group_id, json_build_array(
         c.id, c.node_version, c.started_at IS NOT NULL, t.stop > 0, c.signals,
         c.stdout_bytes, c.stderr_bytes, c.cpus, c.memory_mib, c.gpus, c.gpu_indexes, c.standby,
-        c.rank, t.id, t.number, j.id, j.cluster_id, j.index, j.group_id, j."values", j.changes
+        c.rank, t.id, t.number, j.id, j.cluster_id, j.index, j.group_id, j."values", j.changes,
+        t.number > 1 AND EXISTS (SELECT FROM jobs_attempt WHERE application_id = j.id
+                                 AND number < t.number AND started_at IS NOT NULL OFFSET 0),
+        CASE WHEN c.started_at IS NULL AND NOT c.standby AND c.message = ''
+             THEN extract(epoch FROM now() - t.placed_at) END
     ) AS container
     FROM {CONTAINERS_WITH_JOBS}
     WHERE c.node_id = %(node)s AND c.ended_at IS NULL

@@ -8,7 +8,7 @@ import pytest
 from django.utils import timezone
 from msgspec.structs import replace
 
-from clustermgr.accounts import tokens
+from clustermgr.accounts import bootstrap, tokens
 from clustermgr.accounts.models import Token
 from clustermgr.control import actions, membership, why
 from clustermgr.control.sync import sync
@@ -252,6 +252,28 @@ def test_a_second_machine_cannot_take_a_live_nodes_name(node, job):
     membership.join(JoinRequest("n1", "another"))
     assert tokens.find(node.token) is None
     assert state_of(job) == "ACCEPTED"
+
+
+@pytest.mark.parametrize("state", ["LOST", "SHUTDOWN"])
+def test_a_join_code_cannot_take_an_absent_nodes_name_but_ups_own_can(node, job, state):
+    node.go_silent() if state == "LOST" else node.sync(leaving=True)
+    code = tokens.issue(Token.Kind.JOIN, name="join code by admin").token
+    with pytest.raises(Refused, match="nodes remove n1"):
+        membership.join(JoinRequest("n1", "another"), code)
+    assert (node.node.state, bool(tokens.find(node.token))) == (state, True)
+    membership.join(JoinRequest("n1", "another"), tokens.find(bootstrap.join_token()))
+    assert node.node.instance == "another"
+
+
+def test_a_node_is_silent_after_three_heartbeats_until_it_is_heard(node):
+    heard_at = node.node.heard_at
+    for seconds, since in ((44, None), (46, heard_at)):
+        Installation.objects.update(listening_seconds=seconds, heartbeat_seconds=15)
+        membership.sweep()
+        assert (node.node.state, node.node.silent_since) == ("RUNNING", since)
+    node.sync()
+    assert node.node.silent_since is None
+    assert node.node.heard_at > heard_at
 
 
 def test_a_node_is_removed_only_when_idle(pool, node, job):

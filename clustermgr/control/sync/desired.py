@@ -50,6 +50,8 @@ class Placed(msgspec.Struct, array_like=True):
     group_id: int
     values: list[str] | None
     changes: dict[str, object] | None
+    ran_before: bool
+    unreported_seconds: float | None  # since it was placed, while nothing is known of it
 
 
 class Work(msgspec.Struct):
@@ -131,6 +133,7 @@ def _launches(
             gpus=each.gpu_indexes,
             standby=each.standby,
             rank=each.rank,
+            ran_before=each.ran_before,
         )
         if work.needs[each.group_id].nodes > 1:
             launch.peers = _peers(each.attempt_id)

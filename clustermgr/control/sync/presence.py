@@ -4,7 +4,6 @@ from datetime import timedelta
 from typing import NamedTuple
 
 import msgspec
-from django.utils import timezone
 from msgspec.structs import replace
 
 from clustermgr.control import membership, sql
@@ -13,6 +12,7 @@ from clustermgr.core.messages import NodeFacts, SyncRequest
 from clustermgr.core.states import NodeState
 from clustermgr.web import topics
 from jobs import sql as jobs_sql
+from nodes import clock
 from nodes.models import Installation, Node, NodeLabel
 
 REPLAY_SECONDS = 120  # a larger step back is the agent's clock being set
@@ -95,15 +95,14 @@ def _is_routine(node: Node, request: SyncRequest, fault: str | None) -> bool:
 
 def _hear_running(node: Node, request: SyncRequest, installation: Installation) -> bool:
     """Return False if the node has changed since it was read."""
-    now = timezone.now()
     # A busy node syncs many times a second. Its row need not be written as often.
-    is_fresh = (now - node.heard_at).total_seconds() < installation.heartbeat_seconds / 2
-    if is_fresh and not request.status:
+    unheard = installation.listening_seconds - node.heard_at_listening_seconds
+    is_fresh = unheard < installation.heartbeat_seconds / 2
+    if is_fresh and not request.status and not node.silent_since:
         return True
     heard = jobs_sql.run(
         sql.HEAR_RUNNING_NODE,
         node=node.pk,
-        now=now,
         listening_seconds=installation.listening_seconds,
         status=jobs_sql.as_json(request.status) if request.status else None,
         sent_at=request.sent_at,
@@ -141,5 +140,5 @@ def _take_news(node: Node, request: SyncRequest, fault: str | None) -> None:
         node.status_sent_at = request.sent_at
         node.status_json, node.status = msgspec.to_builtins(status), status
     if fault:
-        node.set_aside_until = timezone.now() + SET_ASIDE
+        node.set_aside_until = clock.now() + SET_ASIDE
         node.set_aside_reason = f"Jobs cannot start here: {fault}"
