@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
-from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,7 +12,7 @@ from django.db.models.functions import Cast
 from clustermgr.core.messages import NodeFacts
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
-from clustermgr.core.sharing import Origin
+from clustermgr.core.sharing import Origin, signs_of_sharing
 from clustermgr.web.queries import Compiled
 from nodes.models import Node
 from scheduler.policies.config import DEFAULT_PARTITION
@@ -103,13 +102,12 @@ def _candidates(
 
 
 def _sees(folder: str, origin: Origin) -> Q:
-    """`Sharing.sees`, for the database to evaluate."""
-    path = PurePosixPath(folder)
-    sees = Q(facts_json__sharing__machine=origin.machine)
-    sees |= Q(facts_json__sharing__paths__has_any_keys=[str(p) for p in (path, *path.parents)])
-    if origin.mount:
-        sees |= Q(facts_json__sharing__mounts__contains=[origin.mount])
-    return sees
+    signs = signs_of_sharing(folder, origin).items()
+    # In jsonb, a string "has" itself as a key, and a list has each of its strings.
+    holds = [
+        (f"facts_json__sharing__{field}__has_any_keys", sorted(any_of)) for field, any_of in signs
+    ]
+    return Q(*holds, _connector=Q.OR)
 
 
 def _kept_if_many(key: str, compute: Callable[[], tuple[T, int]]) -> T:

@@ -12,7 +12,7 @@ import platformdirs
 
 from clustermgr.core.errors import Refused
 from clustermgr.core.private_files import write_private
-from clustermgr.core.sharing import origin_of
+from clustermgr.core.sharing import network_mount
 
 ROOT_STATE = Path("/var/lib/clustermgr")
 LOCAL_DISK = Path("/var/tmp")
@@ -82,7 +82,7 @@ def default_path() -> Path:
     if os.geteuid() == 0:
         return ROOT_STATE
     usual = platformdirs.user_state_path("clustermgr").resolve() / socket.gethostname()
-    if origin_of(usual).mount is None:
+    if network_mount(usual) is None:
         return usual
     local = LOCAL_DISK / f"clustermgr-{os.geteuid()}"
     local.mkdir(mode=0o700, exist_ok=True)

@@ -16,7 +16,7 @@ import psutil
 
 from clustermgr.core import locks
 from clustermgr.core.errors import Refused
-from clustermgr.core.sharing import origin_of
+from clustermgr.core.sharing import network_mount
 from clustermgr.launcher import programs
 from clustermgr.launcher.home import Home
 
@@ -89,7 +89,7 @@ class Postgres:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Start it if need be, and afterwards stop it unless another process uses it too."""
-        if mount := origin_of(self.folder).mount:
+        if mount := network_mount(self.folder):
             raise Refused(
                 f"The state folder {self.home.path} is on a network file system ({mount}), where "
                 "a database can be corrupted. Set CLUSTERMGR_HOME to a folder on a local disk."
