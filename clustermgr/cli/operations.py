@@ -8,7 +8,7 @@ import click
 from clustermgr.cli.main import Exit
 from clustermgr.cli.options import json_option
 from clustermgr.cli.output import notice, paint, print_json, printable, say
-from clustermgr.core.errors import BadInput, Refused
+from clustermgr.core.errors import BadInput, NotFound, Refused
 from clustermgr.core.units import format_size
 from clustermgr.launcher import django_project, services, supervisor
 from clustermgr.launcher.home import Home
@@ -126,27 +126,64 @@ def install(
 ) -> None:
     """Write a unit that starts `up` at boot, and restarts it without ending jobs.
 
-    OPTIONS are those of `up`, or of `agent`. Today's CLUSTERMGR_* variables and DATABASE_URL go
-    into a private file beside the state. As root it is a system unit, otherwise your own.
+    OPTIONS are those of `up`, or of `agent`. Today's settings (CLUSTERMGR_*, DATABASE_URL, PG*,
+    proxies, TMPDIR and the like) go into a private file beside the state. As root it is a system
+    unit, otherwise your own.
 
     \b
     Examples:
       sudo clustermgr service install --listen 0.0.0.0
       sudo clustermgr service install --agent --join cm1_...
     """
+    from clustermgr.launcher.doctor import logins
+
     if join and not agent:
         raise click.UsageError("--join goes with --agent.")
     command = "agent" if agent else "up"
     _check_options(context.find_root(), command, options)
     secrets = {"CLUSTERMGR_JOIN_CODE": join} if join else {}
-    unit = services.install(Home.find(), into or services.unit_folder(), command, options, secrets)
+    home, folder = Home.find(), into or services.unit_folder()
+    unit, settings = services.install(home, folder, command, options, secrets)
     say(str(unit))
-    systemctl = "systemctl" if services.is_system_wide() else "systemctl --user"
+    notice(f"{services.settings_file(home, command)} keeps {', '.join(settings)}.")
+    systemctl = shlex.join(services.systemctl())
     name = shlex.quote(str(unit.absolute())) if into else unit.name
     notice(f"Stop any `clustermgr {command}` that you started by hand, then start the unit:\n")
-    notice(f"  {systemctl} daemon-reload\n  {systemctl} enable --now {name}")
+    notice(f"  {systemctl} daemon-reload\n  {systemctl} enable {name}")
+    notice(f"  {systemctl} restart {unit.name}")
     if not services.is_system_wide():
         notice("  loginctl enable-linger    # so that it runs while you are logged out")
+    elif (danger := logins.shared_memory()) and danger.fix:
+        notice(f"\n{danger.text}\n{danger.fix}", "yellow")
+
+
+@service.command()
+@click.option("--agent", is_flag=True, help="Remove the agent's unit, rather than that of `up`.")
+@click.option(
+    "--into",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder that `install --into` wrote it to.",
+)
+def uninstall(agent: bool, into: Path | None) -> None:
+    """Stop the unit and remove it. Jobs keep running, and the state folder stays.
+
+    \b
+    Examples:
+      sudo clustermgr service uninstall --agent
+    """
+    command, other = ("agent", "up") if agent else ("up", "agent")
+    folder = into or services.unit_folder()
+    unit = folder / services.UNIT_NAMES[command]
+    if not unit.exists():
+        if (folder / services.UNIT_NAMES[other]).exists():
+            hint = f" For the unit that is there, {'leave out' if agent else 'give'} --agent."
+        else:
+            hint = "" if into or services.is_system_wide() else " For a system unit, use sudo."
+        raise NotFound(f"There is no {unit}.{hint}")
+    services.uninstall(unit)
+    notice(f"Removed {unit}. Jobs keep running; `clustermgr down` stops those on this machine.")
+    if (settings := services.settings_file(Home.find(), command)).exists():
+        notice(f"Its settings stay in {settings}.")
 
 
 def _check_options(root: click.Context, name: str, options: list[str]) -> None:

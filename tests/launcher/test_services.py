@@ -1,10 +1,15 @@
+import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from clustermgr.agent import jobs_unit
 from clustermgr.cli.main import main
+from clustermgr.launcher import services
+from clustermgr.launcher.doctor import logins
 
 
 @pytest.fixture
@@ -53,3 +58,126 @@ def test_systemd_accepts_the_unit(install):
     complaints = [line for line in checked.stderr.splitlines() if "clustermgr.service" in line]
     assert checked.returncode == 0, checked.stderr
     assert [line for line in complaints if "DelegateSubgroup" not in line] == []  # new in 254
+
+
+def test_what_the_part_needs_from_the_shell_is_kept_in_private_and_named(install, tmp_path):
+    needed = {"https_proxy": "http://me:hunter2@proxy", "NO_PROXY": "lab", "TMPDIR": "/scratch"}
+    needed |= {"PGPASSWORD": "hunter2", "PGSSLMODE": "require", "SSL_CERT_FILE": "/etc/lab.pem"}
+    result = install(**needed, SSH_AUTH_SOCK="/tmp/ssh", AWS_SECRET_ACCESS_KEY="mine")
+
+    settings = (tmp_path / "my 100% state" / "up.env").read_text()
+    assert {f'{name}="{value}"' for name, value in needed.items()} <= set(settings.splitlines())
+    assert "SSH_AUTH_SOCK" not in settings
+    assert "AWS_" not in settings
+    unit = (tmp_path / "clustermgr.service").read_text()
+    assert "hunter2" not in unit + result.output
+    assert all(name in result.stderr for name in needed)
+    assert "\nLimitMEMLOCK=infinity\n" in unit
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Puts a script first in PATH, and returns the file where it notes each call."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    def make(name, script=""):
+        (folder / name).write_text(f'#!/bin/sh\necho "$*" >> {folder}/calls\n{script}\n')
+        (folder / name).chmod(0o755)
+        return folder / "calls"
+
+    return make
+
+
+def uninstall(folder, *arguments):
+    return CliRunner().invoke(main, ["service", "uninstall", "--into", str(folder), *arguments])
+
+
+def test_uninstall_stops_the_unit_first_and_keeps_it_if_that_fails(
+    install, stand_in, tmp_path, monkeypatch
+):
+    unit = Path(install("--agent").stdout.strip())
+    monkeypatch.setattr(services, "SYSTEMD_RUNS", tmp_path)
+    result = uninstall(tmp_path)
+    assert (result.exit_code, "give --agent" in result.stderr) == (1, True)
+
+    stand_in("systemctl", f'case "$*" in *show*) echo {unit};; *) echo Denied >&2; exit 1;; esac')
+    assert "Denied" in uninstall(tmp_path, "--agent").stderr
+    assert unit.exists()
+
+    calls = stand_in("systemctl", f"echo {unit}")
+    calls.unlink()
+    assert uninstall(tmp_path, "--agent").exit_code == 0
+    assert not unit.exists()
+    told = calls.read_text().replace("--user ", "").splitlines()[1:]
+    assert told == [f"stop {unit.name}", f"disable {unit.name}", "daemon-reload"]
+
+
+def test_uninstall_leaves_another_unit_of_that_name_running(
+    install, stand_in, tmp_path, monkeypatch
+):
+    install()
+    monkeypatch.setattr(services, "SYSTEMD_RUNS", tmp_path)
+    calls = stand_in("systemctl", "echo /etc/systemd/system/clustermgr.service")
+    assert uninstall(tmp_path).exit_code == 0
+    assert "stop" not in calls.read_text()
+
+
+ALICE = "/user.slice/user-1000.slice"
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "uid", "expected"),
+    [
+        ("0::/system.slice/clustermgr.service", 0, {"--slice=system.slice"}),
+        ("0::/system.slice/a-b.slice/up.service/clustermgr-agent", 0, {"--slice=a-b.slice"}),
+        ("4:memory:/\n1:name=systemd:/system.slice/up.service", 0, {"--slice=system.slice"}),
+        (
+            f"0::{ALICE}/user@1000.service/app.slice/up.service",
+            1000,
+            {"--user", "--slice=app.slice"},
+        ),
+        (f"0::{ALICE}/user@1000.service/app.slice/terminal.scope", 1000, None),
+        (f"0::{ALICE}/user@1000.service/app.slice/terminal.service", 0, None),
+        (f"0::{ALICE}/session-4.scope", 0, None),
+        ("0::/system.slice/up.service", 1000, None),
+        ("0::/", 0, None),
+    ],
+)
+def test_a_services_jobs_get_a_scope_in_its_slice(
+    stand_in, tmp_path, monkeypatch, cgroup, uid, expected
+):
+    stand_in("systemd-run")
+    monkeypatch.setattr(jobs_unit, "OWN_CGROUPS", tmp_path / "cgroup")
+    jobs_unit.OWN_CGROUPS.write_text(f"{cgroup}\n")
+    monkeypatch.setattr(os, "geteuid", lambda: uid)
+    words = set(jobs_unit.launcher())
+    assert words >= {"--scope", "--property=Delegate=yes", *expected} if expected else not words
+
+
+def test_jobs_still_run_where_systemd_refuses_the_scope(stand_in, tmp_path, monkeypatch, caplog):
+    stand_in("systemd-run", "echo Failed to connect to bus >&2; exit 1")
+    monkeypatch.setattr(jobs_unit, "OWN_CGROUPS", tmp_path / "cgroup")
+    jobs_unit.OWN_CGROUPS.write_text("0::/system.slice/clustermgr.service\n")
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    assert jobs_unit.launcher() == []
+    assert "Failed to connect to bus" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("removes", "lingers", "uid", "fix"),
+    [
+        ("true", "true", 0, "RemoveIPC=no"),
+        ("true", "false", 1000, "enable-linger"),
+        ("true", "true", 1000, ""),
+        ("false", "false", 0, ""),
+    ],
+)
+def test_doctor_names_the_fix_for_shared_memory_lost_at_logout(
+    stand_in, monkeypatch, removes, lingers, uid, fix
+):
+    stand_in("busctl", f'case "$*" in *Linger) echo b {lingers};; *) echo b {removes};; esac')
+    monkeypatch.setattr(os, "geteuid", lambda: uid)
+    finding = logins.shared_memory()
+    assert (finding.level, fix in finding.fix) == ("warning" if fix else "ok", True)

@@ -19,9 +19,10 @@ from clustermgr.client import config
 from clustermgr.core.errors import ClusterError, Unreachable
 from clustermgr.core.http import Connection
 from clustermgr.core.network import is_local
-from clustermgr.core.sharing import origin_of
+from clustermgr.core.sharing import network_mount
 from clustermgr.core.units import format_size, plural
 from clustermgr.launcher import environment
+from clustermgr.launcher.doctor import logins
 from clustermgr.launcher.doctor.findings import Finding, clock, ok, problem, warning
 from clustermgr.launcher.home import Home
 
@@ -36,12 +37,14 @@ CGROUPS_FIX = "Run it as root, or from the unit that `clustermgr service install
 
 def check(home: Home) -> Iterator[Finding]:
     yield from (state_folder(home), disk(home), cgroups(), gpus())
+    if found := logins.shared_memory():
+        yield found
     yield from server(home)
 
 
 def state_folder(home: Home) -> Finding:
     move = "Stop the cluster, move the folder to a local disk, and name it in CLUSTERMGR_HOME."
-    if mount := origin_of(home.path).mount:
+    if mount := network_mount(home.path):
         return problem("state", f"{home.path} is on a network file system ({mount}).", move)
     if any(home.path.is_relative_to(folder) for folder in SWEPT_FOLDERS):
         return warning("state", f"The system may clear {home.path} as temporary.", move)
