@@ -35,7 +35,6 @@ FORMATS = {
     "to-keeper": ("clustermgr/agent/keeper", "ToKeeper"),
     "from-keeper": ("clustermgr/agent/keeper", "FromKeeper"),
     "to-starter": ("clustermgr/agent/keeper", "Program"),
-    "from-starter": ("clustermgr/agent/keeper", "FromStarter"),
     "keeper-note": ("clustermgr/agent/local", "Harvest"),
     "pool-record": ("clustermgr/agent/htcondor", "Record"),
     "ticket-progress": ("clustermgr/client", "Progress"),
