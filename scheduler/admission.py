@@ -19,9 +19,10 @@ from jobs.models import JobCluster
 from scheduler import registered_nodes
 from scheduler.feasibility import Feasibility
 from scheduler.models import Queue
+from scheduler.policies.wording import listed
 from scheduler.queues import placement
 from scheduler.queues.limits import application_limits
-from scheduler.queues.tree import current_tree, listed
+from scheduler.queues.tree import current_tree
 
 # This close to a queue's limit, submissions take turns, so that they count one another.
 NEAR_LIMIT = 100

@@ -16,10 +16,10 @@ from scheduler.policies.matching import why_never
 from scheduler.policies.shares import queue_shares
 from scheduler.policies.snapshot import NodeView, Vector
 from scheduler.policies.vectors import RESOURCES, vector
-from scheduler.policies.wording import amount_text
+from scheduler.policies.wording import amount_text, listed
 from scheduler.queues.limits import largest_container
 from scheduler.queues.resolving import resolve
-from scheduler.queues.tree import Tree, listed
+from scheduler.queues.tree import Tree
 
 Partitions = frozenset[str]
 

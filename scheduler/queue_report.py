@@ -1,59 +1,25 @@
-"""The queue tree with its shares and use: one source for pages, both APIs and metrics.
+"""The queue tree with its shares and use: one source for pages, both APIs and metrics."""
 
-It reads job groups, never jobs, so it costs the same however many are waiting.
-"""
-
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
-
-from django.db.models import Count, F, Q
-from django.db.models.fields.json import KT
+from functools import reduce
+from operator import mul
+from typing import NamedTuple
 
 from clustermgr.core.resources import Resources
-from jobs.models import Container, JobGroup
 from nodes.models import Node
-from nodes.totals import WORKING_STATES, totals_by
+from nodes.totals import totals_by
+from scheduler import user_limit_report
 from scheduler.models.queues import ROOT, Queue
 from scheduler.policies.config import DEFAULT_PARTITION, Configuration, Kind, QueueConfig
-from scheduler.policies.shares import Share, fair_shares, queue_shares
-from scheduler.policies.user_limits import user_limits
-from scheduler.policies.vectors import dominant, scale_of, vector
+from scheduler.policies.shares import Share, fair_shares, fractions, limit_fraction, queue_shares
+from scheduler.policies.snapshot import Vector
+from scheduler.policies.vectors import GPUS, dominant, plus, scale_of, vector, whole
+from scheduler.policies.wording import RESOURCE_NAMES
+from scheduler.queue_loads import NOTHING, GroupLoad, Load, group_loads
+from scheduler.queue_loads import Use as Use
 from scheduler.queues.resolving import resolve
 from scheduler.queues.tree import Tree, current_tree, shown_paths
-
-NOTHING = Resources()
-
-
-@dataclass
-class Use:
-    """What a queue or a user holds and waits for, in one partition or in all."""
-
-    used: Resources = NOTHING
-    pending: Resources = NOTHING
-    containers: int = 0
-    pending_containers: int = 0
-
-    def add(self, other: "Use") -> None:
-        self.used += other.used
-        self.pending += other.pending
-        self.containers += other.containers
-        self.pending_containers += other.pending_containers
-
-
-@dataclass
-class Load(Use):
-    """Use over all partitions, and the jobs behind it. Held jobs do not count."""
-
-    running: int = 0
-    waiting: int = 0
-    clusters: set[int] = field(default_factory=set)  # job clusters with running or waiting jobs
-    running_clusters: set[int] = field(default_factory=set)
-    by_partition: dict[str, Use] = field(default_factory=dict)
-
-    def use_in(self, partition: str) -> Use:
-        return self.by_partition.get(partition) or Use()
 
 
 @dataclass(kw_only=True)
@@ -61,6 +27,7 @@ class UserReport(Load):
     name: str
     weight: float
     limit: Resources | None = None  # among unlabelled nodes, under the capacity scheduler
+    limit_text: str | None = None  # what holds the user to less than the queue's maximum
 
 
 @dataclass(kw_only=True)
@@ -70,11 +37,15 @@ class QueueReport(Load):
     is_leaf: bool
     is_open: bool
     shares: dict[str, Share]  # by partition
-    # These four are sums over the partitions.
+    # Over all the partitions. Amounts are rounded down, and fractions are exact.
     guarantee: Resources
+    guarantee_fraction: float
     maximum: Resources
-    fair_share: Resources | None = None  # under the fair scheduler
+    fair_share: Resources | None = None  # these four under the fair scheduler
+    fair_fraction: float | None = None
     steady_fair_share: Resources | None = None
+    steady_fair_fraction: float | None = None
+    user_rule: str | None = None  # in a leaf, under the capacity scheduler
     children: list["QueueReport"] = field(default_factory=list)
     users: dict[str, UserReport] = field(default_factory=dict)  # in a leaf
     reasons: Counter[str] = field(default_factory=Counter)  # waiting jobs, by the reason's code
@@ -104,6 +75,19 @@ class QueueReport(Load):
         return "DRAINING" if self.clusters else "STOPPED"
 
 
+class Portions(NamedTuple):
+    """A queue's part of the cluster or of one partition, to show."""
+
+    used: Resources
+    promised: Resources  # the guarantee, or the fair share
+    maximum: Resources
+    used_most: str  # the resource that `used_percent` is of
+    used_percent: float
+    promised_percent: float
+    maximum_percent: float
+    steady_percent: float
+
+
 @dataclass
 class Report:
     tree: Tree
@@ -123,29 +107,47 @@ class Report:
     def total(self) -> Resources:
         return sum(self.totals.values(), NOTHING)
 
+    def portions(self, queue: QueueReport, partition: str | None = None) -> Portions:
+        if partition is None:
+            total, used, maximum = self.total, queue.used, queue.maximum
+            promised, part = queue.guarantee, queue.guarantee_fraction
+            most = limit_fraction(vector(maximum), total)
+        else:
+            share = queue.shares[partition]
+            total, used = self.totals[partition], queue.use_in(partition).used
+            promised, part = share.guarantee, share.fraction
+            maximum, most = share.maximum, share.maximum_fraction
+        if queue.fair_share is not None and queue.fair_fraction is not None:
+            promised, part = queue.fair_share, queue.fair_fraction
+        parts = list(map(mul, vector(used), scale_of(total)))
+        figures = (max(parts), part, most, queue.steady_fair_fraction or 0)
+        name = RESOURCE_NAMES[parts.index(max(parts))]
+        return Portions(used, promised, maximum, name, *(round(100 * f, 2) for f in figures))
 
-def fraction_of(part: Resources, whole: Resources) -> float:
-    """The largest of the part's fractions of CPUs, memory and GPUs. 0 if the whole is nothing."""
-    return dominant(vector(part), scale_of(whole))
+
+def fraction_of(part: Resources, total: Resources) -> float:
+    """The largest of the part's fractions of CPUs, memory and GPUs. 0 if the total is nothing."""
+    return dominant(vector(part), scale_of(total))
 
 
 def report() -> Report:
     """With no scheduler chosen, the shares are those that the capacity scheduler would give."""
     tree = current_tree()
     configuration = resolve(tree, shown_paths(tree))
-    totals = dict.fromkeys((DEFAULT_PARTITION, *tree.labels), NOTHING) | _partition_sizes()
+    by_label = totals_by("label__name", Node.objects.filter(retired=False))
+    totals = dict.fromkeys((DEFAULT_PARTITION, *tree.labels), NOTHING)
+    totals |= {label or DEFAULT_PARTITION: each.capacity for label, each in by_label.items()}
     result = Report(tree, configuration, totals, _queues(tree, configuration, totals))
-    _add_groups(result)
+    by_node = any(label or each.out_of_service for label, each in by_label.items())
+    for group in group_loads(by_node=by_node):
+        _add_group(result, group)
+    for name, total in totals.items():  # the nodes were read a moment before the jobs
+        totals[name] = whole(list(map(max, vector(total), vector(result.root.use_in(name).used))))
     if result.kind is Kind.FAIR:
         _add_fair_shares(result)
     elif result.kind is Kind.CAPACITY:
         _add_user_limits(result)
     return result
-
-
-def _partition_sizes() -> dict[str, Resources]:
-    by_label = totals_by("label__name", Node.objects.filter(state__in=WORKING_STATES))
-    return {label or DEFAULT_PARTITION: totals.capacity for label, totals in by_label.items()}
 
 
 def _queues(
@@ -154,6 +156,10 @@ def _queues(
     if configuration.settings.kind is Kind.NONE:
         configuration = Configuration(root=configuration.root)
     shares = {partition: queue_shares(configuration, totals, partition) for partition in totals}
+    guarantees = _guarantees(configuration, totals, shares)
+    memory_only = not configuration.settings.dominant_resource
+    scale = scale_of(sum(totals.values(), NOTHING), memory_only=memory_only)
+    parts = fractions(configuration.root, guarantees, scale)
     reports: dict[str, QueueReport] = {}
     for config in configuration.root.walk():
         queue = tree.queues[config.path]
@@ -161,11 +167,8 @@ def _queues(
         usable = [
             share for name, share in own.items() if _may_reach(tree, configuration, queue, name)
         ]
-        guarantee = sum((share.guarantee for share in own.values()), NOTHING)
         maximum = sum((share.maximum for share in usable), NOTHING)
-        if configuration.settings.kind is Kind.FAIR and queue.path != ROOT:
-            # The fair scheduler's amounts hold over all nodes, not once in each partition.
-            guarantee = config.minimum
+        if configuration.settings.kind is Kind.FAIR:
             maximum = Resources(*map(int, map(min, vector(maximum), usable[0].limit)))
         reports[queue.path] = QueueReport(
             queue=queue,
@@ -173,7 +176,8 @@ def _queues(
             is_leaf=tree.is_leaf(queue),
             is_open=not queue.retired and not tree.stopped_at(queue),
             shares=own,
-            guarantee=guarantee,
+            guarantee=whole(guarantees[queue.path]),
+            guarantee_fraction=parts[queue.path] if any(scale) else own[DEFAULT_PARTITION].fraction,
             maximum=maximum,
         )
         if queue.path != ROOT:
@@ -181,69 +185,34 @@ def _queues(
     return reports
 
 
+def _guarantees(
+    configuration: Configuration, totals: dict[str, Resources], shares: dict[str, dict[str, Share]]
+) -> dict[str, Vector]:
+    """The fair scheduler's amounts hold over all nodes, not once in each partition."""
+    if configuration.settings.kind is Kind.FAIR:
+        everything = {DEFAULT_PARTITION: sum(totals.values(), NOTHING)}
+        shares = {DEFAULT_PARTITION: queue_shares(configuration, everything)}
+    return {
+        path: reduce(plus, (of_partition[path].exact_guarantee for of_partition in shares.values()))
+        for path in shares[DEFAULT_PARTITION]
+    }
+
+
 def _may_reach(tree: Tree, configuration: Configuration, queue: Queue, partition: str) -> bool:
     is_open = partition == DEFAULT_PARTITION or partition in configuration.shared_labels
     return is_open or tree.may_use_label(queue, partition)
 
 
-def _add_groups(result: Report) -> None:
-    busy = JobGroup.objects.filter(
-        Q(waiting__gt=0) | Q(standby__gt=0) | Q(running__gt=0), cluster__ended_at=None
-    )
-    groups = busy.annotate(
-        path=F("queue__path"),
-        user=F("cluster__owner__username"),
-        label=KT("needs_json__label"),
-        **{name: F(f"needs_json__{name}") for name in ("cpus", "gpus", "nodes")},
-    ).values_list(
-        *("pk", "cluster_id", "path", "user", "waiting", "standby", "running", "reason_code"),
-        *("label", "cpus", "memory_mib", "gpus", "nodes"),
-        named=True,
-    )
-    on_labels = _containers_on_labels() if result.tree.labels else {}
-    for group in groups:
-        queue = result.queues.get(group.path)
-        if queue is None:
-            continue  # made since the tree was read
-        name, waiting = group.user, group.waiting + group.standby
-        if name not in queue.users:
-            queue.users[name] = UserReport(name=name, weight=queue.config.user_weights.get(name, 1))
-        lineage = [result.queues[ancestor.path] for ancestor in result.tree.lineage(queue.queue)]
-        uses = list(_uses(group, waiting, on_labels.get(group.pk, {})))
-        for load in (queue.users[name], *lineage):
-            load.running += group.running
-            load.waiting += waiting
-            load.clusters.add(group.cluster_id)
-            if group.running:
-                load.running_clusters.add(group.cluster_id)
-            for partition, use in uses:
-                load.add(use)
-                load.by_partition.setdefault(partition, Use()).add(use)
-        if group.waiting and group.reason_code:
-            for ancestor in lineage:
-                ancestor.reasons[group.reason_code] += group.waiting
-
-
-def _containers_on_labels() -> dict[int, dict[str, int]]:
-    """By group and label. A group's own label does not say, as unlabelled jobs may borrow."""
-    live = Container.objects.filter(ended_at=None, standby=False, node__label__isnull=False)
-    counts = live.values_list("attempt__application__group", "node__label__name")
-    found: dict[int, dict[str, int]] = defaultdict(dict)
-    for group, label, count in counts.annotate(Count("pk")):
-        found[group][label] = count
-    return found
-
-
-def _uses(group: Any, waiting: int, on_labels: dict[str, int]) -> Iterator[tuple[str, Use]]:
-    request = Resources(group.cpus or 1, group.memory_mib, group.gpus or 0)
-    width = group.nodes or 1
-    unlabelled = max(0, group.running * width - sum(on_labels.values()))
-    for partition, count in {DEFAULT_PARTITION: unlabelled, **on_labels}.items():
-        if count:
-            yield partition, Use(used=request * count, containers=count)
-    if count := waiting * width:
-        asked = group.label or DEFAULT_PARTITION
-        yield asked, Use(pending=request * count, pending_containers=count)
+def _add_group(result: Report, group: GroupLoad) -> None:
+    queue = result.queues.get(group.queue)
+    if queue is None:
+        return  # made since the tree was read
+    if (name := group.user) not in queue.users:
+        queue.users[name] = UserReport(name=name, weight=queue.config.user_weights.get(name, 1))
+    queue.users[name].count(group)
+    for ancestor in result.tree.lineage(queue.queue):
+        result.queues[ancestor.path].count(group)
+        result.queues[ancestor.path].reasons.update(group.reasons)
 
 
 def _add_fair_shares(result: Report) -> None:
@@ -251,14 +220,30 @@ def _add_fair_shares(result: Report) -> None:
     active = [path for path, queue in result.queues.items() if queue.users]
     now = fair_shares(result.configuration, everything, active=active)
     steady = fair_shares(result.configuration, everything)
+    root, scale = result.configuration.root, scale_of(result.total)
+    part_now, part_steady = fractions(root, now, scale), fractions(root, steady, scale)
     for path, queue in result.queues.items():
-        queue.fair_share, queue.steady_fair_share = now[path], steady[path]
+        queue.fair_share, queue.steady_fair_share = whole(now[path]), whole(steady[path])
+        queue.fair_fraction, queue.steady_fair_fraction = part_now[path], part_steady[path]
 
 
 def _add_user_limits(result: Report) -> None:
-    for queue in result.queues.values():
-        used = {name: user.use_in(DEFAULT_PARTITION).used for name, user in queue.users.items()}
-        active = [name for name, user in queue.users.items() if user.waiting]
-        share, settings = queue.shares[DEFAULT_PARTITION], result.configuration.settings
-        for name, limit in user_limits(queue.config, share, settings, used, active).items():
-            queue.users[name].limit = limit
+    settings = result.configuration.settings
+    for queue in filter(lambda queue: queue.is_leaf, result.queues.values()):
+        has_gpus = any(share.exact_guarantee[GPUS] for share in queue.shares.values())
+        queue.user_rule = user_limit_report.rule(queue.config, settings, has_gpus=has_gpus)
+        for partition in sorted({DEFAULT_PARTITION, *queue.by_partition} & queue.shares.keys()):
+            uses = {name: user.use_in(partition) for name, user in queue.users.items()}
+            held = {name: use.held for name, use in uses.items()}
+            active = [name for name, use in uses.items() if use.pending_containers]
+            for name, limit in user_limit_report.limits(
+                queue.config, queue.shares[partition], settings, held, active
+            ):
+                user = queue.users[name]
+                if partition == DEFAULT_PARTITION:
+                    user.limit = limit.amounts
+                if limit.text and partition in user.by_partition:
+                    text = (
+                        f"on nodes labelled {partition}, {limit.text}" if partition else limit.text
+                    )
+                    user.limit_text = "; ".join(filter(None, (user.limit_text, text)))

@@ -13,8 +13,11 @@ class PartitionShareSerializer(serializers.Serializer):
 
 class QueueUserSerializer(serializers.Serializer):
     name = serializers.CharField()
-    used = struct_field(Resources)
+    used = struct_field(Resources, source="held")
     limit = struct_field(Resources, allow_null=True)
+    limit_text = serializers.CharField(
+        allow_null=True, help_text="What holds this user to less than the queue's maximum."
+    )
     running = serializers.IntegerField()
     waiting = serializers.IntegerField()
 
@@ -32,14 +35,22 @@ class QueueSerializer(serializers.Serializer):
     ordering = serializers.CharField(source="config.ordering")
     weight = serializers.FloatField(source="config.weight", help_text="Under the fair scheduler.")
     max_running = serializers.IntegerField(source="config.max_running", allow_null=True)
+    minimum = struct_field(Resources, source="config.minimum")
     guarantee = struct_field(Resources)
+    guarantee_fraction = serializers.FloatField(help_text="Of all the nodes.")
     maximum = struct_field(Resources)
     fair_share = struct_field(Resources, allow_null=True)
+    fair_fraction = serializers.FloatField(allow_null=True)
     steady_fair_share = struct_field(Resources, allow_null=True)
+    steady_fair_fraction = serializers.FloatField(allow_null=True)
+    user_rule = serializers.CharField(allow_null=True, help_text="What one user may have.")
     shares = serializers.DictField(
         child=PartitionShareSerializer(), help_text='By node label. "" is the unlabelled nodes.'
     )
-    used = struct_field(Resources)
+    used = struct_field(Resources, source="held")
+    out_of_service = struct_field(
+        Resources, help_text="The part of `used` that is on unhealthy, stopped or lost nodes."
+    )
     pending = struct_field(Resources)
     running = serializers.IntegerField(help_text="Jobs, here and below.")
     waiting = serializers.IntegerField(help_text="Jobs that wait for room, here and below.")

@@ -114,7 +114,7 @@ def _queues(report: queue_report.Report, now: datetime) -> Gauges:
         for state in ("running", "waiting")
     }
     yield _gauge("queue_jobs", "A queue's running and waiting jobs.", counts, "queue", "state")
-    kinds = ("used", "pending", "guarantee", "maximum")
+    kinds = ("used", "out_of_service", "pending", "guarantee", "maximum")
     amounts = {(queue.path, kind): getattr(queue, kind) for queue in shown for kind in kinds}
     yield from _resources(
         "queue", "What a queue uses, waits for and may have.", amounts, "queue", "kind"

@@ -12,7 +12,7 @@ from clustermgr.core.resources import Resources
 from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
 from jobs.models import JobCluster
 from nodes.models import Node
-from nodes.totals import WORKING_STATES, totals_by
+from nodes.totals import totals_by
 from scheduler.models import Lease, SchedulerSettings
 
 _JOB_COUNTS = ("submitted", "held", "accepted", "running", "finished", "failed")
@@ -24,6 +24,7 @@ class Overview:
     nodes: dict[str, int]  # by state
     capacity: Resources
     booked: Resources
+    booked_out_of_service: Resources  # besides, on unhealthy, stopped or lost nodes
     lease: Lease
     settings: SchedulerSettings
 
@@ -46,13 +47,15 @@ def overview() -> Overview:
         **{name: Sum(f"{name}_count", default=0) for name in _JOB_COUNTS}
     )
     nodes = dict.fromkeys((state.value for state in NodeState), 0)
-    capacity = booked = Resources()
+    capacity = booked = out_of_service = Resources()
     for state, totals in totals_by("state", Node.objects.filter(retired=False)).items():
         nodes[state] = totals.nodes
-        if state in WORKING_STATES:
-            capacity += totals.capacity
-            booked += totals.booked
-    return Overview(jobs, nodes, capacity, booked, Lease.load(), SchedulerSettings.load())
+        capacity += totals.capacity
+        booked += totals.booked
+        out_of_service += totals.out_of_service
+    return Overview(
+        jobs, nodes, capacity, booked, out_of_service, Lease.load(), SchedulerSettings.load()
+    )
 
 
 def in_context(request: HttpRequest) -> dict[str, object]:

@@ -6,6 +6,7 @@ be preempted back. Nor does preemption undo the order of service: room that woul
 victim again is not taken. These two rules are why it does not thrash.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -126,7 +127,8 @@ class Entitlements:
             return {}
         tree, active = sheet.tree, [config.path for config in configs]
         shares = fair_shares(tree.configuration, tree.totals, sheet.partition, active)
-        return {path: vector(share) for path, share in shares.items()}
+        # Jobs take whole CPUs and GPUs, so a queue that is owed part of one may claim it.
+        return {path: [math.ceil(r - _ROUNDING) for r in share] for path, share in shares.items()}
 
     def _keep_timers(self, earlier: Timers, kinds: Sequence[str]) -> None:
         for leaf in self._sheet.leaves:

@@ -13,8 +13,8 @@ from scheduler.policies.config import Kind
 from scheduler.policies.plans import Code, Reason
 from scheduler.policies.shares import UNLIMITED, lineage
 from scheduler.policies.snapshot import GroupView, Snapshot, Vector
-from scheduler.policies.vectors import MEMORY, NOTHING, RESOURCES, add
-from scheduler.policies.wording import amount_text, needs_text
+from scheduler.policies.vectors import GPUS, NOTHING, RESOURCES, add
+from scheduler.policies.wording import amount_text, needs_text, on_partition
 
 
 class Maximum:
@@ -22,7 +22,7 @@ class Maximum:
 
     def __init__(self, path: str, limit: Vector, partition: str) -> None:
         self.path, self.limit = path, limit
-        self.where = f" on nodes labelled {partition}" if partition else ""
+        self.where = on_partition(partition)
         self.used: list[float] = [0, 0, 0]
         # A job that smaller ones would otherwise keep out for ever, and when it is to start.
         self.kept_for: Claim | None = None
@@ -198,6 +198,8 @@ class Limits:
 
     def _over_user_limit(self, claim: Claim) -> Reason | None:
         leaf, user = claim.leaf, claim.holding.user
+        if claim.amounts[GPUS] and user.used[GPUS] and (why := _over_gpu_ceiling(claim)):
+            return why
         # Placing jobs only raises the limit, so the last one worked out is enough to say yes.
         base = self._user_limits.get(leaf)
         if base is None or self._excess(claim, base):
@@ -206,7 +208,7 @@ class Limits:
                 leaf.config, leaf.share, self._settings, used, +self._wanting[leaf]
             )
             if excess := self._excess(claim, base):
-                text = f"user {user.name} is over the limit of {excess} in queue {leaf.name}"
+                text = f"user {user.name} is over the limit of {excess} {_in_queue(claim)}"
                 return Reason(Code.USER_LIMIT, text)
         return None
 
@@ -214,7 +216,23 @@ class Limits:
         """The limit that the claim's user is over, if any."""
         user = claim.holding.user
         limit = user_limits.weighted(base, claim.leaf.config, self._settings, user.name)
-        for r in RESOURCES if self._settings.dominant_resource else (MEMORY,):
+        for r in user_limits.measured(self._settings):
             if user.used[r] > limit[r] and claim.amounts[r]:
                 return amount_text(r, limit[r])
         return None
+
+
+def _over_gpu_ceiling(claim: Claim) -> Reason | None:
+    leaf, user = claim.leaf, claim.holding.user
+    most = user_limits.gpu_ceiling(leaf.config, leaf.share, user.name)
+    if most is None or user.used[GPUS] + claim.amounts[GPUS] <= most:
+        return None
+    limit = f"the limit of {amount_text(GPUS, most)} {_in_queue(claim)}"
+    if user.used[GPUS] >= most:
+        return Reason(Code.USER_LIMIT, f"user {user.name} has reached {limit}")
+    more = amount_text(GPUS, claim.amounts[GPUS])
+    return Reason(Code.USER_LIMIT, f"{more} more would take user {user.name} past {limit}")
+
+
+def _in_queue(claim: Claim) -> str:
+    return f"in queue {claim.leaf.name}{on_partition(claim.partition)}"

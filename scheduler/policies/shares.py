@@ -1,7 +1,12 @@
-"""What each queue is guaranteed, may reach, and is fairly owed."""
+"""What each queue is guaranteed, may reach, and is fairly owed.
+
+Shares are exact: half of one GPU is 0.5. Siblings' shares never add up to more than their
+parent's, as amounts or as fractions.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,10 +16,13 @@ from scheduler.policies.amounts import Amount, Part, Unit
 from scheduler.policies.config import DEFAULT_PARTITION, Configuration, Kind, QueueConfig
 from scheduler.policies.snapshot import Vector
 from scheduler.policies.vectors import (
+    CPUS,
+    GPUS,
     MEMORY,
     NOTHING,
     RESOURCES,
     dominant,
+    plus,
     scale_of,
     vector,
     whole,
@@ -26,7 +34,7 @@ _NOMINAL = Resources(10**9, 10**12, 10**9)
 
 
 class Share(Struct, frozen=True):
-    """A queue's part of one partition. Under the fair scheduler its guarantee is its minimum."""
+    """A queue's part of one partition. The fair scheduler guarantees only minimums."""
 
     guarantee: Resources
     maximum: Resources
@@ -38,7 +46,7 @@ class Share(Struct, frozen=True):
 
 class Member(NamedTuple):
     weight: float
-    minimum: int = 0
+    minimum: float = 0
     maximum: float = math.inf
 
 
@@ -52,14 +60,15 @@ def queue_shares(
     everything = sum(totals.values(), Resources())
     bounds = _bounds(configuration, partition, total, everything)
     basis = total or _NOMINAL
-    fractions = bounds if total else _bounds(configuration, partition, basis, basis)
+    nominal = bounds if total else _bounds(configuration, partition, basis, basis)
     scale = scale_of(basis, memory_only=not configuration.settings.dominant_resource)
+    parts = fractions(configuration.root, {path: nominal[path][0] for path in nominal}, scale)
     return {
         path: Share(
             guarantee=whole(guarantee),
             maximum=whole(list(map(min, map(_whole_limit, limit), vector(total)))),
-            fraction=min(1, dominant(fractions[path][0], scale)),
-            maximum_fraction=min(1, fractions[path][1][MEMORY] / max(1, basis.memory_mib)),
+            fraction=parts[path],
+            maximum_fraction=limit_fraction(nominal[path][1], basis),
             exact_guarantee=guarantee,
             limit=[_whole_limit(amount) for amount in limit],
         )
@@ -72,27 +81,33 @@ def fair_shares(
     totals: Mapping[str, Resources],
     partition: str = DEFAULT_PARTITION,
     active: Collection[str] | None = None,
-) -> dict[str, Resources]:
+) -> dict[str, Vector]:
     """Instantaneous shares, given the paths of the leaves that have work; else steady shares."""
-    shares = queue_shares(configuration, totals, partition)
-    busy = {path for leaf in (shares if active is None else active) for path in lineage(leaf)}
-    found = dict.fromkeys(shares, Resources())
-    found[configuration.root.path] = totals.get(partition, Resources())
-    for parent in configuration.root.walk():
-        children = [child for child in parent.children if child.path in busy]
-        columns = [
-            divide_fairly(
-                total,
-                [
-                    Member(child.weight, vector(child.minimum)[r], shares[child.path].limit[r])
-                    for child in children
-                ],
-            )
-            for r, total in enumerate(vector(found[parent.path]))
-        ]
-        for child, *amounts in zip(children, *columns, strict=True):
-            found[child.path] = Resources(*amounts)
+    root = configuration.root
+    limits = _fair_limits(root, sum(totals.values(), Resources()))
+    busy = limits if active is None else {path for leaf in active for path in lineage(leaf)}
+    return _fair_shares(root, totals.get(partition, Resources()), limits, busy)
+
+
+def fractions(root: QueueConfig, shares: Mapping[str, Vector], scale: Vector) -> dict[str, float]:
+    """Each share as one figure: the largest of its fractions of CPUs, memory and GPUs.
+
+    Where siblings lead in different resources, those would add up to more than their parent
+    has, and are scaled down to fit.
+    """
+    found = {root.path: min(1, dominant(shares[root.path], scale))}
+    for parent in root.walk():
+        own = {child.path: dominant(shares[child.path], scale) for child in parent.children}
+        room, asked = found[parent.path], sum(own.values())
+        fit = room / asked if asked > room + 1e-9 else 1
+        found |= {path: min(room, fraction * fit) for path, fraction in own.items()}
     return found
+
+
+def limit_fraction(limit: Vector, total: Resources) -> float:
+    """A maximum as one figure: that of memory, as in YARN, or else of what it does limit."""
+    size = vector(total)
+    return next((limit[r] / size[r] for r in (MEMORY, CPUS, GPUS) if limit[r] < size[r]), 1)
 
 
 def lineage(path: str) -> list[str]:
@@ -101,26 +116,44 @@ def lineage(path: str) -> list[str]:
     return [".".join(names[: depth + 1]) for depth in range(len(names))]
 
 
-def divide_fairly(total: int, members: Sequence[Member]) -> list[int]:
-    """Raise one level until weight x level, held between each minimum and maximum, adds up."""
+def divide_fairly(total: float, members: Sequence[Member]) -> list[float]:
+    """Raise one level until weight x level, held between each minimum and maximum, adds up.
 
-    def at(level: float) -> list[int]:
-        return [
-            int(min(max(weight * level, minimum), maximum)) for weight, minimum, maximum in members
-        ]
+    Minimums that together pass the total are scaled down.
+    """
 
-    reachable = sum(m.maximum if m.weight > 0 else min(m.minimum, m.maximum) for m in members)
-    target = min(total, reachable)
-    if sum(at(0)) >= target:
-        return at(0)
-    low, high = 0.0, 1.0
-    while sum(at(high)) < target:
-        low, high = high, high * 2
-    # Stop short of the last digits, so that members due at the same level all get there.
-    while high - low > high * 1e-13:
+    def at(level: float) -> list[float]:
+        return [min(max(weight * level, least), most, total) for weight, least, most in members]
+
+    minimums = at(0)
+    if (owed := sum(minimums)) >= total:
+        return [minimum * total / owed if owed else 0 for minimum in minimums]
+    low, high = 0.0, total / min((m.weight for m in members if m.weight > 0), default=1)
+    if sum(at(high)) <= total:
+        return at(high)
+    while high - low > high * 1e-15:
         middle = (low + high) / 2
-        low, high = (middle, high) if sum(at(middle)) < target else (low, middle)
-    return at(high * (1 + 1e-13))
+        low, high = (middle, high) if sum(at(middle)) <= total else (low, middle)
+    return at(low)
+
+
+def _fair_shares(
+    root: QueueConfig, total: Resources, limits: Mapping[str, Vector], busy: Collection[str]
+) -> dict[str, Vector]:
+    found: dict[str, Vector] = dict.fromkeys(limits, NOTHING)
+    found[root.path] = vector(total)
+    for parent in root.walk():
+        children = [child for child in parent.children if child.path in busy]
+        columns = [
+            divide_fairly(
+                amount,
+                [Member(c.weight, vector(c.minimum)[r], limits[c.path][r]) for c in children],
+            )
+            for r, amount in enumerate(found[parent.path])
+        ]
+        for child, *amounts in zip(children, *columns, strict=True):
+            found[child.path] = amounts
+    return found
 
 
 def _bounds(
@@ -128,9 +161,11 @@ def _bounds(
 ) -> dict[str, tuple[Vector, Vector]]:
     """Each queue's guarantee and limit."""
     root, kind = configuration.root, configuration.settings.kind
-    found: dict[str, tuple[Vector, Vector]] = {root.path: (vector(total), UNLIMITED)}
     if kind is Kind.FAIR:
-        found[root.path] = vector(total), _fair_limit(root, UNLIMITED, everything)
+        limits = _fair_limits(root, everything)
+        guarantees = _fair_guarantees(root, total, limits)
+        return {path: (guarantees[path], limits[path]) for path in limits}
+    found: dict[str, tuple[Vector, Vector]] = {root.path: (vector(total), UNLIMITED)}
     for parent in root.walk():
         guarantee, limit = found[parent.path]
         if kind is Kind.CAPACITY:
@@ -140,12 +175,24 @@ def _bounds(
                 stated = child.maximum.get(partition, Amount())
                 ceiling = _limit(stated, limit, list(map(min, limit, vector(total))))
                 found[child.path] = list(map(min, own, ceiling)), ceiling
-        elif kind is Kind.FAIR:
-            for child in parent.children:
-                found[child.path] = vector(child.minimum), _fair_limit(child, limit, everything)
         else:
             found |= {child.path: (NOTHING, UNLIMITED) for child in parent.children}
     return found
+
+
+def _fair_guarantees(
+    root: QueueConfig, total: Resources, limits: Mapping[str, Vector]
+) -> dict[str, Vector]:
+    """As much of each minimum, or of those below it, as is there when every queue is busy."""
+    queues = list(root.walk())
+    found: dict[str, Vector] = dict.fromkeys(limits, NOTHING)
+    if any(queue.minimum for queue in queues):
+        steady = _fair_shares(root, total, limits, limits)
+        for queue in reversed(queues):
+            below = reduce(plus, (found[child.path] for child in queue.children), NOTHING)
+            wanted = map(max, vector(queue.minimum), below)
+            found[queue.path] = list(map(min, wanted, steady[queue.path]))
+    return found | {root.path: vector(total)}
 
 
 def _divide(total: float, parts: Sequence[Part | None]) -> list[float]:
@@ -178,9 +225,14 @@ def _limit(stated: Amount, inherited: Vector, basis: Vector) -> Vector:
     return list(map(min, inherited, map(own, stated.parts, basis)))
 
 
-def _fair_limit(queue: QueueConfig, inherited: Vector, everything: Resources) -> Vector:
-    stated = _limit(queue.maximum.get(DEFAULT_PARTITION, Amount()), UNLIMITED, vector(everything))
-    return list(map(min, inherited, map(max, stated, vector(queue.minimum))))
+def _fair_limits(root: QueueConfig, everything: Resources) -> dict[str, Vector]:
+    found: dict[str, Vector] = {}
+    for queue in root.walk():
+        inherited = found.get(queue.path.rpartition(".")[0], UNLIMITED)
+        maximum = queue.maximum.get(DEFAULT_PARTITION, Amount())
+        stated = _limit(maximum, UNLIMITED, vector(everything))
+        found[queue.path] = list(map(min, inherited, map(max, stated, vector(queue.minimum))))
+    return found
 
 
 def _whole_limit(amount: float) -> float:

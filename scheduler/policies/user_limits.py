@@ -1,13 +1,17 @@
-"""How much of a leaf queue one user may hold under the capacity scheduler."""
+"""How much of a leaf queue one user may hold under the capacity scheduler.
+
+YARN's limit is a threshold: a user starts no more jobs once above it, so one job may pass it.
+GPUs are too few for such slack, and there the user limit factor is a ceiling as well.
+"""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from clustermgr.core.resources import Resources
 from scheduler.policies.config import QueueConfig, Settings
 from scheduler.policies.shares import Share
 from scheduler.policies.snapshot import Vector
-from scheduler.policies.vectors import RESOURCES, vector, whole
+from scheduler.policies.vectors import GPUS, MEMORY, RESOURCES, vector, whole
 
 
 def user_limits(
@@ -17,10 +21,7 @@ def user_limits(
     used: Mapping[str, Resources],
     active: Collection[str],
 ) -> dict[str, Resources]:
-    """The limit of each user in `used` or `active`, who are those with waiting jobs.
-
-    A user may start another job while their use is not above it.
-    """
+    """The threshold of each user in `used` or `active`, who are those with waiting jobs."""
     base = base_limit(queue, share, settings, {u: vector(r) for u, r in used.items()}, active)
     return {user: whole(weighted(base, queue, settings, user)) for user in (*used, *active)}
 
@@ -31,6 +32,20 @@ def can_bind(queue: QueueConfig) -> bool:
         or queue.minimum_user_limit_percent < 100
         or any(weight < 1 for weight in queue.user_weights.values())
     )
+
+
+def measured(settings: Settings) -> Sequence[int]:
+    """The resources in which there is a threshold."""
+    return RESOURCES if settings.dominant_resource else (MEMORY,)
+
+
+def gpu_ceiling(queue: QueueConfig, share: Share, user: str = "") -> int | None:
+    """The most GPUs that a user may hold, unless they are all one job's."""
+    guarantee = share.exact_guarantee[GPUS]
+    if queue.user_limit_factor is None or not guarantee:
+        return None
+    most = max(guarantee, 1) * queue.user_limit_factor * queue.user_weights.get(user, 1)
+    return max(1, _down(most, 1))
 
 
 def base_limit(

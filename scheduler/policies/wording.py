@@ -1,11 +1,12 @@
 """The phrases that reasons are built from."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.units import format_size, plural
 
+RESOURCE_NAMES = ("CPUs", "memory", "GPUs")
 _SINGULAR = {"are": "is", "do": "does", "have": "has"}
 
 
@@ -21,6 +22,17 @@ def needs_text(needs: Needs, request: Resources) -> str:
     if needs.gpus and needs.gpu_memory_mib:
         text += f" of {format_size(needs.gpu_memory_mib)}"
     return text if needs.nodes == 1 else f"{text} on each of {needs.nodes:,} nodes"
+
+
+def on_partition(partition: str) -> str:
+    return f" on nodes labelled {partition}" if partition else ""
+
+
+def listed(things: Collection[object], last_word: str = "and", most: int = 8) -> str:
+    names = [str(thing) for thing in things]
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1} more"]
+    return f" {last_word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def tally(counts: Iterable[tuple[str, int]]) -> str:

@@ -7,11 +7,11 @@ from scheduler.models.queues import EVERY, ROOT, Queue
 from scheduler.policies.amounts import Amount, Part, Unit
 from scheduler.policies.config import DEFAULT_PARTITION, Kind, Ordering
 from scheduler.policies.vectors import RESOURCES
-from scheduler.policies.wording import amount_text
+from scheduler.policies.wording import amount_text, listed
 from scheduler.queues import placement
 from scheduler.queues.fields import check_queue_fields, check_settings_fields
 from scheduler.queues.notation import format_number, format_part, parse_amount
-from scheduler.queues.tree import Tree, listed, paths_with_work, split_labels
+from scheduler.queues.tree import Tree, paths_with_work, split_labels
 
 PERCENT_TOLERANCE = 0.05  # three times 33.333 is 100
 

@@ -12,6 +12,7 @@ from jobs.models import JobGroup
 from nodes.models import NodeLabel
 from scheduler.models.queues import EVERY, ROOT, Queue, SchedulerSettings
 from scheduler.policies.config import DEFAULT_PARTITION
+from scheduler.policies.wording import listed
 
 DEFAULT_QUEUE = "root.default"
 DEFAULT_MEMORY_MIB = 512
@@ -120,13 +121,6 @@ class Tree:
         """A sentence to follow a refusal."""
         leaves = [queue for queue in self.in_use() if self.is_leaf(queue)]
         return f" Jobs can go in {listed(leaves, 'or')}." if leaves else ""
-
-
-def listed(things: Collection[object], last_word: str = "and", most: int = 8) -> str:
-    names = [str(thing) for thing in things]
-    if len(names) > most:
-        names[most - 1 :] = [f"{len(names) - most + 1} more"]
-    return f" {last_word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def split_labels(text: str) -> list[str]:

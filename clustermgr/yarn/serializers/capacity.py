@@ -15,7 +15,8 @@ from clustermgr.yarn.serializers.values import (
 from scheduler.models import Lease
 from scheduler.policies.amounts import Amount, Unit
 from scheduler.policies.config import DEFAULT_PARTITION
-from scheduler.queue_report import NOTHING, Load, QueueReport, Report, UserReport
+from scheduler.queue_loads import NOTHING, Load
+from scheduler.queue_report import QueueReport, Report, UserReport
 from scheduler.queues.limits import application_limits, largest_container
 from scheduler.queues.notation import absolute, units_of
 

@@ -11,7 +11,8 @@ from clustermgr.yarn.serializers.values import (
 )
 from nodes.models import Node
 from nodes.totals import WORKING_STATES
-from scheduler.queue_report import NOTHING, QueueReport, Report
+from scheduler.queue_loads import NOTHING
+from scheduler.queue_report import QueueReport, Report
 from scheduler.queues.limits import largest_container
 
 

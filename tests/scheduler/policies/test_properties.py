@@ -18,7 +18,7 @@ from scheduler.policies.node_sets import Levels, members
 from scheduler.policies.planner import plan
 from scheduler.policies.plans import Code
 from scheduler.policies.shares import fair_shares, lineage, queue_shares
-from scheduler.policies.vectors import vector
+from scheduler.policies.vectors import MEMORY, vector
 from tests.scheduler.policies.model import GIB, Model, queue
 
 SEEDS = range(30)
@@ -236,7 +236,7 @@ def test_shares_converge_whoever_came_first_and_whatever_the_size_of_their_jobs(
         held.update({path: g.running * g.view.request.cpus / 20 for path, g in groups.items()})
 
     shares = fair_shares(model.configuration, totals(model))
-    assert held == pytest.approx({path: shares[path].memory_mib / GIB for path in groups}, abs=5)
+    assert held == pytest.approx({path: shares[path][MEMORY] / GIB for path in groups}, abs=5)
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])

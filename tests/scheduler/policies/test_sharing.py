@@ -198,6 +198,27 @@ def test_a_user_limit_factor_stops_a_user_one_job_past_the_guarantee():
     assert model.why(group).text == "user ann is over the limit of 4 CPUs in queue root.a"
 
 
+@pytest.mark.parametrize("dominant", [True, False])
+@pytest.mark.parametrize(
+    ("each", "held", "why"),
+    [
+        (1, 4, "user ann has reached the limit of 4 GPUs"),
+        (4, 4, "user ann has reached the limit of 4 GPUs"),
+        (3, 3, "3 GPUs more would take user ann past the limit of 4 GPUs"),
+        (6, 6, "user ann has reached the limit of 4 GPUs"),  # or such a job could never run
+    ],
+)
+def test_no_job_takes_a_user_past_their_limit_of_gpus(dominant, each, held, why):
+    model = Model(queue("a", 25, user_limit_factor=1), queue("b", 75), dominant_resource=dominant)
+    model.add_node(64, gpus=[GIB] * 16)
+    group, plain = model.submit(99, "a", gpus=each), model.submit(1, "a")
+
+    model.schedule()
+
+    assert (group.running * each, plain.running) == (held, 1)
+    assert model.why(group).text == f"{why} in queue root.a"
+
+
 @pytest.mark.parametrize("guarantee", [100, 10])
 def test_user_limits_share_a_fifo_queue_and_leave_nothing_idle(guarantee):
     leaf = queue("a", guarantee, ordering=Ordering.FIFO, minimum_user_limit_percent=25)
