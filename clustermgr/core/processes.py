@@ -77,12 +77,12 @@ class Table:
         return self.trees([root])[1:]
 
 
-def proportional_bytes(pid: int) -> int:
-    """Resident memory, with each shared page split between its users."""
-    with suppress(OSError, IndexError):
-        rollup = Path(f"/proc/{pid}/smaps_rollup").read_bytes()
-        return int(rollup.partition(b"\nPss:")[2].split()[0]) * 1024
-    return 0
+def name(pid: int) -> str:
+    """As `ps` shows it: the start of its program's name."""
+    with suppress(OSError):
+        text = Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
+        return "".join(filter(str.isprintable, text))
+    return ""
 
 
 def environment(pid: int) -> list[bytes]:

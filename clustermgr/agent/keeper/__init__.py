@@ -7,4 +7,6 @@ A starter is a fork of the keeper that has moved into a cgroup and taken the job
 does all that touches a job's paths, so a planted link gains nothing and a hung mount blocks one
 job. It adopts the job's orphans, so it knows when the whole tree is gone. Together with its
 cgroup and pipes it makes a slot, which runs short jobs one after another.
+
+The agent's side is `keepers`, which also says how a keeper is replaced.
 """

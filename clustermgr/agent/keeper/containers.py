@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from clustermgr.agent.keeper import journal
+from clustermgr.agent.keeper import folders, journal
 from clustermgr.agent.keeper.cgroups import Hierarchy
 from clustermgr.agent.keeper.events import Events
 from clustermgr.agent.keeper.outbox import BATCH_SECONDS, Outbox
@@ -21,7 +21,6 @@ from clustermgr.agent.keeper.wire import (
     NotStarted,
     Task,
     ToKeeper,
-    Written,
 )
 from clustermgr.core import processes
 from clustermgr.core.messages import Desired, Report
@@ -39,7 +38,12 @@ class Containers:
         self._journal = journal.Journal(folder)
         self._opened = journal.Opened(processes.boot_id(), hierarchy.paths if hierarchy else [])
         self._slots = Slots(
-            events, hierarchy, on_message=self._hear, on_output=self._print, on_gone=self._orphaned
+            folders.state_of(folder),
+            events,
+            hierarchy,
+            on_message=self._hear,
+            on_output=self._print,
+            on_gone=self._orphaned,
         )
         self._runs: dict[int, Run] = {}
         self._by_slot: dict[Slot, Run] = {}
@@ -67,6 +71,12 @@ class Containers:
                 self._journal.append(journal.Forgotten(orders.forget))
         if orders.tasks or orders.changes:
             self.check_at = now
+
+    def refuse(self, container: int, message: str) -> None:
+        if container not in self._outbox:
+            self._outbox.admit(container, b"")
+            report = Report(container, ending=Ending.CANNOT_START, message=message)
+            self._end(report, time.monotonic())
 
     def stop_all(self) -> None:
         self._stopping_all, self.check_at = True, 0
@@ -151,9 +161,7 @@ class Containers:
             case Done() | NotStarted():
                 self._finish(run, message, now)
             case Exited():
-                run.first_process_exited(message, now)
-            case Written(stream, offset, data):
-                self._outbox.write(run.task.container, stream, data, now, offset)
+                run.first_process_exited(message)
 
     def _print(self, slot: Slot, stream: Stream, data: bytes) -> None:
         if run := self._by_slot.get(slot):

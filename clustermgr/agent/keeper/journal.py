@@ -5,18 +5,20 @@ to kill, and the server learns of the reboot from the boot id.
 """
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-from msgspec import Struct, msgpack
+from msgspec import Raw, Struct, msgpack
 
-from clustermgr.agent.keeper.wire import frame, take_frames
+from clustermgr.agent.keeper.wire import UNREADABLE, frame, payload_span
 from clustermgr.core.messages import OutputPiece, Report
 
 NAME = "keeper.journal"
 SLACK_BYTES = 256 * 1024
+# A length, then a msgpack map whose first key is the tag's.
+_RECORD_START = re.compile(rb"....[\x81-\x8f]\xa4type", re.DOTALL)
 
 
 class Opened(Struct, tag=True):
@@ -56,11 +58,11 @@ class Contents(Struct):
 
 
 def read(folder: Path) -> Contents:
-    """All that is whole. The last record may have been cut short."""
-    contents, decoder = Contents(), msgpack.Decoder(Record)
-    with suppress(FileNotFoundError, msgspec.DecodeError):
-        for payload in take_frames(bytearray((folder / NAME).read_bytes())):
-            match record := decoder.decode(payload):
+    """Every record that is whole."""
+    contents = Contents()
+    with suppress(FileNotFoundError):
+        for record in _whole_records((folder / NAME).read_bytes()):
+            match record:
                 case Opened():
                     contents.opened = record
                 case Forked():
@@ -73,6 +75,39 @@ def read(folder: Path) -> Contents:
                     for container in record.containers:
                         contents.containers.pop(container, None)
     return contents
+
+
+def _whole_records(data: bytes) -> Iterator[Record]:
+    decoder, view, start = msgpack.Decoder(Record), memoryview(data), 0
+    while start < len(data):
+        body, end = payload_span(data, start)
+        try:
+            yield decoder.decode(view[body:end])
+            start = end
+        except UNREADABLE:
+            start = _next_record(data, start)
+
+
+def _next_record(data: bytes, start: int) -> int:
+    """Where to go on after a bad record. Searching is the last resort, because a record holds a
+    job's output, which could be made to look like more records.
+    """
+    body, stated_end = payload_span(data, start)
+    if stated_end == len(data) or _RECORD_START.match(data, stated_end):
+        return stated_end
+    if stated_end > len(data) and _RECORD_START.match(data, start) and _is_cut_short(data[body:]):
+        return len(data)
+    found = _RECORD_START.search(data, start + 1)
+    return found.start() if found else len(data)
+
+
+def _is_cut_short(payload: bytes) -> bool:
+    """As the last record is when the disk fills, or its writer is killed."""
+    try:
+        msgpack.decode(payload, type=Raw)
+    except UNREADABLE as error:
+        return "truncated" in str(error)
+    return False
 
 
 class Journal:

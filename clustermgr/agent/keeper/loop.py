@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import socket
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,12 +16,12 @@ from clustermgr.agent.keeper.cgroups import Hierarchy
 from clustermgr.agent.keeper.containers import Containers
 from clustermgr.agent.keeper.events import Events
 from clustermgr.agent.keeper.outbox import Outbox
-from clustermgr.agent.keeper.wire import Channel, FromKeeper, ToKeeper
+from clustermgr.agent.keeper.salvage import SalvagingDecoder, Unreadable
+from clustermgr.agent.keeper.wire import ABILITIES, UNREADABLE_TASK, Channel, FromKeeper, ToKeeper
+from clustermgr.core.version import VERSION
 
 FIRST_AGENT_SECONDS = 30.0
 SAVE_RETRY_SECONDS = 5.0
-
-_ORDERS = msgpack.Decoder(ToKeeper)
 
 
 class Keeper:
@@ -90,11 +91,13 @@ class Keeper:
             self._hear()
         self._hang_up()
         connection.setblocking(False)
-        self._agent, self._stay_until = Channel(connection, _ORDERS), 0
+        self._agent = Channel(connection, SalvagingDecoder(ToKeeper, self._pass_over))
+        self._stay_until = 0
         self._events.watch(connection.fileno(), self._hear)
         self._outbox.start_over()
         news = self._outbox.take_news(time.monotonic())
         news.pid, news.enforcement = os.getpid(), self._enforcement
+        news.version, news.abilities = VERSION, sorted(ABILITIES)
         self._tell(self._agent, news)
 
     def _hear(self) -> None:
@@ -103,6 +106,13 @@ class Keeper:
                 self._containers.apply(orders)
         except EOFError:
             self._hang_up()
+
+    def _pass_over(self, orders: ToKeeper, part: Unreadable) -> None:
+        if part.field == "tasks" and part.container is not None:
+            self._containers.refuse(part.container, UNREADABLE_TASK.format(part.cause))
+            return
+        with suppress(OSError):  # the log's disk may be full
+            print(f"Part of the agent's {part.field} cannot be read: {part.cause}", file=sys.stderr)
 
     def _tell(self, agent: Channel[ToKeeper], news: FromKeeper) -> None:
         self._events.send(agent, msgpack.encode(news))

@@ -16,11 +16,11 @@ PATIENCE_SECONDS = 10  # past this, what is left has its SIGKILL pending and can
 def recover(folder: Path) -> list[journal.Ended]:
     """Kill every tree that was left, and return the ends that the server has yet to hear of."""
     left = journal.read(folder)
-    if left.opened and left.opened.boot_id == processes.boot_id():
-        _kill(left, left.opened.cgroups)
-        cause = "the process that watched over it on its node died, so it was killed."
-    else:
+    if left.opened and left.opened.boot_id != processes.boot_id():
         cause = "its node was rebooted."
+    else:  # also if the record of the boot is damaged: the jobs may be running
+        _kill(left, left.opened.cgroups if left.opened else [])
+        cause = "the process that watched over it on its node died, so it was killed."
     return [
         record if isinstance(record, journal.Ended) else _lost(record, cause)
         for record in left.containers.values()

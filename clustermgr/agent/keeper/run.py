@@ -5,15 +5,15 @@ import os
 import signal
 import time
 
-from clustermgr.agent.keeper.slot import MIB, Slot, look_again_at
+from clustermgr.agent.keeper import leftovers, tree_memory
+from clustermgr.agent.keeper.mounts import MountHelpers
+from clustermgr.agent.keeper.slot import MIB, Slot
+from clustermgr.agent.keeper.stopping import Stopping
 from clustermgr.agent.keeper.wire import Done, Exited, NotStarted, Task
 from clustermgr.core import processes
 from clustermgr.core.messages import Report
 from clustermgr.core.states import Ending
 
-LINGER_SECONDS = 0.25  # for what outlives the first process, such as `tee`, to finish by itself
-# A starter that has no job process, and says nothing for this long, is stuck on a path or a URL.
-STUCK_SECONDS = 2.0
 UNKILLABLE_SECONDS = 10.0
 FIRST_SAMPLE_SECONDS, LONGEST_SAMPLE_SECONDS = 0.2, 2.0
 FIRST_REPORT_SECONDS, LONGEST_REPORT_SECONDS = 5.0, 60.0
@@ -26,17 +26,13 @@ class Run:
         self._exited: Exited | None = None
         self._verdict: tuple[Ending, str] | None = None  # if we end it, why
         self._signals_sent = 0
-        self._terminate_at = self._signalled_at = self._kill_at = self._empty_since = math.inf
-        self._escalate_at, self._sample_at = math.inf, now + FIRST_SAMPLE_SECONDS
+        self._leftovers: leftovers.Leftovers | None = None
+        self._stopping: Stopping | None = None
+        self._sample_at = now + FIRST_SAMPLE_SECONDS
         self._report_at = now + FIRST_REPORT_SECONDS
         self._cpu_seconds = 0.0
-        self._peak_bytes = 0
+        self._peak_bytes = self._mapped_bytes = 0
         self._over_limit = False
-
-    @property
-    def undisturbed(self) -> bool:
-        """Nothing has had to be stopped, so far."""
-        return self._terminate_at == math.inf
 
     @property
     def was_stopped(self) -> bool:
@@ -45,21 +41,26 @@ class Run:
     @property
     def due_at(self) -> float:
         limit = math.inf if self._verdict else self.task.time_limit_seconds or math.inf
-        return min(self._escalate_at, self._sample_at, self._began + limit)
+        ending = self._stopping or self._leftovers
+        return min(ending.due_at if ending else math.inf, self._sample_at, self._began + limit)
 
     def stop(self, ending: Ending, message: str, now: float) -> None:
         if self._verdict is None:
             self._verdict = (ending, message)
-            self._terminate_by(now)
+            self._begin_stopping(now)
 
-    def first_process_exited(self, exited: Exited, now: float) -> None:
+    def first_process_exited(self, exited: Exited) -> None:
         self._exited = exited
-        self._terminate_by(now + LINGER_SECONDS)
+        if not self._stopping:
+            self._leftovers = leftovers.Leftovers(exited.at)
+            self._report_at = min(self._report_at, exited.at + 1)  # to say what it waits for
 
     def signal(self, numbers: list[int]) -> None:
         """Deliver those of the signals asked for so far that have not been delivered."""
         for number in numbers[self._signals_sent :]:
-            processes.send_signal(self.slot.job_pids(processes.Table()), number)
+            pids = self.slot.job_pids(processes.Table())
+            helpers = MountHelpers(pids).pids
+            processes.send_signal([pid for pid in pids if pid not in helpers] or pids, number)
         self._signals_sent = max(self._signals_sent, len(numbers))
 
     def check(self, table: processes.Table, now: float) -> Report | None:
@@ -74,16 +75,20 @@ class Run:
             self._sample_memory(table)
             if self._over_limit:
                 self.stop(Ending.OUT_OF_MEMORY, "", now)
-                self._kill_at = min(self._kill_at, now)  # grace would cost others their memory
-                self._escalate_at = now
-        if now >= self._escalate_at:
-            self._escalate(table, now)
+                self._begin_stopping(now).kill_now(now)  # grace would cost others their memory
+        left = self._leftovers
+        if left and now >= left.due_at and left.have_had_their_time(self.slot.job_pids(table), now):
+            self._begin_stopping(now)
+        if self._stopping and now >= self._stopping.due_at:
+            self._stopping.advance(table, now)
         if now < self._report_at:
             return None
         self._report_at = now + min(now - self._began, LONGEST_REPORT_SECONDS)
         self._sample_cpu(table)
         report = self.report()
-        if now > self._kill_at + UNKILLABLE_SECONDS:
+        if self._leftovers:
+            report.message = leftovers.WAITING
+        elif self._stopping and now > self._stopping.kill_at + UNKILLABLE_SECONDS:
             report.message = "it has been killed, but is stuck in the kernel, perhaps on a mount"
         return report
 
@@ -101,7 +106,7 @@ class Run:
         if isinstance(outcome, Done):
             self._exited, self._cpu_seconds = outcome.exited, outcome.cpu_seconds
             if cgroup_peak is None:
-                self._reached(max(1, outcome.largest_process_bytes))
+                self._count_missed_peak(outcome.largest_process_bytes)
         report = self.report()
         report.ended_at = time.time()
         if isinstance(outcome, NotStarted):
@@ -113,55 +118,57 @@ class Run:
             report.signal = os.WTERMSIG(self._exited.status)
         elif self._exited:
             report.exit_code = os.WEXITSTATUS(self._exited.status)
+        signalled_at = self._stopping.signalled_at if self._stopping else math.inf
         if self._over_limit:  # even with exit code 0: a shell can outlive its killed child
             report.ending = Ending.OUT_OF_MEMORY
             if report.peak_memory_mib < (self.task.kind.memory_mib or math.inf):
                 report.message = "the node itself ran out of memory"
-        elif self._verdict and not (self._exited and self._exited.at < self._signalled_at):
+        elif self._verdict and not (self._exited and self._exited.at < signalled_at):
             report.ending, report.message = self._verdict
         else:
             report.ending = Ending.EXITED
             if not self._exited:
                 report.signal = signal.SIGKILL.value
                 report.message = "something killed the process that clustermgr started it from"
-        reusable = bool(outcome) and self.undisturbed and not self._over_limit
+        if outcome:
+            self._note_losses(report, outcome)
+        reusable = bool(outcome) and not self._stopping and not self._over_limit
         return report, reusable and self.slot.reset(cgroup_peak)
 
-    def _terminate_by(self, moment: float) -> None:
-        self._terminate_at = min(self._terminate_at, moment)
-        self._escalate_at = min(self._escalate_at, moment)
+    def _begin_stopping(self, now: float) -> Stopping:
+        self._stopping = self._stopping or Stopping(self.slot, self.task.grace_seconds, now)
+        self._leftovers = None
+        return self._stopping
 
-    def _escalate(self, table: processes.Table, now: float) -> None:
-        if now >= self._kill_at:
-            found = self.slot.kill_job(table)
-        else:
-            # One that has exited, but that its starter has yet to reap, came before our signal.
-            pids = [pid for pid in self.slot.job_pids(table) if processes.is_alive(pid)]
-            found = bool(pids)
-            if found and self._signalled_at == math.inf:
-                self._signalled_at = time.monotonic()
-                self._kill_at = now + self.task.grace_seconds
-                processes.send_signal(pids, signal.SIGTERM)
-                processes.send_signal(pids, signal.SIGCONT)
-        self.slot.signal_starter(signal.SIGCONT)  # the job may have stopped its parent
-        self._empty_since = math.inf if found else min(self._empty_since, now)
-        if now >= self._empty_since + STUCK_SECONDS:
-            self.slot.signal_starter(signal.SIGKILL)
-        if now < self._kill_at:
-            self._escalate_at = min(look_again_at(self._terminate_at, now), self._kill_at)
-        else:
-            self._escalate_at = look_again_at(self._kill_at, now)
+    def _note_losses(self, report: Report, done: Done) -> None:
+        """What did not go as it would have in a shell."""
+        report.notes = done.notes
+        stopping = self._stopping
+        if stopping and stopping.programs and done.exited.at < stopping.signalled_at:
+            after_seconds = stopping.signalled_at - done.exited.at
+            report.notes.insert(0, leftovers.note_of_stopping(stopping.programs, after_seconds))
+        if done.unwritten and (report.ending, report.exit_code) == (Ending.EXITED, 0):
+            report.ending, report.message = Ending.TRANSFER_FAILED, done.unwritten
+        elif done.unwritten:
+            report.notes.insert(0, f"The job's output is incomplete: {done.unwritten}")
 
     def _sample_memory(self, table: processes.Table) -> None:
-        if self.slot.cgroup:
-            if self._read_cgroup() is None:
-                self._peak_bytes = max(self._peak_bytes, self.slot.cgroup.memory_bytes())
-            return
-        pids = self.slot.job_pids(table)
-        sizes = [table.processes[pid].resident_bytes for pid in pids]
-        if len(sizes) > 1 and sum(sizes) > self._peak_bytes:  # forks count shared pages twice
-            self._reached(sum(map(processes.proportional_bytes, pids)))
-        self._reached(max(sizes, default=0))
+        if not self.slot.cgroup:
+            sample = tree_memory.sample(self.slot.job_pids(table), self._peak_bytes)
+            self._mapped_bytes = max(self._mapped_bytes, sample.mapped_bytes)
+            self._reached(sample.held_bytes)
+        elif self._read_cgroup() is None:
+            self._peak_bytes = max(self._peak_bytes, self.slot.cgroup.memory_bytes())
+
+    def _count_missed_peak(self, largest_process_bytes: int) -> None:
+        """The kernel's figure may include mapped files. So it condemns only a job that was too
+        short for our samples, and of which no sample says otherwise.
+        """
+        size_bytes = max(1, largest_process_bytes - self._mapped_bytes)
+        if time.monotonic() < self._began + LONGEST_SAMPLE_SECONDS:
+            self._reached(size_bytes)
+        else:
+            self._peak_bytes = max(self._peak_bytes, size_bytes)
 
     def _reached(self, size_bytes: int) -> None:
         self._peak_bytes = max(self._peak_bytes, size_bytes)

@@ -6,6 +6,7 @@ import signal
 import socket
 import traceback
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import NoReturn
 
 from msgspec import msgpack
@@ -33,7 +34,7 @@ def look_again_at(since: float, now: float) -> float:
 
 
 class Slot:
-    def __init__(self, kind: SlotKind, cgroup: Cgroup | None) -> None:
+    def __init__(self, kind: SlotKind, cgroup: Cgroup | None, state: Path) -> None:
         self.kind, self.cgroup = kind, cgroup
         self.pipes: dict[Stream, int] = {}
         self.idle_since = 0.0
@@ -59,17 +60,17 @@ class Slot:
                 inherited.append(write_end)
             self.pid = os.fork()
             if not self.pid:
-                self._become_starter([*inherited, theirs.fileno()])
+                self._become_starter([*inherited, theirs.fileno()], state)
             self.close = undo.pop_all().close
         ours.setblocking(False)
         self.channel = Channel(ours, _MESSAGES)
 
-    def _become_starter(self, descriptors: list[int]) -> NoReturn:
+    def _become_starter(self, descriptors: list[int], state: Path) -> NoReturn:
         try:
             for number, descriptor in enumerate(descriptors, start=1):
                 os.dup2(descriptor, number)
             os.closerange(starter.CHANNEL + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-            starter.serve(self.kind, self.cgroup)
+            starter.serve(self.kind, self.cgroup, state)
         except BaseException:
             traceback.print_exc()
         finally:

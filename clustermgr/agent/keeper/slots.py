@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from clustermgr.agent.keeper import journal
 from clustermgr.agent.keeper.cgroups import Hierarchy
 from clustermgr.agent.keeper.events import Events
 from clustermgr.agent.keeper.slot import Slot, look_again_at
-from clustermgr.agent.keeper.wire import FromStarter, SlotKind
+from clustermgr.agent.keeper.wire import UNREADABLE, FromStarter, SlotKind
 from clustermgr.core import processes
 from clustermgr.core.states import Stream
 
@@ -24,6 +25,7 @@ IDLE_SECONDS = 5.0
 class Slots:
     def __init__(
         self,
+        state: Path,
         events: Events,
         hierarchy: Hierarchy | None,
         *,
@@ -31,7 +33,7 @@ class Slots:
         on_output: Callable[[Slot, Stream, bytes], None],
         on_gone: Callable[[Slot], None],
     ) -> None:
-        self._events, self._hierarchy = events, hierarchy
+        self._state, self._events, self._hierarchy = state, events, hierarchy
         self._on_message, self._on_output, self._on_gone = on_message, on_output, on_gone
         self._numbers = itertools.count(1)
         self._idle: defaultdict[SlotKind, list[Slot]] = defaultdict(list)
@@ -51,7 +53,8 @@ class Slots:
     def open(self, kind: SlotKind) -> Slot:
         """Raises OSError."""
         name = f"slot-{os.getpid()}-{next(self._numbers)}"
-        slot = Slot(kind, self._hierarchy.child(name) if self._hierarchy else None)
+        cgroup = self._hierarchy.child(name) if self._hierarchy else None
+        slot = Slot(kind, cgroup, self._state)
         process = processes.read(slot.pid)
         self.forked[slot] = journal.Forked(slot.pid, process.started if process else 0)
         self._events.watch(slot.channel.socket.fileno(), partial(self._hear, slot))
@@ -95,7 +98,7 @@ class Slots:
     def _hear(self, slot: Slot) -> None:
         try:
             messages = slot.channel.receive()
-        except EOFError:
+        except (EOFError, *UNREADABLE):
             self.retire(slot)
             self._on_message(slot, None)
             return

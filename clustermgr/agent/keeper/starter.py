@@ -14,36 +14,53 @@ from pathlib import Path
 
 from msgspec import msgpack
 
+from clustermgr.agent.accounts import NoAccount, find_account
+from clustermgr.agent.keeper import temporary_folders
 from clustermgr.agent.keeper.cgroups import Cgroup
-from clustermgr.agent.keeper.streams import CannotStart, Tail, open_streams
-from clustermgr.agent.keeper.wire import Channel, Done, Exited, NotStarted, Program, SlotKind
+from clustermgr.agent.keeper.process_settings import soft_limits, take_umask
+from clustermgr.agent.keeper.streams import CannotStart, Streams
+from clustermgr.agent.keeper.wire import (
+    UNREADABLE,
+    UNREADABLE_TASK,
+    Channel,
+    Done,
+    Exited,
+    NotStarted,
+    Program,
+    SlotKind,
+)
 from clustermgr.core import processes
 from clustermgr.core.states import Ending
 
-TAIL_SECONDS = 0.5
 CHANNEL = 3  # its descriptor; 1 and 2 are the slot's pipes
 
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
+_LIMITS_BEHIND = {
+    errno.ENOMEM: ("as", "data"),
+    errno.EAGAIN: ("nproc",),
+    errno.EMFILE: ("nofile",),
+    errno.EBADF: ("nofile",),
+}
 _PROGRAMS = msgpack.Decoder(Program)
 _FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)  # before the keeper raises its own
 
 
-def serve(kind: SlotKind, cgroup: Cgroup | None) -> None:
+def serve(kind: SlotKind, cgroup: Cgroup | None, state: Path) -> None:
     """Run programs until the keeper hangs up."""
     gc.disable()  # a collection would copy every page that is still shared with the keeper
     os.set_inheritable(CHANNEL, False)
     channel = Channel(socket.socket(fileno=CHANNEL), _PROGRAMS)
     try:
-        starter = _Starter(channel, kind, _settle(kind, cgroup))
+        starter = _Starter(channel, kind, _settle(kind, cgroup, state))
     except CannotStart as failure:
         channel.send(NotStarted(failure.ending, str(failure)))
         return
     with suppress(EOFError):
         while True:
-            channel.send(starter.run(channel.receive_one()))
+            channel.send(starter.run_next())
 
 
-def _settle(kind: SlotKind, cgroup: Cgroup | None) -> dict[str, str]:
+def _settle(kind: SlotKind, cgroup: Cgroup | None, state: Path) -> dict[str, str]:
     """Enter the cgroup and take the account. Returns the variables that describe the account."""
     # A job that signals its parent, or all of its user's processes, must not end us.
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
@@ -57,7 +74,7 @@ def _settle(kind: SlotKind, cgroup: Cgroup | None) -> dict[str, str]:
         Path("/proc/self/oom_score_adj").write_text("500")
     if kind.downloads:  # now, as the job's account may be unable to read our files
         import_module("clustermgr.agent.keeper.downloads")
-    user = _find_account(kind.account)
+    user = _find_account(kind.account, state)
     if user and kind.account and user.pw_uid == 0:
         raise CannotStart(
             f'"{kind.account}" is another name for root, and jobs may not run as root.'
@@ -78,81 +95,112 @@ def _settle(kind: SlotKind, cgroup: Cgroup | None) -> dict[str, str]:
     return {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name} if user else {}
 
 
-def _find_account(name: str | None) -> pwd.struct_passwd | None:
+def _find_account(name: str | None, state: Path) -> pwd.struct_passwd | None:
     try:
-        return pwd.getpwnam(name) if name else pwd.getpwuid(os.geteuid())
+        return find_account(name, state) if name else pwd.getpwuid(os.geteuid())
+    except NoAccount as error:
+        raise CannotStart(str(error), error.ending) from None
     except KeyError:
-        if name is None:
-            return None  # a container image often has no entry for the account that it runs as
-        raise CannotStart(
-            f'this node has no Unix account "{name}". Ask an administrator to add it.'
-        ) from None
+        return None  # a container image often has no entry for the account that it runs as
 
 
 class _Starter:
     def __init__(
         self, channel: Channel[Program], kind: SlotKind, account_env: dict[str, str]
     ) -> None:
-        self._channel, self._account_env = channel, account_env
-        # One account's limits are not the node's, unless all of its jobs run as that account.
-        self._node_errors = (errno.ENFILE,) if kind.account else _SHORTAGES
+        self._channel, self._kind, self._account_env = channel, kind, account_env
+        self._child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
 
-    def run(self, program: Program) -> Done | NotStarted:
+    def run_next(self) -> Done | NotStarted:
+        try:
+            program = self._channel.receive_one()
+        except UNREADABLE as error:
+            return NotStarted(Ending.CANNOT_START, UNREADABLE_TASK.format(error))
         try:
             with ExitStack() as opened:
                 opened.callback(os.chdir, "/")
+                take_umask(program, opened)
                 _enter(program.folder)
                 if program.downloads:
                     from clustermgr.agent.keeper.downloads import download_all
 
                     download_all(program)
-                redirections, tails = open_streams(program, opened)
-                return self._reap(self._spawn(program, redirections), tails)
+                streams = Streams(program, opened)
+                notes: list[str] = []
+                temporary_folders.replace_missing(program.env, notes, opened)
+                done = self._reap(self._spawn(program, streams, notes), streams)
+                done.notes, done.unwritten = notes, streams.finish()
+                return done
         except CannotStart as failure:
             return NotStarted(failure.ending, str(failure))
         except ValueError as error:  # a NUL in any text, or an "=" in a variable's name
             return NotStarted(Ending.CANNOT_START, f"the job cannot be run as written: {error}.")
 
-    def _spawn(self, program: Program, redirections: list[tuple[int, int, int]]) -> int:
+    def _spawn(self, program: Program, streams: Streams, notes: list[str]) -> int:
         env = self._account_env | program.env
         path = _find_program(program.command[0], env.get("PATH", os.defpath))
         try:
-            return os.posix_spawn(
-                path, program.command, env, file_actions=redirections, setpgroup=0, setsigmask=()
-            )
+            with soft_limits(program.limits, notes):
+                return os.posix_spawn(
+                    path,
+                    program.command,
+                    env,
+                    file_actions=streams.redirections,
+                    setpgroup=0,
+                    setsigmask=(),
+                )
+        except MemoryError:
+            raise self._cannot_run(program, path, errno.ENOMEM) from None
         except OSError as error:
-            ending = Ending.NODE_FAULT if error.errno in self._node_errors else Ending.CANNOT_START
-            raise CannotStart(f'cannot run "{path}": {_why_not(path, error)}', ending) from None
+            raise self._cannot_run(program, path, error.errno or 0) from None
 
-    def _reap(self, first: int, tails: list[Tail]) -> Done:
+    def _cannot_run(self, program: Program, path: str, code: int) -> CannotStart:
+        message = f'cannot run "{path}": {_why_not(path, code)}'
+        for name in _LIMITS_BEHIND.get(code, ()):
+            if program.limits.get(name, -1) >= 0:
+                return CannotStart(f'{message} Its "{name}" limit is {program.limits[name]:,}.')
+        # One account's limits are not the node's, unless all of its jobs run as that account.
+        is_the_nodes = code in ((errno.ENFILE,) if self._kind.account else _SHORTAGES)
+        return CannotStart(message, Ending.NODE_FAULT if is_the_nodes else Ending.CANNOT_START)
+
+    def _reap(self, first: int, streams: Streams) -> Done:
         """Wait for every process of the job: its orphans are our children too."""
-        exited, told = Exited(0, 0), False
-        cpu_seconds, largest_kib = 0.0, 0
+        done, told = Done(Exited(0, 0), 0.0, 0), False
         while True:
             try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG if exited.at or tails else 0)
+                pid, status, usage = os.wait4(
+                    -1, os.WNOHANG if done.exited.at or streams.copies else 0
+                )
             except ChildProcessError:
-                break
-            if pid == first and not exited.at:
-                exited = Exited(status, time.monotonic())
+                return done
+            if pid == first and not done.exited.at:
+                done.exited = Exited(status, time.monotonic())
             if pid:
-                cpu_seconds += usage.ru_utime + usage.ru_stime
-                largest_kib = max(largest_kib, usage.ru_maxrss)
+                done.cpu_seconds += usage.ru_utime + usage.ru_stime
+                done.largest_process_bytes = max(done.largest_process_bytes, _own_peak(usage))
                 continue
-            if exited.at and not told:
-                self._channel.send(exited)  # the keeper ends what is left
+            if done.exited.at and not told:
+                self._channel.send(done.exited)  # the keeper ends what is left
                 told = True
-            signal.sigtimedwait([signal.SIGCHLD], TAIL_SECONDS)
-            self._copy(tails)
-        self._copy(tails)
-        # The kernel credits a child with the memory that it shared with us before its exec.
-        ours_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
-        return Done(exited, cpu_seconds, largest_kib * 1024 if largest_kib > ours_kib else 0)
+            self._wait_for_a_child(streams)
 
-    def _copy(self, tails: list[Tail]) -> None:
-        for tail in tails:
-            for written in tail.news():
-                self._channel.send(written)
+    def _wait_for_a_child(self, streams: Streams) -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        streams.copy_until_readable(self._child_ended)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        os.read(self._child_ended, 4096)
+
+
+def _own_peak(usage: resource.struct_rusage) -> int:
+    """A process's peak memory, or 0 if the kernel's figure is made of something else."""
+    # The kernel credits a child with the memory that it shared with us before its exec.
+    if usage.ru_maxrss <= resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
+        return 0
+    # It counts mapped files too. Those come many pages to a fault, and memory only one.
+    peak = usage.ru_maxrss * 1024
+    return peak if usage.ru_minflt * resource.getpagesize() > peak / 2 else 0
 
 
 def _enter(folder: str) -> None:
@@ -175,13 +223,15 @@ def _find_program(name: str, search_path: str) -> str:
     raise CannotStart(f'there is no program "{name}" in the job\'s PATH on this node.{hint}')
 
 
-def _why_not(path: str, error: OSError) -> str:
-    if error.errno == errno.ENOENT and os.path.exists(path):
+def _why_not(path: str, code: int) -> str:
+    if code == errno.ENOENT and os.path.exists(path):
         return "the interpreter that it names is missing, or its #! line has a Windows line ending."
-    if error.errno == errno.ENOEXEC:
+    if code == errno.ENOEXEC:
         return (
             "it is not a program for this machine. A script needs a first line such as #!/bin/sh."
         )
-    if error.errno == errno.EACCES and os.path.isfile(path) and not os.access(path, os.X_OK):
+    if code == errno.EACCES and os.path.isfile(path) and not os.access(path, os.X_OK):
         return "it is not executable. Run chmod +x on it."
-    return f"{error.strerror}."
+    if os.path.isdir(path):
+        return "it is a folder."
+    return f"{os.strerror(code)}."

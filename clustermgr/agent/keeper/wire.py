@@ -1,6 +1,7 @@
 """What the agent, the keeper and its starters say to each other over Unix sockets.
 
-A keeper outlives an upgrade of the agent, so fields may be added here but never changed.
+A keeper outlives an upgrade of the agent, so fields may be added here but never changed. One
+that an older keeper must not ignore goes with an entry in ABILITIES.
 """
 
 import os
@@ -8,21 +9,29 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Struct, msgpack
 
 from clustermgr.agent.executor import Delivered
+from clustermgr.core import job_variables
+from clustermgr.core.abilities import Ability
 from clustermgr.core.messages import Desired, Message, OutputPiece, Report
-from clustermgr.core.states import Ending, Stream
+from clustermgr.core.states import Ending
 
-LOCK = "keeper.lock"  # one keeper per state folder
+# Those of a node's abilities that its keeper has a part in.
+ABILITIES = frozenset({Ability.OUTPUT_MODE, Ability.PROCESS_SETTINGS})
+
+LOCK = "keeper.lock"  # one keeper per folder
 READ_BYTES = 64 * 1024
 # Lets a successor find a job's processes when nothing else is left to tell.
-MARKER = "CLUSTERMGR_CONTAINER_ID"
-
+MARKER = job_variables.CONTAINER
+UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)  # what decoding can raise
+UNREADABLE_TASK = "its node's keeper cannot read what the agent says of it ({})."
 _LENGTH_BYTES = 4
+
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 class Program(Message):
@@ -36,6 +45,9 @@ class Program(Message):
     stderr: str | None = None
     downloads: dict[str, str] = {}  # the URL of each file to fetch into the folder
     staged_at: int = 0  # the modification time that marks an input as unchanged
+    append: bool = False  # add to the files for stdout and stderr, instead of emptying them
+    umask: int | None = None
+    limits: dict[str, int] = {}  # as in JobSpec
 
 
 class SlotKind(Struct, frozen=True, omit_defaults=True):
@@ -74,6 +86,8 @@ class FromKeeper(Message):
     notes: dict[int, bytes] = {}
     pid: int = 0
     enforcement: str = ""
+    version: str = "1.0.0"  # which did not say
+    abilities: list[str] = []  # as text, for a newer keeper has some that we do not know
 
 
 class Exited(Struct, tag=True):
@@ -88,7 +102,9 @@ class Done(Struct, tag=True):
 
     exited: Exited
     cpu_seconds: float
-    largest_process_bytes: int  # 0: too small to tell
+    largest_process_bytes: int  # 0: cannot be told
+    notes: list[str] = []
+    unwritten: str = ""  # why a file for its output is incomplete
 
 
 class NotStarted(Struct, tag=True):
@@ -96,21 +112,17 @@ class NotStarted(Struct, tag=True):
     message: str
 
 
-class Written(Struct, tag=True):
-    """A copy of what the job wrote to a file that the user named."""
-
-    stream: Stream
-    offset: int
-    data: bytes
+FromStarter = Exited | Done | NotStarted
 
 
-FromStarter = Exited | Done | NotStarted | Written
+class Decoder(Protocol[T_co]):
+    def decode(self, payload: bytearray, /) -> T_co: ...
 
 
 class Channel(Generic[T]):
     """Framed messages over a socket. If it is non-blocking, call `flush` when it has room."""
 
-    def __init__(self, sock: socket.socket, decoder: "msgpack.Decoder[T]") -> None:
+    def __init__(self, sock: socket.socket, decoder: Decoder[T]) -> None:
         self.socket = sock
         self.unsent = bytearray()
         self._unread = bytearray()
@@ -163,6 +175,12 @@ class Channel(Generic[T]):
 
 def frame(payload: bytes) -> bytes:
     return len(payload).to_bytes(_LENGTH_BYTES) + payload
+
+
+def payload_span(data: bytes, start: int) -> tuple[int, int]:
+    """Where the payload of the frame at `start` begins, and where it is said to end."""
+    begins = start + _LENGTH_BYTES
+    return begins, begins + int.from_bytes(data[start:begins])
 
 
 def take_frame(buffer: bytearray) -> bytearray | None:
