@@ -12,6 +12,7 @@ from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, Transfer
 
 
 class Ability(StrEnum):
+    LATE_EXECUTABLE = "late_executable"
     LITERAL_TEXT = "literal_text"
     OUTPUT_MODE = "output_mode"
     PROCESS_SETTINGS = "process_settings"
@@ -32,7 +33,17 @@ def _reads_an_upload_in_place(spec: JobSpec) -> bool:
     return bool(spec.stdin_input) and not spec.stdin and spec.transfer is not Transfer.ALWAYS
 
 
+def _picks_its_executable_late(spec: JobSpec) -> bool:
+    return "$$(" in (spec.executable_input or "") and not spec.literal
+
+
 TERMS = {
+    Ability.LATE_EXECUTABLE: Terms(
+        "choose among sent executables with $$()",
+        (),
+        required=True,
+        when=_picks_its_executable_late,
+    ),
     Ability.LITERAL_TEXT: Terms("leave $$( in a job's text as it is", ("literal",), required=True),
     Ability.OUTPUT_MODE: Terms(
         "keep what earlier attempts wrote to --output", ("output_mode",), required=False

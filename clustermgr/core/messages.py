@@ -176,6 +176,7 @@ class SyncRequest(Message, kw_only=True):
     # heartbeat interval. A wait that times out is answered 204, with no body.
     wait: bool = False
     leaving: bool = False  # a clean exit: the node gets no new work until it is back
+    resends: bool = False  # it acts on a reply's `unrecorded`; one that does not is answered 503
 
 
 class ClusterSpec(Message):
@@ -233,3 +234,4 @@ class SyncReply(Message, kw_only=True):
     launches: list[Launch] = []
     clusters: dict[int, ClusterSpec] = {}
     send_facts: bool = False
+    unrecorded: list[int] = []  # containers whose job cluster is busy: report them again shortly

@@ -152,10 +152,21 @@ class Change(Strict):
     fields: dict[str, Any]
 
 
+class Source(Strict):
+    """Where inputs were read, so that a dependent can get what its parents have since put there."""
+
+    name: Annotated[str, Meta(max_length=4096)]  # a file or folder in the scratch folder; "": all
+    path: PathText  # absolute, on the submitter's machine. It may not exist yet.
+    first: JobIndex = 0  # the jobs that send it
+    last: JobIndex | None = None
+
+
 class Submission(JobSpec, kw_only=True):
     """A job cluster: what its jobs share, then how they differ."""
 
     name: Annotated[str, Meta(max_length=255)] = ""
+    # From `job-clusters/new-id/`, for jobs whose text is worked out from it.
+    id: Annotated[int, Meta(ge=1, lt=10**18)] | None = None
     count: JobCount | None = None  # None: one job per item, or one job
     variables: Annotated[
         list[Annotated[str, Meta(pattern=f"^{VARIABLE_NAME}$", max_length=255)]],
@@ -167,6 +178,8 @@ class Submission(JobSpec, kw_only=True):
     max_running: JobCount | None = None
     after: ClusterIds = []
     after_any: ClusterIds = []
+    sources: Annotated[list[Source], Meta(max_length=100_000)] = []
+    sources_age_seconds: Annotated[float, Meta(ge=0, le=MAX_SECONDS)] = 0  # since they were read
     application_type: Annotated[str, Meta(min_length=1, max_length=20)] = "BATCH"
     tags: Annotated[
         list[Annotated[str, Meta(min_length=1, max_length=100)]], Meta(max_length=10)
