@@ -26,6 +26,13 @@ SERVER_THREADS = int(environment.number("CLUSTERMGR_SERVER_THREADS", 8, least=1)
 RETENTION_DAYS = environment.number("CLUSTERMGR_RETENTION_DAYS", 90)
 RETENTION_JOBS = int(environment.number("CLUSTERMGR_RETENTION_JOBS", 5_000_000))
 RETENTION_MIB = environment.size("CLUSTERMGR_RETENTION_SIZE", "50G")
+# What one user may keep. By default, more than retention leaves to everyone. Zero turns one off.
+_QUOTA = f"{max(2 * RETENTION_MIB, 100 * 1024)}M"
+OUTPUT_QUOTA_MIB = environment.size("CLUSTERMGR_OUTPUT_QUOTA", _QUOTA)
+FILES_QUOTA_MIB = environment.size("CLUSTERMGR_FILES_QUOTA", _QUOTA)
+_FLOOR = "CLUSTERMGR_FREE_FLOOR"
+FREE_FLOOR_MIB = environment.size(_FLOOR, "") if environment.text(_FLOOR) else None
+HAS_PRIVATE_DATABASE = not environment.text("DATABASE_URL")
 
 # Where agents and clients reach the server, and the SHA-256 of its certificate if they must pin it.
 SERVER_URL, CERTIFICATE_PIN = environment.server_address(HOME)
@@ -79,6 +86,7 @@ INSTALLED_APPS = [
     "drf_spectacular",
     "drf_spectacular_sidecar",
     "clustermgr.accounts",
+    "clustermgr.quotas",
     "clustermgr.web",
     "nodes",
     "jobs",

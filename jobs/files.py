@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Protocol
 
 from django.contrib.auth.models import AnonymousUser, User
@@ -15,9 +15,20 @@ from django.utils import timezone
 
 from clustermgr.accounts.permissions import is_administrator
 from clustermgr.core.errors import BadInput, NotFound
+from clustermgr.quotas.use import Tally
+from jobs import sql
 from jobs.models import JobCluster, Result, StoredFile
 
 _PIECE_BYTES = 2**20
+# The ORM cannot tell which rows were new, and only those count.
+_CREDIT = """
+WITH new AS (
+    INSERT INTO jobs_storedfile_uploaders (storedfile_id, user_id)
+    SELECT DISTINCT pair ->> 0, (pair ->> 1)::int FROM json_array_elements(%(pairs)s::json) AS pair
+    ORDER BY 1, 2
+    ON CONFLICT DO NOTHING RETURNING storedfile_id, user_id)
+SELECT user_id, (SELECT size FROM jobs_storedfile WHERE digest = storedfile_id) FROM new
+"""
 
 
 class Readable(Protocol):
@@ -53,8 +64,26 @@ def store(digest: str, content: Readable, uploader: User | None = None) -> Store
                 default_storage.delete(name)  # a crash may have left part of it
                 default_storage.save(name, upload)
             if uploader:
-                stored.uploaders.add(uploader)
+                tally = Tally()
+                credit([(digest, uploader.pk)], tally)
+                tally.save()
     return stored
+
+
+def credit(digests_and_users: Collection[tuple[str, int]], tally: Tally) -> None:
+    """Make stored files theirs: they may send them as inputs, and each counts in their quota."""
+    if digests_and_users:
+        for user_id, size in sql.run(_CREDIT, pairs=sql.as_json(list(digests_and_users))):
+            tally.files[user_id] += size
+
+
+def delete(stored: StoredFile) -> None:
+    """The caller holds its row's lock."""
+    digest, tally = stored.digest, Tally()
+    tally.files.subtract(dict.fromkeys(stored.uploaders.values_list("pk", flat=True), stored.size))
+    stored.delete()
+    tally.save()
+    default_storage.delete(storage_name(digest))
 
 
 def missing(digests: Iterable[str], user: User) -> list[str]:

@@ -1,20 +1,31 @@
 """Containers' stdout and stderr. The start and the end of each stream are kept."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from django.db.models import F
+from django.db.models import F, Sum
 from django.db.models.functions import Length
 
 from clustermgr.core.messages import OUTPUT_KEPT_BYTES, OutputPiece
 from clustermgr.core.states import Stream
+from clustermgr.quotas import room
+from clustermgr.quotas.use import Tally, kept_by
 from clustermgr.web import topics
 from jobs import sql
-from jobs.lifecycle.ledger import Ledger
-from jobs.lifecycle.reports import Live
 from jobs.models import Application, Container, OutputChunk
+from nodes.models import Node
 
 CHUNK_BYTES = 64 * 1024
+CUT = b"\n[clustermgr keeps no more of this output. "
+
+# Only the containers' rows are locked, so output flows whatever is being done to their jobs.
+_LOCK_LIVE = f"""
+SELECT c.id, j.id, (SELECT owner_id FROM jobs_jobcluster WHERE id = j.cluster_id),
+       c.stdout_bytes, c.stderr_bytes
+FROM {sql.CONTAINERS_WITH_JOBS}
+WHERE c.id = ANY(%(ids)s::bigint[]) AND c.ending = '' AND c.node_id + 0 = %(node)s
+ORDER BY c.id FOR NO KEY UPDATE OF c
+"""
 
 
 class Piece(NamedTuple):
@@ -24,44 +35,73 @@ class Piece(NamedTuple):
     complete: bool  # the container has ended, and nothing follows this
 
 
-def append(ledger: Ledger, live: Mapping[int, Live], pieces: Iterable[OutputPiece]) -> None:
-    """Store what is new in these pieces. Repeats and overlaps change nothing."""
-    pieces = sorted((p for p in pieces if p.container in live), key=lambda piece: piece.offset)
+def append(node: Node, pieces: Iterable[OutputPiece], tally: Tally) -> set[str]:
+    """Store what is new of a node's live containers, and return the topics to notify.
+
+    Repeats and overlaps change nothing. Where there is no room, a stream ends with a marker.
+    """
+    pieces = sorted(pieces, key=lambda piece: piece.offset)
     if not pieces:
-        return
-    containers = Container.objects.filter(pk__in={piece.container for piece in pieces})
-    sizes = {
-        pk: {"stdout_bytes": stdout, "stderr_bytes": stderr}
-        for pk, stdout, stderr in containers.values_list("pk", "stdout_bytes", "stderr_bytes")
-    }
-    chunks = []
-    for piece in pieces:
+        return set()
+    ids = sql.as_array({piece.container for piece in pieces})
+    rows = sql.run(_LOCK_LIVE, ids=ids, node=node.pk)
+    jobs = {pk: (job_id, owner_id) for pk, job_id, owner_id, *_ in rows}
+    sizes = {pk: {"stdout_bytes": out, "stderr_bytes": err} for pk, *_, out, err in rows}
+    allowances = {owner: room.output_of(kept_by(owner)) for owner in {row[2] for row in rows}}
+    chunks, cut = [], set()
+    for piece in (piece for piece in pieces if piece.container in jobs):
         row, column = sizes[piece.container], f"{piece.stream}_bytes"
-        end = piece.offset + len(piece.data)
-        for offset in range(max(piece.offset, row[column]), end, CHUNK_BYTES):
-            data = piece.data[offset - piece.offset :][:CHUNK_BYTES]
-            chunks.append(
-                OutputChunk(
-                    container_id=piece.container, stream=piece.stream, offset=offset, data=data
-                )
+        owner_id, stream = jobs[piece.container][1], (piece.container, piece.stream)
+        start = max(piece.offset, row[column])
+        data = piece.data[start - piece.offset :]
+        if not data or stream in cut:
+            continue
+        if obstacle := room.output_obstacle(
+            allowances[owner_id], tally.output[owner_id] + len(data)
+        ):
+            cut.add(stream)
+            start, data = row[column], _marker(*stream, row[column], obstacle)
+        chunks += [
+            OutputChunk(
+                container_id=piece.container,
+                stream=piece.stream,
+                offset=start + at,
+                data=data[at : at + CHUNK_BYTES],
             )
-        row[column] = max(row[column], end)
-        ledger.announce(topics.output(live[piece.container].job_id))
+            for at in range(0, len(data), CHUNK_BYTES)
+        ]
+        row[column] = start + len(data)
+        tally.output[owner_id] += len(data)
     OutputChunk.objects.bulk_create(chunks)
     sql.update_rows(Container, sizes)
     for pk, row in sizes.items():
-        for stream in Stream:
-            _drop_middle(pk, stream, row[f"{stream}_bytes"])
+        for name in Stream:
+            tally.output[jobs[pk][1]] -= _drop_middle(pk, name, row[f"{name}_bytes"])
+    return {topics.output(jobs[chunk.container_id][0]) for chunk in chunks}
 
 
-def _drop_middle(container_id: int, stream: Stream, size: int) -> None:
-    if size > 2 * OUTPUT_KEPT_BYTES:
-        OutputChunk.objects.filter(
-            container=container_id,
-            stream=stream,
-            offset__gte=OUTPUT_KEPT_BYTES,
-            offset__lte=size - OUTPUT_KEPT_BYTES - CHUNK_BYTES,
-        ).delete()
+def _marker(container_id: int, stream: Stream, size: int, obstacle: str) -> bytes:
+    """Nothing if the stream already ends with one."""
+    chunks = OutputChunk.objects.filter(container=container_id, stream=stream).order_by("offset")
+    last = chunks.last()
+    if last and last.offset + len(last.data) == size and bytes(last.data).startswith(CUT):
+        return b""
+    return CUT + f"{obstacle} The job goes on; `run --output FILE` keeps all.]\n".encode()
+
+
+def _drop_middle(container_id: int, stream: Stream, size: int) -> int:
+    """Return how many bytes went."""
+    if size <= 2 * OUTPUT_KEPT_BYTES:
+        return 0
+    middle = OutputChunk.objects.filter(
+        container=container_id,
+        stream=stream,
+        offset__gte=OUTPUT_KEPT_BYTES,
+        offset__lte=size - OUTPUT_KEPT_BYTES - CHUNK_BYTES,
+    )
+    dropped = middle.aggregate(bytes=Sum(Length("data"), default=0))["bytes"]
+    middle.delete()
+    return dropped
 
 
 def read(container: Container, stream: str, offset: int = 0, limit: int = 2**20) -> Piece:

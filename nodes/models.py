@@ -140,7 +140,6 @@ class Node(models.Model):
     set_aside_reason = models.TextField(blank=True)
     # Jobs that failed here and then succeeded elsewhere, while nothing succeeded here.
     suspect_failures = models.PositiveIntegerField(db_default=0, default=0)
-    suspect_since = models.DateTimeField(null=True, blank=True)
 
     version = models.BigIntegerField(default=0, help_text="Counts changes to its desired work.")
     # The transaction that last changed what the scheduler reads, which rereads only those nodes.

@@ -4,7 +4,8 @@ import time
 from collections import Counter
 
 from django.contrib.auth.models import User
-from django.db.models import F
+from django.db.models import F, Sum
+from django.db.models.functions import Length
 
 from clustermgr.accounts.models import UnixIdentity
 from clustermgr.control import dependencies, membership
@@ -25,8 +26,9 @@ from clustermgr.core.resources import Resources
 from clustermgr.core.specs import Submission
 from clustermgr.core.states import Ending, State, Stream
 from clustermgr.core.version import VERSION
+from clustermgr.quotas.use import kept_by
 from jobs.lifecycle.stages import Stage
-from jobs.models import Application, Attempt, Container, GpuLease, JobCluster, JobGroup
+from jobs.models import Application, Attempt, Container, GpuLease, JobCluster, JobGroup, OutputChunk
 from nodes.models import Installation, Node, NodeLabel
 from scheduler.loop.leadership import Leadership
 from scheduler.loop.passes import Scheduler
@@ -51,6 +53,7 @@ class PretendAgent:
     def request(self, **fields):
         known = {"epoch": self.epoch, "version": self.version, "holding": list(self.launches)}
         fixed = {"protocol": PROTOCOL, "instance": self.node.instance, "sent_at": time.time()}
+        fixed["resends"] = True
         return SyncRequest(**fixed | known | fields)
 
     def sync(self, **fields):
@@ -187,5 +190,15 @@ def check_invariants():
     for node in Node.objects.all():
         booked = [each.booked for each in live if each.node_id == node.pk and not each.standby]
         assert (node.booked, node.container_count) == (sum(booked, Resources()), len(booked))
+    check_quotas()
     held = sorted((each.node_id, index) for each in live for index in each.gpu_indexes)
     assert sorted(GpuLease.objects.values_list("node", "index")) == held
+
+
+def check_quotas():
+    for user in User.objects.all():
+        chunks = OutputChunk.objects.filter(container__attempt__application__cluster__owner=user)
+        output = chunks.aggregate(bytes=Sum(Length("data"), default=0))["bytes"]
+        files = sum(user.stored_files.values_list("size", flat=True))
+        kept = kept_by(user.pk)
+        assert (kept.output_bytes, kept.file_bytes) == (output, files), f"what {user} keeps"

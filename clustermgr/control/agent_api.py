@@ -16,9 +16,10 @@ from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import HasJoinToken, HasNodeToken
 from clustermgr.control import membership
 from clustermgr.control.sync import can_wait, sync
-from clustermgr.core.errors import Forbidden, NotFound
+from clustermgr.core.errors import Forbidden, NotFound, Unreachable
 from clustermgr.core.messages import JoinRequest, SyncRequest
-from clustermgr.web import longpoll, topics
+from clustermgr.quotas import room
+from clustermgr.web import errors, limits, longpoll, topics
 from clustermgr.web.parsers import decode
 from clustermgr.web.queries import Argument, Compiled
 from jobs import files
@@ -47,9 +48,12 @@ class JoinView(AgentView):
 
 
 class SyncView(AgentView):
-    def post(self, request: Request) -> Response:
+    def post(self, request: Request) -> HttpResponseBase:
         node, message = self.node(), decode(_without_nul(request.read()), SyncRequest)
-        reply = sync(node, message)
+        try:
+            reply = sync(node, message)
+        except Unreachable as busy:
+            return errors.Problem(503, str(busy)).response()
         if can_wait(message, reply):
             longpoll.wait(request._request, [topics.node(node.pk)], reply.heartbeat_seconds)
             return Response(status=status.HTTP_204_NO_CONTENT)
@@ -69,8 +73,11 @@ class FileView(AgentView):
         return files.download(digest)
 
     def put(self, request: Request, digest: str) -> Response:
-        if not membership.live_on(self.node()).exists():
+        live = membership.live_on(self.node())
+        owners = set(live.values_list("attempt__application__cluster__owner", flat=True))
+        if not owners:
             raise Forbidden("No job is on this node, so it has no results to send.")
+        room.require_for_result(limits.declared_length(request._request), owners)
         files.store(digest, request)
         return Response(status=status.HTTP_204_NO_CONTENT)
 

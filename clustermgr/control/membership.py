@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from copy import copy
 from datetime import datetime
 
 from django.conf import settings
@@ -21,7 +22,7 @@ from clustermgr.core.states import ACTIVE_NODE_STATES, Ending, NodeState
 from clustermgr.core.units import format_duration
 from clustermgr.web import topics
 from jobs.lifecycle import reports, requests
-from jobs.lifecycle.ledger import open_ledger
+from jobs.lifecycle.ledger import Ledger, open_ledger
 from jobs.models import Attempt, Container, Stop
 from nodes import clock
 from nodes.models import THIS_TRANSACTION, Installation, Node, NodeLabel
@@ -46,6 +47,7 @@ def join(request: JoinRequest, code: Token | None = None) -> JoinReply:
                 f'Another agent is already the node "{node.name}". Start this one with --name, '
                 f"or run `clustermgr nodes remove {node.name}` and join with a new code."
             )
+        as_it_was = copy(node)  # its containers ended when it was last heard
         if node.token:
             tokens.revoke(node.token)
         if node.retired:
@@ -56,7 +58,7 @@ def join(request: JoinRequest, code: Token | None = None) -> JoinReply:
         enter(node, NodeState.NEW)
         node.save()
     if is_other_machine:
-        lose(node, live_on(node), f"{node.name} was replaced by a new agent")
+        lose(as_it_was, live_on(node), f"{node.name} was replaced by a new agent")
     return JoinReply(node.name, secret)
 
 
@@ -139,7 +141,7 @@ def drain(node: Node, actor: User, reason: str = "", deadline: datetime | None =
 def resume(node: Node, actor: User) -> None:
     with _administering(node, actor, "resume a node") as locked:
         locked.drained_at = locked.drained_by = locked.drain_deadline = None
-        locked.drain_reason, locked.set_aside_until = "", None
+        locked.drain_reason, locked.set_aside_until, locked.suspect_failures = "", None, 0
         if locked.state == NodeState.DECOMMISSIONED and _is_silent(locked):
             enter(locked, NodeState.SHUTDOWN)  # it may have been switched off since its drain
 
@@ -198,9 +200,16 @@ def lose(node: Node, containers: QuerySet[Container], cause: str) -> None:
 def lose_ids(node: Node, ids: Collection[int], cause: str) -> None:
     if ids:
         with open_ledger(reports.clusters_of(ids)) as ledger:
-            lost = [Report(pk, ending=Ending.LOST, message=cause) for pk in ids]
-            reports.record(ledger, node, reports.live_containers(node, ids), lost)
-            ledger.tell(node.pk)
+            record_lost(ledger, node, ids, cause)
+
+
+def record_lost(ledger: Ledger, node: Node, ids: Collection[int], cause: str) -> None:
+    """Those of them whose job clusters the ledger holds."""
+    live = reports.live_containers(node, ids)
+    if ours := [pk for pk, each in live.items() if each.cluster_id in ledger.clusters]:
+        lost = [Report(pk, ending=Ending.LOST, message=cause) for pk in ours]
+        reports.record(ledger, node, live, lost)
+        ledger.tell(node.pk)
 
 
 def sweep() -> None:

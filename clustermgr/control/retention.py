@@ -7,6 +7,7 @@ pruned never looks more successful than it was to a job that would wait for it.
 import logging
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,16 +15,17 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.contrib.sessions.models import Session
-from django.core.files.storage import default_storage
 from django.db import transaction
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
 from django.utils import timezone
 
 from clustermgr.accounts.models import Token
 from clustermgr.control import database_locks
 from clustermgr.core.units import plural
+from clustermgr.quotas import room
+from clustermgr.quotas.use import Tally
 from jobs import files, sql
-from jobs.models import Dependency, JobCluster, StoredFile
+from jobs.models import Dependency, JobCluster, OutputChunk, Result, StoredFile
 from scheduler.models import QueueSample
 
 logger = logging.getLogger(__name__)
@@ -55,7 +57,7 @@ DELETE_OUTPUT = f"""{_OF_THESE_JOBS}, chunk AS (
 )
 DELETE FROM jobs_outputchunk
 WHERE id = ANY(ARRAY(SELECT id FROM chunk WHERE coalesce(ahead, 0) < %(bytes)s))
-RETURNING pg_column_size(data)
+RETURNING pg_column_size(data), octet_length(data)
 """
 DELETE_JOBS = f"""{_OF_THESE_JOBS}, results AS (
     DELETE FROM jobs_result WHERE container_id = ANY(ARRAY(SELECT id FROM container))
@@ -72,6 +74,13 @@ SELECT DISTINCT file_id FROM results WHERE file_id IS NOT NULL
 OUTPUT_TABLE_BYTES = "SELECT pg_total_relation_size('jobs_outputchunk')"
 OUTPUT_BYTES = "SELECT coalesce(sum(pg_column_size(data)), 0) FROM jobs_outputchunk"
 DATABASE_BYTES = "SELECT pg_database_size(current_database())"
+
+_OF_CLUSTER = {"container__attempt__application__cluster": OuterRef("pk")}
+_KEEPS = {
+    "output": Q(Exists(OutputChunk.objects.filter(**_OF_CLUSTER))),
+    "files": Q(Exists(Result.objects.filter(**_OF_CLUSTER)))
+    | Q(Exists(StoredFile.objects.filter(job_clusters=OuterRef("pk")))),
+}
 
 
 @dataclass(frozen=True)
@@ -156,19 +165,27 @@ class _Sweep:
             jobs = JobCluster.objects.aggregate(jobs=Sum("size", default=0))["jobs"]
             self.excess_jobs = jobs - settings.RETENTION_JOBS
         if settings.RETENTION_MIB:
-            room = settings.RETENTION_MIB * 2**20 - _stored_bytes()
+            left = settings.RETENTION_MIB * 2**20 - _stored_bytes()
             # The table's size is free to ask for, but counts space that deleted rows left.
-            if _one(OUTPUT_TABLE_BYTES) > room:
-                self.excess_bytes = _one(OUTPUT_BYTES) - room
+            if _one(OUTPUT_TABLE_BYTES) > left:
+                self.excess_bytes = _one(OUTPUT_BYTES) - left
 
     def next_cluster(self) -> JobCluster | None:
         ages = [timedelta(days=settings.RETENTION_DAYS)] if settings.RETENTION_DAYS else []
         if self.excess_jobs > 0 or self.excess_bytes > 0:
             ages.append(ALWAYS_KEPT)
-        if not ages:
-            return None
-        old = _prunable().filter(ended_at__lt=self.now - min(ages))
-        return old.only("size", "ended_at", "last_event").order_by("ended_at").first()
+        ended = _prunable().only("owner", "size", "ended_at", "last_event").order_by("ended_at")
+        if ages and (oldest := ended.filter(ended_at__lt=self.now - min(ages)).first()):
+            return oldest
+        return self._next_of_a_full_quota(ended.filter(ended_at__lt=self.now - ALWAYS_KEPT))
+
+    def _next_of_a_full_quota(self, old: QuerySet[JobCluster]) -> JobCluster | None:
+        """Or its owner could store nothing for months. Only what takes that room is dropped."""
+        for kept, allowance in room.nearly_full() if settings.RETENTION_MIB else ():
+            theirs = old.filter(owner=kept.user_id)
+            if found := theirs.filter(_KEEPS[allowance.what]).first():
+                return found
+        return None
 
     def drop_cluster(self, cluster: JobCluster) -> Iterator[None]:
         digests = set(cluster.files.values_list("digest", flat=True))
@@ -197,7 +214,8 @@ class _Sweep:
                 yield True
             these = {"cluster": cluster.pk, "first": first, "rows": ROWS_PER_STEP}
             while sizes := sql.run(DELETE_OUTPUT, **these, bytes=BYTES_PER_STEP):
-                self.excess_bytes -= sum(size for (size,) in sizes)
+                self.excess_bytes -= sum(on_disk for on_disk, _ in sizes)
+                Tally(output=Counter({cluster.owner_id: -sum(size for _, size in sizes)})).save()
                 yield True
             digests.update(digest for (digest,) in sql.run(DELETE_JOBS, **these))
         for first in range(ROWS_PER_STEP, cluster.last_event, ROWS_PER_STEP):
@@ -217,8 +235,7 @@ class _Sweep:
                 list(StoredFile.objects.filter(pk=digest).select_for_update())
                 if stored := unused.filter(pk=digest).first():
                     self.excess_bytes -= stored.size
-                    stored.delete()
-                    default_storage.delete(files.storage_name(digest))
+                    files.delete(stored)
             yield
 
 

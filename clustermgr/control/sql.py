@@ -58,3 +58,6 @@ WHERE datname = current_database() AND application_name = ANY(ARRAY(
     HAVING bool_or(wait_event_type = 'Client' AND xact_start IS NOT NULL)
        AND max(query_start) < now() - make_interval(secs => %(seconds)s)))
 """
+
+# Until the transaction ends. SET LOCAL takes no parameter.
+SET_LOCK_TIMEOUT = PlannedOnce("SELECT set_config('lock_timeout', %(timeout)s, true)")

@@ -11,6 +11,10 @@ from a2wsgi.asgi_typing import HTTPScope, Receive
 from django import db
 from django.conf import settings
 
+from clustermgr.accounts import tokens
+from clustermgr.accounts.authentication import secret_in
+from clustermgr.core.errors import Refused
+from clustermgr.quotas import room
 from clustermgr.web import errors, limits
 
 STALL_SECONDS = 120
@@ -24,7 +28,7 @@ class Unread(Exception):
 
 
 async def read(
-    scope: HTTPScope, receive: Receive, has_token: Callable[[str], Awaitable[bool]]
+    scope: HTTPScope, receive: Receive, in_thread: Callable[..., Awaitable[None]]
 ) -> tuple[IO[bytes], int]:
     """The whole body and its length: in memory if it is small, otherwise in a nameless file."""
     headers = dict(scope["headers"])
@@ -42,14 +46,35 @@ async def read(
         else:
             return start, start.tell()
     try:
-        # Otherwise anyone at all could fill the disk.
-        if not await has_token(headers.get(b"authorization", b"").decode("latin-1")):
-            raise Unread(errors.UNAUTHENTICATED)
-        return await _spool(start.getvalue(), chunks)
-    except (OSError, db.Error) as error:
+        is_file = scope["method"] == "PUT" and scope["path"].startswith(limits.FILE_ROUTES)
+        authorization = headers.get(b"authorization", b"").decode("latin-1")
+        await in_thread(_admit, authorization, declared if is_file else None)
+        return await _spool(start.getvalue(), _above_the_floor(chunks) if is_file else chunks)
+    except (OSError, db.Error, Refused) as error:
         if problem := errors.problem_of(error):
             raise Unread(problem) from error
         raise
+
+
+def _admit(authorization: str, file_bytes: int | None) -> None:
+    """Before any of a large body reaches the disk, which anyone at all could otherwise fill."""
+    try:
+        token = tokens.find(secret_in(authorization) or "")
+        if token is None or token.read_only:
+            raise Unread(errors.UNAUTHENTICATED)
+        if file_bytes and token.user_id:
+            room.require_for_upload(file_bytes, token.user_id)
+        elif file_bytes:
+            room.require_free(file_bytes)
+    finally:
+        db.close_old_connections()
+
+
+async def _above_the_floor(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """A file may declare no length, and many may arrive at once."""
+    async for chunk in chunks:
+        room.require_free(len(chunk))
+        yield chunk
 
 
 async def _spool(start: bytes, rest: AsyncIterator[bytes]) -> tuple[IO[bytes], int]:

@@ -17,8 +17,6 @@ from a2wsgi.wsgi import build_environ
 from django import db
 from django.http import HttpResponse, StreamingHttpResponse
 
-from clustermgr.accounts import tokens
-from clustermgr.accounts.authentication import secret_in
 from clustermgr.site import background, bodies
 from clustermgr.web import longpoll
 from clustermgr.web.longpoll import hub
@@ -69,7 +67,7 @@ class Server:
 
     async def _serve(self, scope: HTTPScope, receive: Receive, send: Send) -> None:
         try:
-            body, length = await bodies.read(scope, receive, partial(self._in_thread, _has_token))
+            body, length = await bodies.read(scope, receive, self._in_thread)
         except bodies.Unread as unread:
             if unread.problem:
                 refusal = unread.problem.response()
@@ -171,14 +169,6 @@ def _space_out_full_collections(parked: int) -> None:
     """Each one walks every parked request: with 10,000, a pause of most of a second."""
     young, middle, full = _USUAL_THRESHOLDS
     gc.set_threshold(young, middle, full + parked // 20)
-
-
-def _has_token(authorization: str) -> bool:
-    try:
-        token = tokens.find(secret_in(authorization) or "")
-        return token is not None and not token.read_only
-    finally:
-        db.close_old_connections()
 
 
 def _next_piece(pieces: Iterator[bytes]) -> bytes:

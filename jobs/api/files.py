@@ -8,7 +8,9 @@ from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import caller
 from clustermgr.core.errors import NotFound
+from clustermgr.quotas import room
 from clustermgr.web.api import ApiViewSet, body
+from clustermgr.web.limits import declared_length
 from jobs import files
 from jobs.serializers.requests import Digests
 
@@ -43,6 +45,7 @@ class FileViewSet(ApiViewSet):
     )
     def update(self, request: Request, digest: str) -> Response:
         """Upload a file under its SHA-256, for a submission to name as an input."""
+        room.require_for_upload(declared_length(request._request), caller(request).pk)
         stored = files.store(digest, request._request, caller(request))
         return Response(StoredFileSerializer(stored).data)
 

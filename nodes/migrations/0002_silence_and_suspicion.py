@@ -20,9 +20,4 @@ class Migration(migrations.Migration):
             name='suspect_failures',
             field=models.PositiveIntegerField(db_default=0, default=0),
         ),
-        migrations.AddField(
-            model_name='node',
-            name='suspect_since',
-            field=models.DateTimeField(blank=True, null=True),
-        ),
     ]

@@ -195,3 +195,15 @@ def test_the_chore_prunes_over_several_calls(pool, monkeypatch):
         chore()
         counts.append(JobCluster.objects.count())
     assert counts == [2, 1, 0, 0]
+
+
+def test_a_user_near_a_quota_loses_only_their_oldest_job_clusters_that_take_that_room(
+    pool, settings
+):
+    silent = ended(pool, 9)
+    bobs = ended(pool, 8, output=b"x" * 400_000, owner=pool.user("bob"))
+    _oldest, older, today = (ended(pool, days, output=b"x" * 340_000) for days in (7, 6, 0))
+    settings.OUTPUT_QUOTA_MIB, settings.RETENTION_MIB = 1, 0
+    assert len(prune()) == 5
+    settings.RETENTION_MIB = 1024
+    assert prune() == [silent, bobs, older, today]

@@ -1,13 +1,14 @@
 """The server's side of the agent protocol in `clustermgr.core.messages`.
 
-intake      reports and output are recorded
+intake      reports and output are recorded, going round `busy_clusters`
 presence    the node's facts, health and state follow from being heard
 desired     the reply: what the node should be running
 """
 
 from clustermgr.control import membership
 from clustermgr.control.sync import desired, intake, presence
-from clustermgr.core.errors import Refused
+from clustermgr.control.sync.busy_clusters import open_free_ledger
+from clustermgr.core.errors import Refused, Unreachable
 from clustermgr.core.messages import PROTOCOL, SyncReply, SyncRequest
 from clustermgr.core.states import NodeState
 from nodes.models import Installation, Node
@@ -24,18 +25,29 @@ def sync(node: Node, request: SyncRequest) -> SyncReply:
         raise Refused(f'Another agent has since joined as "{node.name}". Join with another --name.')
     request = presence.without_stale_parts(node, request)
     installation = Installation.load()
-    fault = intake.record(node, request)
+    taken = intake.record(node, request)
     work = desired.read(node)
-    if gone := presence.unconfirmed(node, request, work, installation):
-        membership.lose_ids(node, gone.ids, gone.cause)
-        work = desired.read(node)
+    work = _less(work, presence.unconfirmed(node, request, work, installation), node)
+    fault = taken.fault or presence.stuck_reports(request, work)
     node = presence.hear(node, request, installation, fault)
-    if gone := presence.beyond_its_abilities(node, request, work):
-        membership.lose_ids(node, gone.ids, gone.cause)
-        work = desired.read(node)
+    if taken.unrecorded and not request.resends:
+        raise Unreachable("A job cluster is busy. Report again shortly.")
+    work = _less(work, presence.beyond_its_abilities(node, request, work), node)
     reply = desired.reply(node, work, request, installation)
     reply.send_facts = node.facts_json is None or node.state == NodeState.SHUTDOWN
+    reply.unrecorded = list(taken.unrecorded)
     return reply
+
+
+def _less(work: desired.Work, gone: presence.Gone | None, node: Node) -> desired.Work:
+    """Record them as lost. One whose job cluster is busy is not sent, and a later sync finds it."""
+    if gone is None:
+        return work
+    with open_free_ledger(gone.ids) as ledger:
+        membership.record_lost(ledger, node, gone.ids, gone.cause)
+    work, ids = desired.read(node), set(gone.ids)
+    work.containers = [each for each in work.containers if each.id not in ids]
+    return work
 
 
 def can_wait(request: SyncRequest, reply: SyncReply) -> bool:

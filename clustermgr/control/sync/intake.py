@@ -1,13 +1,21 @@
 """Recording the reports and output of one sync, in one transaction."""
 
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from django.db import transaction
 from django.utils import timezone
 from msgspec.structs import replace
 
-from clustermgr.core.messages import MAX_NOTES, Report, SyncRequest
+from clustermgr.control import suspect_nodes
+from clustermgr.control.sync.busy_clusters import open_free_ledger
+from clustermgr.core.messages import MAX_NOTES, OutputPiece, Report, SyncRequest
 from clustermgr.core.states import Ending
-from jobs import output
+from clustermgr.quotas.use import Tally
+from clustermgr.web import topics
+from jobs import files, output
 from jobs.lifecycle import reports
-from jobs.lifecycle.ledger import open_ledger
+from jobs.lifecycle.reports import Live
 from jobs.models import StoredFile
 from nodes.models import Node
 
@@ -16,29 +24,52 @@ CLOCK_TOLERANCE_SECONDS = 2
 MAX_MESSAGE_LENGTH = 2000
 
 
-def record(node: Node, request: SyncRequest) -> str | None:
-    """Return the cause, if the node has just failed to start a job through its own fault."""
-    ids = {report.container for report in request.reports}
-    ids.update(piece.container for piece in request.output)
-    if not ids:
-        return None
+class Taken(NamedTuple):
+    fault: str | None = None  # why the node should be set aside
+    unrecorded: Sequence[int] = ()  # containers whose job cluster is busy
+
+
+def record(node: Node, request: SyncRequest) -> Taken:
+    if not request.reports:
+        if request.output:
+            _record_output(node, request.output)
+        return Taken()
     skew = timezone.now().timestamp() - request.sent_at
     skew = skew if abs(skew) > CLOCK_TOLERANCE_SECONDS else 0
     stored = _stored_results(request.reports)
-    cleaned = [_cleaned(report, skew, stored) for report in request.reports]
-    with open_ledger(reports.clusters_of(ids)) as ledger:
-        live = reports.live_containers(node, ids)
-        output.append(ledger, live, request.output)
-        reports.record(ledger, node, live, cleaned)
-    # A job that has already failed to start elsewhere says nothing about this node.
-    faults = (
-        report
-        for report in cleaned
-        if report.ending is Ending.NODE_FAULT
-        and report.container in live
-        and reports.node_faults(live[report.container].job_id) <= 1
-    )
-    return next((report.message or "no cause given" for report in faults), None)
+    cleaned = {report.container: _cleaned(report, skew, stored) for report in request.reports}
+    with open_free_ledger(cleaned) as ledger:
+        tally = Tally()
+        for topic in output.append(node, request.output, tally):
+            ledger.announce(topic)
+        every = reports.live_containers(node, cleaned)
+        live = {pk: each for pk, each in every.items() if each.cluster_id in ledger.clusters}
+        reports.record(ledger, node, live, cleaned.values())
+        results = [
+            (result.digest, ledger.clusters[each.cluster_id].owner_id)
+            for pk, each in live.items()
+            for result in cleaned[pk].results
+            if result.digest
+        ]
+        files.credit(results, tally)
+        tally.save()
+    suspect_nodes.review(node, [live[pk] for pk in live if cleaned[pk].ending is Ending.EXITED])
+    return Taken(_fault(live, cleaned), sorted(every.keys() - live.keys()))
+
+
+@transaction.atomic
+def _record_output(node: Node, pieces: list[OutputPiece]) -> None:
+    tally = Tally()
+    topics.notify(output.append(node, pieces, tally))
+    tally.save()
+
+
+def _fault(live: Mapping[int, Live], sent: Mapping[int, Report]) -> str | None:
+    for pk, each in live.items():
+        # A job that has already failed to start elsewhere says nothing about this node.
+        if sent[pk].ending is Ending.NODE_FAULT and reports.node_faults(each.job_id) <= 1:
+            return f"Jobs cannot start here: {sent[pk].message or 'no cause given'}"
+    return None
 
 
 def _stored_results(sent: list[Report]) -> set[str | None]:

@@ -16,6 +16,7 @@ from nodes import clock
 from nodes.models import Installation, Node, NodeLabel
 
 REPLAY_SECONDS = 120  # a larger step back is the agent's clock being set
+STUCK_SECONDS = 60  # a working agent says something of a new container within a second
 SET_ASIDE = timedelta(minutes=1)
 
 
@@ -60,6 +61,21 @@ def beyond_its_abilities(node: Node, request: SyncRequest, work: Work) -> Gone |
     holding = set(request.holding)
     ids = [c.id for c in work.containers if c.group_id in groups and c.id not in holding]
     return Gone(ids, f"the agent of {node.name} is too old to run it") if ids else None
+
+
+def stuck_reports(request: SyncRequest, work: Work) -> str | None:
+    """A 1.0.0 agent resends for ever what a proxy refuses, while its waits fetch more work."""
+    if request.resends or not request.wait:
+        return None
+    overdue = {
+        each.id for each in work.containers if (each.unreported_seconds or 0) > STUCK_SECONDS
+    }
+    if overdue.isdisjoint(request.holding):
+        return None
+    return (
+        "Its agent's reports do not arrive. Upgrade the agent or, if a proxy is in front of the "
+        "server, raise its limit on bodies (client_max_body_size in nginx)."
+    )
 
 
 def hear(node: Node, request: SyncRequest, installation: Installation, fault: str | None) -> Node:
@@ -141,4 +157,4 @@ def _take_news(node: Node, request: SyncRequest, fault: str | None) -> None:
         node.status_json, node.status = msgspec.to_builtins(status), status
     if fault:
         node.set_aside_until = clock.now() + SET_ASIDE
-        node.set_aside_reason = f"Jobs cannot start here: {fault}"
+        node.set_aside_reason = fault
