@@ -19,7 +19,7 @@ from nodes import clock
 from scheduler import sql
 from scheduler.loop.leadership import Deposed, Leadership
 from scheduler.loop.passes import Scheduler
-from scheduler.policies.plans import Plan
+from scheduler.policies.planner import Plan
 from scheduler.sampling import SAMPLE_SECONDS, sample_queues
 
 log = logging.getLogger(__name__)
