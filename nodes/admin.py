@@ -8,8 +8,9 @@ from django.urls import reverse
 
 from clustermgr.accounts.admin_base import Admin, HistoryAdmin, confirmed_action, link
 from clustermgr.accounts.permissions import caller
-from clustermgr.control import membership
+from clustermgr.control import cautions, membership
 from clustermgr.core.resources import Resources
+from nodes import labels
 from nodes.forms import DrainForm
 from nodes.models import Installation, Node, NodeLabel
 
@@ -89,6 +90,8 @@ class NodeLabelAdmin(Admin):
     list_filter = ["exclusive"]
     search_fields = ["name"]
     ordering = ["name"]
+    delete_confirmation_template = "admin/delete_labels.html"
+    delete_selected_confirmation_template = delete_confirmation_template
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[NodeLabel]:
         return super().get_queryset(request).annotate(node_count=Count("nodes"))
@@ -104,6 +107,11 @@ class NodeLabelAdmin(Admin):
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return self.has_change_permission(request)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Warnings and obstacles, where Django lists rows and blames missing permissions."""
+        warnings = [warning for label in objs for warning in cautions.about_deleting(label)]
+        return warnings, {}, set(), list(filter(None, map(labels.obstacle_to_removing, objs)))
 
 
 @admin.register(Installation)

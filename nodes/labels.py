@@ -5,7 +5,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import ProtectedError
 
 from clustermgr.core.errors import BadInput, NotFound, Refused
-from nodes.models import Node, NodeLabel
+from nodes.models import NodeLabel
 
 
 def find(name: str) -> NodeLabel:
@@ -28,10 +28,19 @@ def add(name: str, *, exclusive: bool = True) -> NodeLabel:
     return label
 
 
+def obstacle_to_removing(label: NodeLabel) -> str | None:
+    nodes = list(label.nodes.order_by("name").values_list("name", flat=True))
+    uses = sorted(map(str, label.uses.all()))
+    if nodes:
+        more = f" and {len(nodes) - 1:,} more have" if nodes[1:] else " has"
+        uses.insert(0, f"The node {nodes[0]}{more} it")
+    if not uses:
+        return None
+    return f'The label "{label}" is in use. {". ".join(uses)}. Change that first.'
+
+
 def remove(label: NodeLabel) -> None:
     try:
         label.delete()
-    except ProtectedError as error:
-        holder = min(error.protected_objects, key=str)
-        use = f"The node {holder} has it" if isinstance(holder, Node) else str(holder)
-        raise Refused(f'The label "{label}" is in use. {use}. Change that first.') from None
+    except ProtectedError:
+        raise Refused(obstacle_to_removing(label) or f'The label "{label}" is in use.') from None

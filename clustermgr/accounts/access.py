@@ -1,5 +1,6 @@
 """Who may open a page, and how its refusals are shown."""
 
+import shlex
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, cast
@@ -59,6 +60,11 @@ def page(*, public: bool = False, posts: bool = False) -> Callable[[View], View]
 def server_address(request: HttpRequest) -> str:
     """As this reader reaches it, for lines to paste."""
     return f"{request.scheme}://{request.get_host()}"
+
+
+def login_command(request: HttpRequest) -> str:
+    pin = f" --pin {settings.CERTIFICATE_PIN}" if settings.CERTIFICATE_PIN else ""
+    return f"clustermgr login {shlex.quote(server_address(request))}{pin}"
 
 
 def _refusal(request: HttpRequest, problem: Problem) -> HttpResponse:

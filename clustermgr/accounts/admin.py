@@ -1,14 +1,17 @@
+from datetime import datetime
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.conf import settings
+from django.contrib import admin, messages
 from django.contrib.admin.forms import AdminAuthenticationForm
 from django.contrib.auth.models import Group, User
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
 
 from clustermgr.accounts import tokens, users
-from clustermgr.accounts.access import server_address
+from clustermgr.accounts.access import login_command
 from clustermgr.accounts.admin_base import (
     Admin,
     HistoryAdmin,
@@ -16,10 +19,13 @@ from clustermgr.accounts.admin_base import (
     confirmed_action,
     link,
     link_to,
-    show_secret,
+    show_secrets,
 )
 from clustermgr.accounts.forms import LoginForm
 from clustermgr.accounts.models import LoginFailure, Token, UnixIdentity
+from clustermgr.control import cautions
+from clustermgr.core.network import is_local
+from clustermgr.web.templatetags.words import with_code
 
 
 class AdminLoginForm(LoginForm, AdminAuthenticationForm):
@@ -95,6 +101,9 @@ class UserAdmin(Admin):
         user.save()
         users.set_account(user, form.cleaned_data["account"] or None)
         users.set_administrator(user, form.cleaned_data["administrator"])
+        if change and "account" in form.changed_data:
+            for warning in cautions.about_user(user):
+                messages.warning(request, with_code(warning))
 
     def response_add(
         self, request: HttpRequest, obj: User, post_url_continue: Any = None
@@ -103,12 +112,25 @@ class UserAdmin(Admin):
 
     @admin.action(description="Invite the selected users, or let them reset their passwords")
     def invite(self, request: HttpRequest, invited: QuerySet[User]) -> HttpResponse:
-        links = {
-            user.username: server_address(request)
-            + users.link_path(users.one_time_secret(user).secret)
-            for user in chosen(invited.filter(is_active=True))
-        }
-        return show_secret(request, "Send each user their link. It works once.", links)
+        found = chosen(invited)
+        return show_secrets(
+            request,
+            "admin/invitations.html",
+            title="Invitations",
+            invitations=[
+                (users.invite(user), cautions.about_user(user)) for user in found if user.is_active
+            ],
+            disabled=[user for user in found if not user.is_active],
+            local_url=settings.SERVER_URL if is_local(settings.SERVER_URL) else None,
+        )
+
+
+class GroupForm(forms.ModelForm):
+    def clean_name(self) -> str:
+        name, others = self.cleaned_data["name"], Group.objects.exclude(pk=self.instance.pk)
+        if "name" in self.changed_data and (namesake := others.filter(name__iexact=name).first()):
+            raise forms.ValidationError(f'There is already a group "{namesake}".')
+        return name
 
 
 class Members(admin.TabularInline):
@@ -120,6 +142,7 @@ class Members(admin.TabularInline):
 
 @admin.register(Group)
 class GroupAdmin(Admin):
+    form = GroupForm
     fields = ["name"]
     search_fields = ["name"]
     ordering = ["name"]
@@ -137,17 +160,32 @@ class GroupAdmin(Admin):
         return self.has_change_permission(request)
 
 
+class TokenForm(forms.ModelForm):
+    def clean_user(self) -> User:
+        user = self.cleaned_data["user"]
+        if not user.is_active:
+            raise forms.ValidationError(f"{user} is disabled. Enable them first.")
+        return user
+
+    def clean_expires_at(self) -> datetime | None:
+        end = self.cleaned_data["expires_at"]
+        if end and end <= timezone.now():
+            now = f"{timezone.localtime():%Y-%m-%d %H:%M %Z}"
+            raise forms.ValidationError(f"That is past: it is now {now}. Leave it empty for never.")
+        return end
+
+
 @admin.register(Token)
 class TokenAdmin(Admin):
+    form = TokenForm
     list_display = [
-        *("__str__", "kind", "owner", "read_only"),
+        *("__str__", "status", "kind", "owner", "read_only"),
         *("created_at", "last_used_at", "expires_at", "revoked_at"),
     ]
     list_filter = ["kind", "read_only", ("revoked_at", admin.EmptyFieldListFilter)]
     list_select_related = ["user"]
     search_fields = ["name", "user__username"]
     ordering = ["-pk"]
-    fields = ["user", "name", "read_only", "expires_at"]
     autocomplete_fields = ["user"]
     actions = [
         confirmed_action(
@@ -160,8 +198,26 @@ class TokenAdmin(Admin):
     def owner(self, token: Token) -> str | None:
         return link_to(token.user) if token.user else None
 
+    def status(self, token: Token) -> str:
+        if token.revoked_at:
+            return "Revoked"
+        if token.has_expired:
+            return "Expired"
+        return "Its user is disabled" if token.user and not token.user.is_active else "Live"
+
+    def get_fields(self, request: HttpRequest, obj: Token | None = None) -> Any:
+        record = ["status", "kind", "created_at", "last_used_at", "revoked_at"] if obj else []
+        return ["user", "name", "read_only", "expires_at", *record]
+
     def get_readonly_fields(self, request: HttpRequest, obj: Token | None = None) -> list[str]:
-        return ["user"] if obj else []
+        if obj is None:
+            return []
+        # A dead token stays dead, and only a user's own token heeds its name and `read_only`.
+        is_open = self.status(obj) == "Live"
+        editable = ["name", "read_only", "expires_at"] if obj.kind == Token.Kind.USER else []
+        return [
+            name for name in self.get_fields(request, obj) if not (is_open and name in editable)
+        ]
 
     def get_form(self, request: HttpRequest, obj: Any = None, *args: Any, **kwargs: Any) -> Any:
         form = super().get_form(request, obj, *args, **kwargs)
@@ -171,6 +227,7 @@ class TokenAdmin(Admin):
 
     def save_model(self, request: HttpRequest, token: Any, form: Any, change: bool) -> None:
         if not change:
+            tokens.require_new_name(token.user, token.name)
             issued, token.secret = tokens.issue(Token.Kind.USER, token.user)
             token.pk, token.digest = issued.pk, issued.digest
         # Not every field, or a revocation made meanwhile would be undone.
@@ -179,7 +236,14 @@ class TokenAdmin(Admin):
     def response_add(
         self, request: HttpRequest, obj: Any, post_url_continue: Any = None
     ) -> HttpResponse:
-        return show_secret(request, "The new token", {obj.user.username: obj.secret})
+        return show_secrets(
+            request,
+            "admin/token.html",
+            title=f"{obj.user}'s new token",
+            secret=obj.secret,
+            expires_at=obj.expires_at,
+            login=login_command(request),
+        )
 
 
 @admin.register(UnixIdentity)

@@ -1,6 +1,6 @@
 """What the apps' admins share: lists that stay quick at any size, and confirmed actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from django.utils.html import format_html
 from clustermgr.accounts.permissions import is_administrator
 from clustermgr.core.errors import ClusterError, Refused
 from clustermgr.core.units import plural
+from clustermgr.web.forms import add_refusal
 
 LISTED_ROWS = 1000
 
@@ -67,20 +68,30 @@ class Admin(AdministratorsOnly):
     change_list_template = "admin/shallow_list.html"
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return _showing_refusals(super().changeform_view, request, *args, **kwargs)
+        try:
+            return super().changeform_view(request, *args, **kwargs)
+        except ClusterError as error:
+            # The save was rolled back. This time the form fails, and so keeps what was typed.
+            request.refusal = error  # type: ignore[attr-defined]
+            return super().changeform_view(request, *args, **kwargs)
+
+    def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        form: Any = super().get_form(request, *args, **kwargs)
+        if (refusal := getattr(request, "refusal", None)) is None:
+            return form
+
+        class RefusedForm(form):
+            def clean(self) -> None:
+                add_refusal(self, refusal)
+
+        return RefusedForm
 
     def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        return _showing_refusals(super().response_action, request, *args, **kwargs)
-
-
-def _showing_refusals(
-    view: Callable[..., Any], request: HttpRequest, *args: Any, **kwargs: Any
-) -> Any:
-    try:
-        return view(request, *args, **kwargs)
-    except ClusterError as error:
-        messages.error(request, str(error))
-        return HttpResponseRedirect(request.get_full_path())
+        try:
+            return super().response_action(request, *args, **kwargs)
+        except ClusterError as error:
+            messages.error(request, str(error))
+            return HttpResponseRedirect(request.get_full_path())
 
 
 class HistoryAdmin(Admin):
@@ -113,7 +124,11 @@ def chosen(rows: QuerySet[Any]) -> list[Any]:
 
 
 def confirmed_action(
-    verb: str, consequence: str, act: Callable[..., object], form: type[forms.Form] = forms.Form
+    verb: str,
+    consequence: str,
+    act: Callable[..., object],
+    form: type[forms.Form] = forms.Form,
+    effects: Callable[[Any], Iterable[str]] = lambda row: (),
 ) -> Callable[..., HttpResponse | None]:
     """An action that asks first, then calls `act(row, user, **answers)` for each row."""
 
@@ -122,13 +137,15 @@ def confirmed_action(
         model_admin: Admin, request: HttpRequest, rows: QuerySet[Any]
     ) -> HttpResponse | None:
         found, answers = chosen(rows), form(request.POST if "confirmed" in request.POST else None)
+        opts = model_admin.opts
         if not answers.is_valid():
+            noun = opts.verbose_name if len(found) == 1 else opts.verbose_name_plural
             context = {
                 **model_admin.admin_site.each_context(request),
-                "title": f"{verb} these {model_admin.opts.verbose_name_plural}?",
+                "title": f"{verb} {len(found):,} {noun}?",
                 "verb": verb,
                 "consequence": consequence,
-                "rows": found,
+                "rows": [(row, effects(row)) for row in found],
                 "ticked": request.POST.getlist(ACTION_CHECKBOX_NAME),
                 "form": answers,
             }
@@ -143,15 +160,13 @@ def confirmed_action(
                 model_admin.log_change(request, row, verb)
                 done += 1
         if done:
-            noun = str(model_admin.opts.verbose_name)
-            messages.success(request, f"{verb}: done for {plural(done, noun)}.")
+            messages.success(request, f"{verb}: done for {plural(done, str(opts.verbose_name))}.")
         return None
 
     action.__name__ = verb.lower()
     return action
 
 
-def show_secret(request: HttpRequest, title: str, secrets: dict[str, str]) -> HttpResponse:
-    """On a page of its own: a message would pass through a cookie."""
-    context = {**admin.site.each_context(request), "title": title, "secrets": secrets}
-    return TemplateResponse(request, "admin/secrets.html", context)
+def show_secrets(request: HttpRequest, template: str, **context: Any) -> HttpResponse:
+    """On a page of their own: a message would pass through a cookie."""
+    return TemplateResponse(request, template, {**admin.site.each_context(request), **context})

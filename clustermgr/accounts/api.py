@@ -1,7 +1,6 @@
 from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
 from django.contrib.auth import authenticate, password_validation
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
@@ -48,7 +47,7 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
         user = users.add(new.username, account=new.unix_account, administrator=new.admin)
         return _invitation(user)
 
-    @extend_schema(request=serializers.UserChange)
+    @extend_schema(request=serializers.UserChange, responses=serializers.ChangedUserSerializer)
     @transaction.atomic
     def partial_update(self, request: Request, username: str) -> Response:
         """Change a user's Unix account, or whether they are an administrator."""
@@ -57,12 +56,12 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
             users.set_account(user, change.unix_account)
         if change.admin is not UNSET:
             users.set_administrator(user, change.admin)
-        return Response(self.get_serializer(user).data)
+        return Response(serializers.ChangedUserSerializer(user).data)
 
     @extend_schema(request=None, responses={201: serializers.InvitationSerializer})
     @action(["POST"], detail=True)
     def invite(self, request: Request, username: str) -> Response:
-        """Make a new invitation, for a user who has lost their password or token."""
+        """Make a new invitation, which ends the older ones. It also resets a lost password."""
         return _invitation(self.get_object())
 
     @extend_schema(request=None)
@@ -84,7 +83,7 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
     @extend_schema(request=serializers.PasswordChange, responses={204: None})
     @action(["POST"], detail=False, url_path=f"{ME}/password")
     def password(self, request: Request) -> Response:
-        """Set the caller's password, which ends their logins in browsers."""
+        """Set the caller's password, which ends their invitations and logins in browsers."""
         user, change = caller(request), body(request, serializers.PasswordChange)
         if user.has_usable_password() and not _user_with(
             request, user.username, change.current_password
@@ -100,14 +99,7 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
 
 
 def _invitation(user: User) -> Response:
-    link, for_client = users.one_time_secret(user), users.one_time_secret(user)
-    invitation = {
-        "user": user,
-        "link": settings.SERVER_URL + users.link_path(link.secret),
-        "code": for_client.code,
-        "expires_at": link.token.expires_at,
-    }
-    return Response(serializers.InvitationSerializer(invitation).data, status=201)
+    return Response(serializers.InvitationSerializer(users.invite(user)).data, status=201)
 
 
 class TokenViewSet(ListModelMixin, ApiViewSet):

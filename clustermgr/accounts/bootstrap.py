@@ -6,6 +6,7 @@ from django.db import transaction
 from clustermgr.accounts import tokens, users
 from clustermgr.accounts.models import Token, UnixIdentity
 
+JOIN_NAME = "local agent"
 LINK_NAME = "clustermgr up link"
 
 
@@ -31,7 +32,7 @@ def client_token(user: User, current: str | None = None) -> str:
 
 
 def join_token() -> str:
-    return tokens.issue(Token.Kind.JOIN, name="local agent", lifetime=tokens.JOIN_LIFETIME).secret
+    return tokens.issue(Token.Kind.JOIN, name=JOIN_NAME, lifetime=tokens.JOIN_LIFETIME).secret
 
 
 def login_path(user: User) -> str:
@@ -41,7 +42,7 @@ def login_path(user: User) -> str:
 
 def _free_name(account: str) -> str:
     name, number = account, 1
-    while User.objects.filter(username=name).exists():
+    while User.objects.filter(username__iexact=name).exists():
         number += 1
         name = f"{account}{number}"
     return name

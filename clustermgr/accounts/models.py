@@ -1,7 +1,13 @@
+from collections.abc import Collection
+from typing import Any
+
 from django.contrib.auth.models import User
 from django.core.validators import RegexValidator
 from django.db import models
 from django.db.models import Q
+from django.db.models.signals import pre_save
+from django.dispatch import receiver
+from django.utils import timezone
 
 
 class UnixIdentity(models.Model):
@@ -52,6 +58,10 @@ class Token(models.Model):
     def __str__(self) -> str:
         return self.name or f"{self.kind} token {self.pk}"
 
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
 
 class LoginFailure(models.Model):
     """A recent login that did not succeed. Too many pause further tries."""
@@ -62,3 +72,26 @@ class LoginFailure(models.Model):
 
     def __str__(self) -> str:
         return f"{self.username} from {self.address}"
+
+
+def end_links(user: User) -> None:
+    """Whoever holds a one-time link can take the account, so none outlives its purpose."""
+    user.tokens.filter(kind=Token.Kind.LINK, revoked_at=None).update(revoked_at=timezone.now())
+
+
+def forget_failures(user: User) -> None:
+    LoginFailure.objects.filter(username=user.username).delete()
+
+
+# A signal, because Django's own forms and `changepassword` also save users.
+@receiver(pre_save, sender=User)
+def _when_the_way_in_changes(
+    instance: User, raw: bool, update_fields: Collection[str] | None, **_: Any
+) -> None:
+    saved = {"password", "is_active"}.intersection(update_fields or ("password", "is_active"))
+    if raw or instance.pk is None or not saved:
+        return
+    as_it_was = {name: getattr(instance, name) for name in saved}
+    if not User.objects.filter(pk=instance.pk, **as_it_was).exists():
+        end_links(instance)
+        forget_failures(instance)

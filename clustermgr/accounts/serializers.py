@@ -5,10 +5,13 @@ from msgspec import UNSET, Meta, UnsetType
 from rest_framework import serializers
 
 from clustermgr.accounts.models import Token
+from clustermgr.accounts.users import Invitation
+from clustermgr.control import cautions
 from clustermgr.core.specs import Name, Seconds, Strict
 
 Text = Annotated[str, Meta(max_length=255)]
 Password = Annotated[str, Meta(max_length=1000)]
+_WARNINGS = "Why the user's jobs may find no node."
 
 
 class UserSerializer(serializers.ModelSerializer):
@@ -23,11 +26,25 @@ class UserSerializer(serializers.ModelSerializer):
         fields = ["username", "unix_account", "admin", "active", "groups", "joined_at"]
 
 
+class ChangedUserSerializer(UserSerializer):
+    warnings = serializers.SerializerMethodField(help_text=_WARNINGS)
+
+    class Meta(UserSerializer.Meta):
+        fields = [*UserSerializer.Meta.fields, "warnings"]
+
+    def get_warnings(self, user: User) -> list[str]:
+        return cautions.about_user(user)
+
+
 class InvitationSerializer(serializers.Serializer):
     user = UserSerializer()
     link = serializers.CharField(help_text="Logs a browser in, once.")
     code = serializers.CharField(help_text="Works once with `clustermgr login`.")
     expires_at = serializers.DateTimeField()
+    warnings = serializers.SerializerMethodField(help_text=_WARNINGS)
+
+    def get_warnings(self, invitation: Invitation) -> list[str]:
+        return cautions.about_user(invitation.user)
 
 
 class TokenSerializer(serializers.ModelSerializer):

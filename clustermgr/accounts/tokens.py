@@ -11,6 +11,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from clustermgr.accounts.models import Token
+from clustermgr.core.errors import Refused
 from clustermgr.core.join import JoinCode
 from clustermgr.web.queries import Argument, Compiled
 
@@ -64,12 +65,21 @@ def find(secret: str) -> Token | None:
     token = _BY_DIGEST.first(digest=_digest(secret))
     if token is None:
         return None
-    now = timezone.now()
-    expired = token.expires_at is not None and token.expires_at <= now
-    if expired or token.revoked_at or (token.user and not token.user.is_active):
+    if token.has_expired or token.revoked_at or (token.user and not token.user.is_active):
         return None
-    _note_use(token, now)
+    _note_use(token, timezone.now())
     return token
+
+
+def require_new_name(user: User, name: str) -> None:
+    """For forms, which a reload sends again. Call it in the transaction that issues the token."""
+    User.objects.select_for_update(no_key=True).get(pk=user.pk)
+    if live().filter(kind=Token.Kind.USER, user=user, name=name).exists():
+        raise Refused(
+            f'{user} already has a token named "{name}", so no second one was made. '
+            "Choose another name, or revoke that one if its secret is lost.",
+            field="name",
+        )
 
 
 def revoke(token: Token) -> bool:

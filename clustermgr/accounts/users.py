@@ -1,17 +1,28 @@
 """Adding, inviting and disabling users."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, models, transaction
 from django.utils import timezone
 
 from clustermgr.accounts import tokens
-from clustermgr.accounts.models import Token, UnixIdentity
+from clustermgr.accounts.models import Token, UnixIdentity, end_links, forget_failures
 from clustermgr.core.errors import BadInput, NotFound, Refused
 
 INVITATION_LIFETIME = timedelta(days=7)
+# What is left of an invitation that has set a password. It cannot set another.
+LEFT_FOR_A_TERMINAL = "invitation, for a terminal only"
+
+
+class Invitation(NamedTuple):
+    user: User
+    link: str  # for a browser
+    code: str  # for `clustermgr login`
+    expires_at: datetime | None
 
 
 def find(name: str) -> User:
@@ -29,10 +40,14 @@ def account_of(user: User) -> str | None:
 @transaction.atomic
 def add(name: str, *, account: str | None = None, administrator: bool = False) -> User:
     """A user with no password, who gets in by invitation."""
+    name = User.normalize_username(name)
     user = User(username=name, is_superuser=administrator, is_staff=administrator)
     user.set_unusable_password()
     if name == "me":
         raise BadInput('The API calls every user "me". Choose another name.', field="username")
+    # Lists match owners whatever the case, and people could not tell the two apart.
+    if namesake := User.objects.filter(username__iexact=name).first():
+        raise Refused(f'There is already a user "{namesake}".', field="username")
     _save(user, field="username", taken=f'There is already a user "{name}".')
     set_account(user, account)
     return user
@@ -76,11 +91,37 @@ def enable(user: User) -> None:
     user.save(update_fields=["is_active"])
 
 
+@transaction.atomic
 def one_time_secret(user: User, name: str = "invitation") -> tokens.Issued:
-    """Good for one login: in a browser at `link_path`, or with `clustermgr login`."""
-    if not user.is_active:
+    """Good for one login, at `link_path` or with `clustermgr login`. It ends all older ones."""
+    # The lock keeps two that are made at once from both staying live.
+    if not User.objects.select_for_update(no_key=True).get(pk=user.pk).is_active:
         raise Refused(f"{user} is disabled. Enable them first.")
+    end_links(user)
     return tokens.issue(Token.Kind.LINK, user, name=name, lifetime=INVITATION_LIFETIME)
+
+
+@transaction.atomic
+def invite(user: User) -> Invitation:
+    """A link and a code, each of which works once."""
+    link = one_time_secret(user)
+    ends = link.token.expires_at
+    code = tokens.issue(Token.Kind.LINK, user, name=link.token.name, ends_by=ends).code
+    return Invitation(user, settings.SERVER_URL + link_path(link.secret), code, ends)
+
+
+@transaction.atomic
+def accept_invitation(user: User, link: Token, password: str) -> bool:
+    """Spend the link on a new password. Return False if it was ended meanwhile."""
+    locked = User.objects.select_for_update(no_key=True).filter(pk=user.pk)
+    if not (locked.get().is_active and tokens.revoke(link)):
+        return False
+    user.set_password(password)
+    # Not `save`, which would end the code that came with this link.
+    locked.update(password=user.password)
+    user.tokens.filter(kind=Token.Kind.LINK, revoked_at=None).update(name=LEFT_FOR_A_TERMINAL)
+    forget_failures(user)
+    return True
 
 
 def link_path(secret: str) -> str:

@@ -8,6 +8,7 @@ from django.contrib.auth import views as auth_views
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
 from django.core.exceptions import NON_FIELD_ERRORS
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -15,12 +16,12 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from clustermgr.accounts import bootstrap, tokens, users
-from clustermgr.accounts.access import page
+from clustermgr.accounts.access import login_command, page
 from clustermgr.accounts.forms import LoginForm, TokenForm
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import caller
 from clustermgr.core.errors import NotFound
-from clustermgr.web.forms import posted
+from clustermgr.web.forms import posted, refusals_in
 
 
 class LoginView(auth_views.LoginView):
@@ -42,16 +43,19 @@ def login_link(request: HttpRequest, secret: str) -> HttpResponse:
     token = tokens.find(secret)
     if token is None or token.kind != Token.Kind.LINK or token.user is None:
         return _spent_link(request)
-    # An invitation travels by chat or mail, whose previews open it, so only its form spends it.
-    form = None
-    if token.name != bootstrap.LINK_NAME:
+    if token.name == users.LEFT_FOR_A_TERMINAL:
+        return _spent_link(request)
+    if token.name == bootstrap.LINK_NAME:
+        spent = tokens.revoke(token)
+    else:
+        # An invitation travels by chat or mail, whose previews open it. Only its form spends it.
         form = SetPasswordForm(token.user, posted(request))
         if not form.is_valid():
-            return render(request, "accounts/invitation.html", {"form": form})
-    if not tokens.revoke(token):
+            context = {"form": form, "expires_at": token.expires_at}
+            return render(request, "accounts/invitation.html", context)
+        spent = users.accept_invitation(token.user, token, form.cleaned_data["new_password1"])
+    if not spent:
         return _spent_link(request)
-    if form:
-        form.save()
     auth.login(request, token.user)
     return redirect(settings.LOGIN_REDIRECT_URL)
 
@@ -64,12 +68,15 @@ def _spent_link(request: HttpRequest) -> HttpResponse:
 def account(request: HttpRequest) -> HttpResponse:
     user, form, secret = caller(request), TokenForm(posted(request)), None
     if form.is_valid():
-        secret = tokens.issue(Token.Kind.USER, user, **form.cleaned_data).secret
-        form = TokenForm()
+        with refusals_in(form), transaction.atomic():
+            tokens.require_new_name(user, form.cleaned_data["name"])
+            secret = tokens.issue(Token.Kind.USER, user, **form.cleaned_data).secret
+            form = TokenForm()
     context = {
         "title": "Your account",
         "form": form,
         "secret": secret,
+        "login": login_command(request),
         "unix_account": users.account_of(user),
         "tokens": tokens.live().filter(user=user, kind=Token.Kind.USER).order_by("-pk"),
     }
@@ -87,7 +94,7 @@ def password(request: HttpRequest) -> HttpResponse:
         return redirect("account")
     context = {
         "title": "Your password",
-        "consequence": "Your other browsers are logged out. Your tokens keep working.",
+        "consequence": "Your invitations and other browsers' logins end. Your tokens keep working.",
         "verb": "Set the password",
         "form": form,
         "back": reverse("account"),

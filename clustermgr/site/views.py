@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
-from clustermgr.accounts.access import page, server_address
+from clustermgr.accounts.access import login_command, page, server_address
 from clustermgr.control import retention
 from clustermgr.control.queue_choices import queues_named
 from clustermgr.core.errors import BadInput
@@ -49,6 +49,7 @@ def submit(request: HttpRequest) -> HttpResponse:
         "title": "Application Submission Not Allowed",
         "section": "submit",
         "server": server_address(request),
+        "login": login_command(request),
         "pin": settings.CERTIFICATE_PIN,
     }
     return render(request, "web/submit.html", context)

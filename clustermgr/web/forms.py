@@ -1,6 +1,7 @@
 """Fields that read sizes and durations as the command line does, and forms that confirm."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django import forms
@@ -8,7 +9,7 @@ from django.http import HttpRequest, QueryDict
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from clustermgr.core.errors import BadInput
+from clustermgr.core.errors import BadInput, ClusterError, Forbidden, NotFound
 
 
 class ParsedField(forms.CharField):
@@ -29,6 +30,21 @@ class ParsedField(forms.CharField):
 
 def posted(request: HttpRequest) -> QueryDict | None:
     return request.POST if request.method == "POST" else None
+
+
+def add_refusal(form: forms.BaseForm, error: ClusterError) -> None:
+    form.add_error(error.field if error.field in form.fields else None, str(error))
+
+
+@contextmanager
+def refusals_in(form: forms.BaseForm) -> Iterator[None]:
+    """Show a refusal in the form, with what was typed, unless no other answer could help."""
+    try:
+        yield
+    except (Forbidden, NotFound):
+        raise
+    except ClusterError as error:
+        add_refusal(form, error)
 
 
 def way_back(request: HttpRequest, default_route: str) -> str:

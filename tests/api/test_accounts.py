@@ -75,6 +75,7 @@ def test_an_invitation_is_good_for_one_login_and_nothing_else(admin):
     ("user", "status", "field"),
     [
         ({"username": "alice"}, 409, "username"),
+        ({"username": "ALICE"}, 409, "username"),
         ({"username": "me"}, 400, "username"),
         ({"username": "two words"}, 400, "username"),
         ({"username": "carol", "unix_account": "root"}, 400, "unix_account"),
@@ -160,3 +161,12 @@ def test_up_finds_its_administrator_and_token_again(db):
 def test_up_never_promotes_a_user_who_merely_has_the_accounts_name(db):
     namesake = users.add("ops")
     assert bootstrap.first_administrator("ops") != namesake
+
+
+def test_an_account_that_no_node_can_run_as_gets_a_warning(pool, admin):
+    pool.add_node("n1", account="alice")
+    added = admin.post("users/", {"username": "carol", "unix_account": "no-such-c1"}).json()
+    changed = admin.patch("users/carol/", {"unix_account": "no-such-c2"}).json()
+    assert ["no-such-c1" in warning for warning in added["warnings"]] == [True]
+    assert ["no-such-c2" in warning for warning in changed["warnings"]] == [True]
+    assert admin.post("users/alice/invite/").json()["warnings"] == []

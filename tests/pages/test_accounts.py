@@ -90,3 +90,13 @@ def test_a_user_makes_and_revokes_only_their_own_tokens(alice, bob):
     assert tokens.find(secret)
     alice.post(revoke)
     assert tokens.find(secret) is None
+
+
+def test_sending_the_token_form_again_makes_no_second_token(pool, alice):
+    alice.post("/account/", {"name": "laptop"})
+    assert "no second one was made" in words(alice.post("/account/", {"name": "laptop"}))
+    assert pool.alice.tokens.count() == 1
+
+
+def test_the_apis_page_leads_back(alice):
+    assert 'href="/cluster">← Back' in alice.get("/api/v1/docs/").text

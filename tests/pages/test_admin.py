@@ -1,17 +1,20 @@
 import re
+from datetime import timedelta
 
 from django.apps import apps
 from django.contrib.admin import site
 from django.contrib.auth.models import Group, Permission, User
 from django.urls import reverse
+from django.utils import timezone
 
 from clustermgr.accounts import admin_base as shared
-from clustermgr.accounts import tokens
+from clustermgr.accounts import tokens, users
 from clustermgr.accounts.models import Token
 from clustermgr.core.resources import Resources
 from jobs.models import Application
 from nodes.models import Node, NodeLabel
 from scheduler.sampling import sample_queues
+from tests.pages.reading import words
 
 OURS = [
     model
@@ -93,7 +96,7 @@ def test_a_node_is_labelled_resized_and_drained_through_the_logic(admin, work):
     assert work.agent.node.capacity == Resources(1, 16384, 1)
 
     path = url(node, "changelist")
-    assert "Drain these nodes?" in run_action(admin, path, "drain", [node]).text
+    assert "Drain 1 node?" in run_action(admin, path, "drain", [node]).text
     assert work.agent.node.state == "RUNNING"
     run_action(admin, path, "drain", [node], confirmed="yes", reason="new fan")
     assert work.agent.node.drain_reason == "new fan"
@@ -127,3 +130,77 @@ def test_a_token_is_issued_shown_once_and_revoked(pool, admin):
     assert (token.user, token.name, token.read_only) == (pool.alice, "monitor", True)
     run_action(admin, url(token, "changelist"), "revoke", [token], confirmed="yes")
     assert tokens.find(secret) is None
+
+
+def test_a_refused_form_keeps_what_was_typed(admin):
+    typed = {"username": "eve", "account": "e1", "email": "eve@example.org"}
+    for wrong, complaint in [
+        ({"account": "alice"}, "belongs to another user"),
+        ({"username": "Alice"}, 'There is already a user "alice".'),
+        ({"username": "me"}, "Choose another name"),
+    ]:
+        refused = admin.post(url(User, "add"), typed | wrong)
+        assert complaint in words(refused)
+        assert all(f'value="{value}"' in refused.text for value in (typed | wrong).values())
+    assert User.objects.count() == 2
+    Group.objects.create(name="ml")
+    assert 'already a group "ml"' in words(admin.post(url(Group, "add"), {"name": "ML"}))
+
+
+def test_an_invitation_has_its_line_its_expiry_and_its_warnings(admin):
+    gone, eve = users.add("gone"), users.add("eve")
+    users.disable(gone)
+    shown = run_action(admin, url(User, "changelist"), "invite", [eve, gone])
+    expiry = eve.tokens.first().expires_at
+    for expected in [
+        f"expires on {expiry:%a %-d %b %Y, %H:%M:%S} UTC",
+        "clustermgr login cm1_",
+        "eve has no Unix account",
+        "Only this machine can reach http://127.0.0.1",
+        "gone is disabled, and got no invitation",
+    ]:
+        assert expected in words(shown)
+    assert shown.text.count("data-copy") == 2
+
+
+def test_no_token_is_issued_dead_or_twice(pool, admin):
+    gone = users.add("gone")
+    users.disable(gone)
+    good = {"user": pool.alice.pk, "name": "monitor"}
+    admin.post(url(Token, "add"), good)
+    for answers, complaint in [
+        (good, 'already has a token named "monitor"'),
+        (good | {"user": gone.pk}, "gone is disabled"),
+        (good | {"expires_at_0": "2020-01-01", "expires_at_1": "00:00"}, "That is past"),
+    ]:
+        assert complaint in words(admin.post(url(Token, "add"), answers))
+    assert Token.objects.count() == 1
+
+
+def test_a_dead_token_says_so_and_cannot_be_revived(pool, admin):
+    revoked, expired = (tokens.issue(user=pool.alice) for _ in range(2))
+    tokens.revoke(revoked.token)
+    Token.objects.filter(pk=expired.token.pk).update(expires_at=timezone.now() - timedelta(days=1))
+    for (token, secret), status in [(revoked, "Revoked"), (expired, "Expired")]:
+        assert f'field-status">{status}<' in admin.get(url(Token, "changelist")).text
+        assert f"Status: {status}" in words(admin.get(url(Token, "change", token.pk)))
+        admin.post(url(Token, "change", token.pk), {"expires_at_0": "", "expires_at_1": ""})
+        assert tokens.find(secret) is None
+
+
+def test_deleting_a_label_names_what_has_it_and_what_waits_for_it(pool, admin):
+    node = pool.add_node("n1", label="big").node
+    label, cluster = node.label, pool.submit(label="big", count=3, hold=True)
+    one, many = url(label, "delete", label.pk), url(label, "changelist")
+    for refused in (
+        admin.post(one, {"post": "yes"}),
+        run_action(admin, many, "delete_selected", [label], post="yes"),
+    ):
+        assert 'The label "big" is in use. The node n1 has it.' in words(refused)
+        assert "permission" not in words(refused)
+
+    Node.objects.update(label=None)
+    for asked in (admin.get(one), run_action(admin, many, "delete_selected", [label])):
+        assert f"needed by 3 waiting jobs, in job cluster {cluster.pk}." in words(asked)
+    admin.post(one, {"post": "yes"})
+    assert not NodeLabel.objects.exists()

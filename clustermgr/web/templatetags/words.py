@@ -64,9 +64,14 @@ def when(moment: datetime | None) -> str:
     return format_html(
         '<time datetime="{}" title="{}">{}</time>',
         local.isoformat(timespec="seconds"),
-        f"{local:%a %-d %b %Y, %H:%M:%S %Z}",
+        in_full(moment),
         short,
     )
+
+
+@register.filter
+def in_full(moment: datetime) -> str:
+    return f"{timezone.localtime(moment):%a %-d %b %Y, %H:%M:%S %Z}"
 
 
 @register.filter

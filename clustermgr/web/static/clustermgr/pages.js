@@ -65,13 +65,6 @@ document.addEventListener("click", ({ target }) => {
     root.dataset.theme = (root.dataset.theme || system) === "dark" ? "light" : "dark";
     remember("clustermgr_theme", root.dataset.theme);
   }
-  const copy = target.closest("[data-copy]");
-  if (copy) {
-    // The clipboard is closed to pages served over plain HTTP, where the selection has to do.
-    const code = copy.previousElementSibling;
-    getSelection().selectAllChildren(code);
-    navigator.clipboard?.writeText(code.textContent).then(() => (copy.textContent = "Copied"));
-  }
 });
 
 document.addEventListener("keydown", (event) => {
