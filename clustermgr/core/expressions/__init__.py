@@ -7,7 +7,7 @@ may be ERROR.
 """
 
 from clustermgr.core.expressions.evaluation import Ad, Expression, check_requirements, parse
-from clustermgr.core.expressions.values import ERROR, UNDEFINED, Value, as_text, unparse
+from clustermgr.core.expressions.values import ERROR, UNDEFINED, Value, as_string, as_text, unparse
 
 __all__ = [
     "ERROR",
@@ -15,6 +15,7 @@ __all__ = [
     "Ad",
     "Expression",
     "Value",
+    "as_string",
     "as_text",
     "check_requirements",
     "parse",

@@ -1,12 +1,12 @@
 """Expressions, and their values for one job and one machine."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
 from clustermgr.core.errors import BadInput
-from clustermgr.core.expressions import functions, syntax
+from clustermgr.core.expressions import functions, patterns, syntax
 from clustermgr.core.expressions.syntax import (
     Attribute,
     Call,
@@ -30,8 +30,10 @@ from clustermgr.core.expressions.values import (
 MAX_STEPS = 20_000
 MAX_DEPTH = 200
 MAX_PATTERNS = 100  # so that they all stay compiled
+MAX_EVALS = 10
 _CHARACTERS_PER_STEP = 16
 _STEPS_PER_PATTERN = 40
+_COSTLY = {"eval", *patterns.FUNCTIONS}
 
 
 class Ad(dict[str, "Value | Expression"]):
@@ -97,6 +99,17 @@ class Expression:
         return tuple(dict.fromkeys(node.name for node in nodes if isinstance(node, Attribute)))
 
     @cached_property
+    def calls_eval(self) -> bool:
+        """If so, it may read any attribute, and not only its `names`."""
+        return bool(_calls(self.tree, {"eval"}))
+
+    @cached_property
+    def is_unsteady(self) -> bool:
+        """Whether it may give another value later, for the same attributes."""
+        reads_clock = any(name.lower() == "currenttime" for name in self.names)
+        return reads_clock or bool(_calls(self.tree, {"time", "formattime", "random", "eval"}))
+
+    @cached_property
     def unknown_functions(self) -> tuple[str, ...]:
         """Calling one of these gives ERROR."""
         called = (node.name for node in syntax.walk(self.tree) if isinstance(node, Call))
@@ -108,12 +121,12 @@ def parse(text: str) -> Expression:
     """Raise BadInput for bad syntax, or a regular expression that can never be used."""
     text = text.strip()
     tree = syntax.tree_of(text)
-    calls = _regexp_calls(tree)
-    _check_patterns(len(calls))
+    calls = _calls(tree, _COSTLY)
+    _check_cost(calls)
     for call in calls:
         match call.arguments:
-            case (Literal(str() as pattern), *_):
-                functions.compiled_pattern(pattern)
+            case (Literal(str() as pattern), *_) if call.name.lower() != "eval":
+                patterns.compiled_pattern(pattern)
     return Expression(text, tree)
 
 
@@ -123,10 +136,11 @@ def check_requirements(text: str, attributes: Mapping[str, str]) -> None:
     Its clauses are evaluated one by one, so MAX_STEPS does not bound their total.
     """
     texts = {name.lower(): own for name, own in attributes.items()}
-    pending, length, patterns = [text], 0, 0
+    pending, length, calls = [text], 0, []
     while pending:
         expression = parse(pending.pop())
-        _check_patterns(patterns := patterns + len(_regexp_calls(expression.tree)))
+        calls += _calls(expression.tree, _COSTLY)
+        _check_cost(calls)
         if (length := length + len(expression.text)) > syntax.MAX_LENGTH:
             raise BadInput(
                 "with the attributes that it reads written out, it is longer than the limit of "
@@ -139,13 +153,16 @@ def check_requirements(text: str, attributes: Mapping[str, str]) -> None:
         ]
 
 
-def _regexp_calls(tree: Node) -> list[Call]:
+def _calls(tree: Node, names: Collection[str]) -> list[Call]:
     nodes = syntax.walk(tree)
-    return [node for node in nodes if isinstance(node, Call) and node.name.lower() == "regexp"]
+    return [node for node in nodes if isinstance(node, Call) and node.name.lower() in names]
 
 
-def _check_patterns(count: int) -> None:
-    if count > MAX_PATTERNS:
+def _check_cost(calls: list[Call]) -> None:
+    evals = sum(call.name.lower() == "eval" for call in calls)
+    if evals > MAX_EVALS:
+        raise BadInput(f"eval() is called more than {MAX_EVALS} times, the limit.")
+    if len(calls) - evals > MAX_PATTERNS:
         raise BadInput(
             f"regexp() is called more than {MAX_PATTERNS} times, the limit. Join patterns with |."
         )
@@ -222,7 +239,23 @@ class _Evaluation:
         if name == "ifthenelse" and len(node.arguments) == 3:
             return self.value(Conditional(*node.arguments), my, target, depth)
         arguments = [self.value(argument, my, target, depth) for argument in node.arguments]
-        self.steps += sum(map(_weight, arguments)) + (_STEPS_PER_PATTERN if name == "regexp" else 0)
+        self.steps += sum(map(_weight, arguments)) + (_STEPS_PER_PATTERN if name in _COSTLY else 0)
         if self.steps > MAX_STEPS:
             raise _TooCostly
+        if name == "eval" and len(arguments) == 1:
+            return self.eval(arguments[0], my, target, depth)
+        if name == "formattime" and not arguments:
+            arguments = [self.now]
         return functions.call(name, arguments)
+
+    def eval(self, text: Value, my: Ad, target: Ad, depth: int) -> Value:
+        if not isinstance(text, str):
+            return ERROR if isinstance(text, Special) else text
+        self.steps += len(text)  # parsing costs about a step a character
+        if self.steps > MAX_STEPS:
+            raise _TooCostly
+        try:
+            tree = syntax.tree_of(text)
+        except (BadInput, RecursionError):
+            return ERROR
+        return self.value(tree, my, target, depth)

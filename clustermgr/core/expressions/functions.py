@@ -1,55 +1,24 @@
 """The functions that expressions may call."""
 
 import math
+import random
 import re
-from collections.abc import Callable
-from functools import lru_cache
+import time
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from clustermgr.core.errors import BadInput
+from clustermgr.core.expressions import patterns, texts
 from clustermgr.core.expressions.values import (
     ERROR,
+    MAX_TEXT,
     UNDEFINED,
     Special,
     Value,
-    as_text,
     binary,
-    folded,
+    entries,
     identical,
     wrapped,
 )
-
-MAX_TEXT = 65_536
-_MAX_PATTERN_BYTES = 2**18  # compiled
-_MAX_MATCH_WORK = 2_000_000  # at worst, each character visits each of the pattern's instructions
-
-
-@lru_cache(maxsize=128)
-def compiled_pattern(pattern: str, options: str = "") -> Any:
-    """RE2 matches in linear time, so that nobody's pattern can stall the scheduler."""
-    import re2  # late: most expressions have no pattern
-
-    settings = re2.Options()
-    settings.log_errors = False
-    settings.never_capture = True
-    settings.max_mem = _MAX_PATTERN_BYTES
-    flags = "".join(flag for flag in "ims" if flag in options.lower())
-    try:
-        return re2.compile(f"(?{flags}){pattern}" if flags else pattern, settings)
-    except (re2.error, UnicodeError):
-        raise BadInput(
-            f'"{pattern[:120]}" is not a usable regular expression. Look-arounds and '
-            "back-references are not supported; write !regexp(...) to exclude."
-        ) from None
-
-
-def _regexp(pattern: str, text: str, options: str = "") -> bool:
-    if not (isinstance(pattern, str) and isinstance(text, str)):
-        raise TypeError
-    regex = compiled_pattern(pattern, options)
-    if regex.programsize * len(text) > _MAX_MATCH_WORK:
-        raise OverflowError
-    return bool((regex.fullmatch if "f" in options.lower() else regex.search)(text))
 
 
 def _real(value: Any) -> float:
@@ -82,42 +51,39 @@ def _quantize(number: float, steps: Any) -> float:
     return next((entry for entry in listed if entry >= number), multiple)
 
 
-def _substr(text: str, start: int, length: int | None = None) -> str:
-    return str.__getitem__(text, slice(start, None))[:length]
+def _random(limit: Any = 1.0) -> float:
+    if type(limit) not in (int, float) or not limit > 0:
+        raise ValueError
+    return random.randrange(limit) if type(limit) is int else random.random() * limit
 
 
-def _words(text: str, separators: str = ", ") -> tuple[str, ...]:
-    blanked = text.translate(dict.fromkeys(map(ord, separators), "\0"))
-    return tuple(word.strip() for word in blanked.split("\0") if word.strip())
+def _interval(value: Any) -> str:
+    """Seconds as [days+][hours:][minutes:]seconds."""
+    seconds = math.trunc(_real(value))
+    days, rest = divmod(abs(seconds), 86400)
+    text = f"{days}+{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}".lstrip("0+:") or "0"
+    return f"-{text}" if seconds < 0 else text
 
 
-def _join(separator: str, *parts: Value) -> str:
-    if len(parts) == 1 and isinstance(parts[0], tuple):
-        parts = parts[0]
-    if len(separator) * len(parts) > MAX_TEXT:
+def _format_time(seconds: int, format: str = "%c") -> str:
+    if re.search(r"%[-_^#0]*[0-9]{3}", format):  # a width that could fill the memory
         raise OverflowError
-    return separator.join(map(as_text, parts))
+    return time.strftime(format, time.localtime(seconds))
 
 
-def _order(left: Any, right: Any) -> int:
-    return (left > right) - (left < right)
+def _compared(combine: Callable[[Iterable[bool]], bool]) -> Callable[[str, Value, Value], bool]:
+    def function(symbol: str, values: Value, other: Value) -> bool:
+        symbol = {"is": "=?=", "isnt": "=!="}.get(symbol.lower(), symbol)
+        if symbol not in ("<", "<=", "==", "!=", ">=", ">", "=?=", "=!="):
+            raise ValueError
+        return combine(binary(symbol, value, other) is True for value in entries(values))
 
-
-def _version(text: str) -> list[tuple[int, str]]:
-    """Runs of digits compare as numbers."""
-    parts = re.split(r"([0-9]+)", text)
-    return [(len(part) if n % 2 else 0, part) for n, part in enumerate(parts)]
-
-
-def _entries(values: Any) -> tuple[Value, ...]:
-    if not isinstance(values, tuple):
-        raise TypeError
-    return values
+    return function
 
 
 def _of_numbers(combine: Callable[[list[Any]], Value], empty: Value) -> Callable[[Any], Value]:
     def function(values: Any) -> Value:
-        numbers: list[Any] = [value for value in _entries(values) if value is not UNDEFINED]
+        numbers: list[Any] = [value for value in entries(values) if value is not UNDEFINED]
         if not all(isinstance(number, int | float) for number in numbers):
             return ERROR
         kind = float if any(isinstance(number, float) for number in numbers) else int
@@ -127,7 +93,7 @@ def _of_numbers(combine: Callable[[list[Any]], Value], empty: Value) -> Callable
 
 
 def _member(value: Value, values: Any) -> bool:
-    return any(binary("==", value, entry) is True for entry in _entries(values))
+    return any(binary("==", value, entry) is True for entry in entries(values))
 
 
 def _is(kind: type) -> Callable[[Value], bool]:
@@ -135,7 +101,7 @@ def _is(kind: type) -> Callable[[Value], bool]:
 
 
 # These take UNDEFINED and ERROR like any other argument.
-_TESTS: dict[str, Callable[..., Value]] = {
+_LENIENT: dict[str, Callable[..., Value]] = {
     "{": lambda *values: values,
     "isundefined": lambda value: value is UNDEFINED,
     "iserror": lambda value: value is ERROR,
@@ -144,7 +110,11 @@ _TESTS: dict[str, Callable[..., Value]] = {
     "isreal": _is(float),
     "isboolean": _is(bool),
     "islist": _is(tuple),
-    "identicalmember": lambda value, values: any(identical(value, v) for v in _entries(values)),
+    "identicalmember": lambda value, values: any(identical(value, v) for v in entries(values)),
+    "debug": lambda value: value,
+    "random": _random,
+    "interval": _interval,
+    **texts.OTHERS,
 }
 # These give ERROR or UNDEFINED if an argument is.
 _STRICT: dict[str, Callable[..., Value]] = {
@@ -154,7 +124,6 @@ _STRICT: dict[str, Callable[..., Value]] = {
     "round": _whole(round),
     "real": _real,
     "bool": _bool,
-    "string": as_text,
     "pow": _pow,
     "quantize": _quantize,
     "min": _of_numbers(min, UNDEFINED),
@@ -163,32 +132,23 @@ _STRICT: dict[str, Callable[..., Value]] = {
     "avg": _of_numbers(lambda numbers: sum(numbers) / len(numbers), 0),
     "size": len,
     "member": _member,
-    "strcat": lambda *parts: "".join(map(as_text, parts)),
-    "join": _join,
-    "split": _words,
-    "substr": _substr,
-    "toupper": lambda value: as_text(value).upper(),
-    "tolower": lambda value: as_text(value).lower(),
-    "strcmp": lambda left, right: _order(as_text(left), as_text(right)),
-    "stricmp": lambda left, right: _order(folded(as_text(left)), folded(as_text(right))),
-    "versioncmp": lambda left, right: _order(_version(left), _version(right)),
-    "regexp": _regexp,
-    "stringlistsize": lambda *text: len(_words(*text)),
-    "stringlistmember": lambda word, *text: str.strip(word) in _words(*text),
-    "stringlistimember": lambda word, *text: folded(word) in map(folded, _words(*text)),
+    "anycompare": _compared(any),
+    "allcompare": _compared(all),
+    "formattime": _format_time,
+    **texts.STRICT,
+    **patterns.FUNCTIONS,
 }
-# The evaluator has the last two: one needs the clock, and one must not evaluate every argument.
-FUNCTION_NAMES = frozenset({*_TESTS, *_STRICT, "time", "ifthenelse"})
+# The evaluator has the last three, which need the clock, the ads, or not every argument.
+FUNCTION_NAMES = frozenset({*_LENIENT, *_STRICT, "time", "eval", "ifthenelse"})
 
 
 def call(name: str, arguments: list[Value]) -> Value:
-    if name in ("stringlistmember", "stringlistimember") and arguments[:2].count(UNDEFINED) == 1:
-        # A word or a list that a machine lacks is an empty one.
+    if name in texts.EMPTY_IF_UNDEFINED and arguments[:2].count(UNDEFINED) == 1:
         arguments[arguments.index(UNDEFINED)] = ""
     if name in _STRICT and any(isinstance(argument, Special) for argument in arguments):
         return ERROR if ERROR in arguments else UNDEFINED
     try:
-        result = (_STRICT.get(name) or _TESTS[name])(*arguments)
+        result = (_STRICT.get(name) or _LENIENT[name])(*arguments)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return ERROR  # an unknown function, or arguments of the wrong number, type or range
     if isinstance(result, str) and len(result) > MAX_TEXT:

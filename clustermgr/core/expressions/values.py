@@ -15,6 +15,8 @@ class Special(Enum):
 UNDEFINED: Final = Special.UNDEFINED
 ERROR: Final = Special.ERROR
 
+MAX_TEXT = 65_536
+
 Value: TypeAlias = "bool | int | float | str | Special | tuple[Value, ...]"
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"})
@@ -33,12 +35,31 @@ def unparse(value: Value) -> str:
         case Special():
             return value.value
         case float() if not math.isfinite(value):
-            return f'real("{value}")'
+            name = "NaN" if math.isnan(value) else str(value).upper()
+            return f'real("{name}")'
     return repr(value)
 
 
 def as_text(value: Value) -> str:
     return value if isinstance(value, str) else unparse(value)
+
+
+def as_string(value: Value) -> str:
+    """What string() and strcat() make of a value. HTCondor writes reals in full there."""
+    return value if isinstance(value, str) else _in_full(value)
+
+
+def _in_full(value: Value) -> str:
+    if isinstance(value, tuple):
+        return "{ " + ",".join(map(_in_full, value)) + " }"
+    is_plain_real = isinstance(value, float) and value and math.isfinite(value)
+    return f"{value:.15E}" if is_plain_real else unparse(value)
+
+
+def entries(value: Value) -> tuple[Value, ...]:
+    if not isinstance(value, tuple):
+        raise TypeError
+    return value
 
 
 def folded(text: str) -> str:

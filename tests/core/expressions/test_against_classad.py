@@ -73,7 +73,7 @@ def htcondor_value(text):
     value = classad2.ExprTree(text).eval(job, machine)
     if isinstance(value, classad2.Value):
         return ERROR if value is classad2.Value.Error else UNDEFINED
-    return value
+    return tuple(value) if isinstance(value, list) else value
 
 
 def check(text):
@@ -110,7 +110,30 @@ def test_operators_agree(text):
         *('!stringListMember("a", Missing)', '!stringListMember(Missing, "a")'),
         *("stringListIMember(Missing, Missing)", "other.Shared", "self.Shared"),
         *('stringListSize("a, b,c")', "isInteger(1)", "isReal(1)", "isBoolean(1)", "isList({})"),
+        *("string(1.5)", "string(0.0)", "string(-1e20)", 'string({1, 2.5, "a"})', "string({})"),
+        *('string(real("inf"))', 'string(real("nan"))', 'strcat("a", CUDACapability)'),
+        *('join(",", 1.5, Missing, 2)', "join({1, 2})", 'join(",", Missing)', 'toUpper("é")'),
+        *('eval("Memory * 2")', 'eval(strcat("Op", "Sys"))', 'eval("1 +")', "eval(2.5)"),
+        *("eval(Missing)", 'eval("Missing")', "random(1)", 'random("5")', "isReal(random())"),
+        *(f"interval({seconds})" for seconds in (0, 67, 600, 3661, 864000, -100000, 6.9, '"x"')),
+        *('stringListsIntersect("a,b", "b,c")', 'stringListsIntersect("a,b", "B")'),
+        *('stringListsIntersect("a;b", "b", ";")', 'stringListsIntersect("a", Missing)'),
+        *('stringListSubsetMatch("a,b", "b,c,a")', 'stringListSubsetMatch("a", Missing)'),
+        *('stringListISubsetMatch("A", "a,b")', 'stringListSum("1,2")', 'stringListAvg("1,2")'),
+        *('stringListMax("1,2.5")', 'stringListMin("")', 'stringListSum("a")', "split(Missing)"),
+        *('splitUserName("a@b")', 'splitUserName("a")', 'splitSlotName("a")'),
+        *(f'{name}("a(.)", "xabac", "<\\\\1>")' for name in ("regexps", "replace", "replaceAll")),
+        *('regexps("z", "a", "y")', 'regexpMember("^a", {"b", "ab"})', 'regexpMember("a", {1})'),
+        *('stringList_regexpMember("^A", "b;ab", ";", "i")', 'formatTime(20000000, "%Y")'),
+        *('anyCompare("<", {1, 5}, 3)', 'allCompare("<", {1, 5}, 3)', 'versionGT("1.10", "1.9")'),
+        *('versionLE("2", "1")', 'version_in_range("1.9", "1.2", "1.10")', "debug(Memory)"),
     ],
 )
 def test_functions_and_corners_agree(text):
     check(text)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.text("ab,; \t", max_size=8), st.sampled_from(["", ', ","', ', ",; "', ', " "']))
+def test_split_leaves_the_same_empty_fields(text, separators):
+    check(f'split("{text}"{separators})')

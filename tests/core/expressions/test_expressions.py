@@ -102,6 +102,28 @@ def test_a_large_pattern_is_not_tried_on_a_long_text():
     assert matches.evaluate({"Text": "ab" * 5000}) is ERROR
 
 
+def test_text_that_evaluates_itself_ends():
+    assert parse("eval(A)").evaluate({"A": "eval(A) + eval(A)"}) is ERROR
+    assert parse("eval(A)").evaluate({"A": "(" * 99 + "eval(A)" + ")" * 99}) is ERROR
+    with pytest.raises(BadInput, match="more than 10 times"):
+        parse(" && ".join(['eval("1")'] * 11))
+
+
+def test_a_replacement_cannot_outgrow_the_limit():
+    assert parse('replaceAll("a", A, A)').evaluate({"A": "a" * 1000}) is ERROR
+
+
+def test_random_covers_its_range_and_no_more():
+    assert {parse("random(3)").evaluate() for _ in range(200)} == {0, 1, 2}
+    assert parse("random(0)").evaluate() is ERROR
+
+
+@pytest.mark.parametrize("text", ["random(2)", "time()", "CurrentTime", 'eval("A")'])
+def test_an_expression_knows_if_its_value_may_change_by_itself(text):
+    assert parse(f"1 + {text}").is_unsteady
+    assert not parse('Time > 1 && Name == "random()"').is_unsteady
+
+
 def test_a_pattern_that_would_backtrack_for_ever_ends():
     assert parse('regexp("^(a+)+$", Text)').evaluate({"Text": "a" * 5000 + "b"}) is False
 
@@ -160,6 +182,12 @@ TOKENS = [
             "split",
             "max",
             "regexp",
+            "replaceAll",
+            "eval",
+            "random",
+            "interval",
+            "formatTime",
+            "stringListAvg",
             "size",
         ]
     ),
