@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 from clustermgr.client.files import Uploads
 from clustermgr.client.handlers import HandlerList
-from clustermgr.client.submit_file import keys, quoting
+from clustermgr.client.submit_file import cluster_ids, keys, quoting
 from clustermgr.client.submit_file.context import Context, Place, at
 from clustermgr.client.submit_file.expansion import Expansion, expand
 from clustermgr.client.submit_file.file import SubmitFile
@@ -16,7 +17,11 @@ from clustermgr.client.submit_file.macros import Table
 from clustermgr.client.submit_file.reader import NAME
 from clustermgr.core.errors import BadInput
 
+if TYPE_CHECKING:
+    from clustermgr.client.connection import Connection
+
 _PLACE = Place("JobDescription")
+_DATA = _PLACE._replace(is_data=True)
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _TAKE_LISTS = ("arguments", "transfer_input_files", "transfer_output_files")
 _TAKE_MAPPINGS = ("environment", "transfer_output_remaps")
@@ -27,8 +32,9 @@ class JobDescription(HandlerList):
 
         JobDescription(executable="train.py", arguments=["--seed", "$(Process)"]).queue(10)
 
-    Each entry of a list stays one argument or file name, whatever it holds. With no `queue`,
-    a description is one job.
+    Each entry of a list stays one argument or file name, whatever it holds. In lists,
+    dicts and items, a `$(word)` that is no macro stays as it is. With no `queue`, a description
+    is one job.
     """
 
     def __init__(self, settings: Mapping[str, object] | None = None, /, **more: object) -> None:
@@ -68,10 +74,12 @@ class JobDescription(HandlerList):
         self._steps.append(queue)
         return self
 
-    def expand(self) -> Expansion:
+    def expand(self, connection: "Connection | None" = None) -> Expansion:
         """Work out the jobs and hash their inputs. `Client.submit` calls this."""
         source = self._file.name if self._file else _PLACE.source
-        table = Table(Context(os.getcwd(), os.environ, Uploads(), source))
+        context = Context(os.getcwd(), os.environ, Uploads(), source)
+        context.reserve_id = partial(cluster_ids.reserve, connection)
+        table = Table(context)
         return expand(table, self._queues(table), one_cluster=True)
 
     def _queues(self, table: Table) -> Iterator[Queue]:
@@ -80,7 +88,7 @@ class JobDescription(HandlerList):
                 yield step
             else:
                 with at(_PLACE, step[0]):
-                    table.assign(*step, _PLACE)
+                    table.assign(*step, _DATA if quoting.BREAK in step[1] else _PLACE)
         if self._file:
             yield from self._file.queues(table)
         elif not any(isinstance(step, Queue) for step in self._steps):
@@ -129,4 +137,4 @@ def _queue_of(count: int, items: Iterable[object]) -> Queue:
     columns: dict[str, Sequence[str]] = {
         name: [_text(row.get(name)) for row in rows] for name in names
     }
-    return Queue(_PLACE, count, columns, range(len(rows)))
+    return Queue(_DATA, count, columns, range(len(rows)))

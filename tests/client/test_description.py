@@ -32,6 +32,28 @@ def test_each_entry_of_a_list_or_dict_stays_whole():
     assert jobs[0].inputs[0].name == "a, b"
 
 
+def test_what_is_no_macro_stays_in_items_lists_and_dicts():
+    description = JobDescription(
+        executable="/bin/echo",
+        arguments=["$(x)", "$(date)", "$(pwd) $(Process)"],
+        environment={"NOW": "$(whoami)"},
+    ).queue(items=[{"x": "a $(hostname) b", "date": "$(date)"}, {"x": "$(Process)", "date": "d"}])
+
+    jobs = jobs_of(description)
+
+    assert [job.command[1:] for job in jobs] == [
+        ["a $(hostname) b", "$(date)", "$(pwd) 0"],
+        ["1", "d", "$(pwd) 1"],
+    ]
+    assert jobs[0].env == {"NOW": "$(whoami)"}
+    assert description.expand().warnings == []
+
+
+def test_a_near_miss_in_a_list_is_warned_of():
+    [warning] = JobDescription(executable="/bin/echo", arguments=["$(Proces)"]).expand().warnings
+    assert "$(Proces) is not defined, so it stays. Did you mean process?" in warning
+
+
 def test_keys_apply_to_the_jobs_queued_after_them():
     description = JobDescription({"+MaxRuntime": 60}, executable="/bin/echo", hold=True).queue(2)
     description.set(executable="/bin/true", hold=None, request_cpus="$(n)").queue(items=[{"n": 4}])

@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import Any
 
-from clustermgr.client.submit_file.context import Context
+from clustermgr.client.submit_file.cluster_ids import NoClusterId
+from clustermgr.client.submit_file.context import CLUSTER, Context
 from clustermgr.core.errors import BadInput
 
 # Marks are high surrogates, which decoding UTF-8 never yields.
-CLUSTER, NODE, PROCESS = "\ud800", "\ud801", "\ud802"
+NODE, PROCESS = "\ud801", "\ud802"  # after CLUSTER
 _FIRST_COLUMN = 0xD803
 MAX_COLUMNS = 190  # a submission may have 200 variables
 _MAX_FOLDED_COLUMNS = 100
@@ -23,7 +24,6 @@ _PROCESS_WIDTH = 6
 
 ANY_MARK = re.compile("[\ud800-\udbfe]")
 JOB_MARK = re.compile("[\ud802-\udbfe]")
-LATE_MARK = re.compile("[\ud800\ud801]")  # known only once the jobs are stored, or started
 # A variable's value is never scanned again, so these must stay in the spec's own text.
 _FILLED_LATER = re.compile(rf"{ANY_MARK.pattern}|\$\$\(")
 
@@ -40,12 +40,9 @@ def across(function: Callable[..., Any], *values: Any) -> Any:
 
 
 def refuse_late_marks(text: str) -> str:
+    """These are known only once the jobs are stored, or started."""
     if CLUSTER in text:
-        raise BadInput(
-            "$(Cluster) cannot be used here, because the id is not known until the jobs are "
-            "stored. It works as plain text in arguments, environment, batch_name and the names "
-            "of output files."
-        )
+        raise NoClusterId("$(Cluster) cannot be used here: while a file is read, it has no jobs.")
     if NODE in text:
         raise BadInput("$(Node) works only as plain text in arguments, environment and outputs.")
     return text

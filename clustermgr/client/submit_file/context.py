@@ -2,17 +2,19 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from clustermgr.client.files import Uploads
+from clustermgr.client.submit_file.cluster_ids import reserve
 from clustermgr.core.errors import BadInput
 
 MAX_TOTAL_CHARACTERS = 500_000_000
 MAX_WARNINGS = 100
 COMMAND_LINE = "the command line"
+CLUSTER = "\ud800"  # the mark that stands for the job cluster's id: see `columns`
 _CHARACTERS_PER_ENTRY = 20
 
 Collected = TypeVar("Collected", bound=Sized)
@@ -21,6 +23,7 @@ Collected = TypeVar("Collected", bound=Sized)
 class Place(NamedTuple):
     source: str
     line: int = 0
+    is_data: bool = False  # a value from Python, in which an unknown $(word) is plain text
 
     def __str__(self) -> str:
         numbered = self.line and self.source != COMMAND_LINE
@@ -65,6 +68,17 @@ class Context:
     folders_to_make: set[str] = field(default_factory=set)
     origins: dict[int, dict[str, Any]] = field(default_factory=dict)  # by device
     characters: int = 0
+    reserve_id: Callable[[], int] = reserve
+    cluster_number: int = 1  # which of the file's job clusters is being made
+    cluster_ids: dict[int, int] = field(default_factory=dict)  # by that number
+
+    def with_cluster_id(self, text: str) -> str:
+        """For a step that works with the id, which only then is asked of the server."""
+        if CLUSTER not in text:
+            return text
+        if (number := self.cluster_number) not in self.cluster_ids and not self.uploads.dry_run:
+            self.cluster_ids[number] = self.reserve_id()
+        return text.replace(CLUSTER, str(self.cluster_ids.get(number, number)))
 
     @property
     def warned_enough(self) -> bool:

@@ -5,10 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from clustermgr.client.collisions import shared_files
 from clustermgr.client.files import ProgressBar, no_progress_bar
-from clustermgr.client.submit_file import keys, program, quoting, requests, transfers, values
-from clustermgr.client.submit_file.columns import CLUSTER, Each, across, refuse_late_marks
-from clustermgr.client.submit_file.context import Context, Place, at
+from clustermgr.client.submit_file import (
+    environment,
+    keys,
+    program,
+    quoting,
+    requests,
+    transfers,
+    values,
+)
+from clustermgr.client.submit_file.columns import Each, across, refuse_late_marks
+from clustermgr.client.submit_file.context import CLUSTER, Context, Place, at
 from clustermgr.client.submit_file.items import Queue, check_size
 from clustermgr.client.submit_file.macros import Macro, Scope, Table
 from clustermgr.client.submit_file.packing import Packer
@@ -58,10 +67,12 @@ def expand(table: Table, queues: Iterable[Queue], *, one_cluster: bool) -> Expan
         assigned = table["executable"].text if "executable" in table else None
         if packers[-1].size and assigned != executable and not one_cluster:
             packers.append(Packer())
+            context.cluster_number += 1
         executable, packer = assigned, packers[-1]
         with at(queue.place):
             check_size(packer.size + queue.size)
             settings = Settings(Scope(table, queue, packer.size))
+            settings.warn_of_variables_that_are_keys()
             fields, as_written = _read_jobs(settings)
             own_fields = _read_cluster(settings)
             packer.own_fields = own_fields | packer.own_fields
@@ -71,7 +82,14 @@ def expand(table: Table, queues: Iterable[Queue], *, one_cluster: bool) -> Expan
             packer.add(settings.scope, fields)
         expansion.as_written.append(AsWritten(queue.size, as_written))
     with at(Place(context.source)):
-        expansion.submissions = [packer.submission() for packer in packers if packer.size]
+        expansion.submissions = [
+            packer.submission(context.cluster_ids.get(number))
+            for number, packer in enumerate(packers, 1)
+            if packer.size
+        ]
+    for submission in expansion.submissions:
+        for text in shared_files(submission):
+            context.warn(Place(context.source), text)
     if expansion.submissions:
         _warn_of_unused(table)
     return expansion
@@ -88,7 +106,7 @@ def _read_jobs(settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
         found = program.among_inputs(settings, found, files.get("inputs", []))
     fields = {
         "command": across(lambda own, rest: spent_on([own.path, *rest]), found, arguments),
-        "env": program.read_environment(settings),
+        **environment.read(settings),
         "nodes": nodes,
         "attributes": attributes,
         **files,
@@ -136,7 +154,8 @@ def _warn_of_wishes(settings: Settings) -> None:
 
 def _warn_of_unused(table: Table) -> None:
     for name, macro in table.items():
-        if name not in table.used and macro.text and not table.context.warned_enough:
+        asks_nothing = not macro.text or (name[:8], macro.text.lower()) == ("request_", "undefined")
+        if name not in table.used and not asks_nothing and not table.context.warned_enough:
             table.context.warn(macro.place, _why_unused(name, macro), about=name)
 
 

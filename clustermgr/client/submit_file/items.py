@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from clustermgr.client.submit_file import leftovers
 from clustermgr.client.submit_file.columns import refuse_late_marks
 from clustermgr.client.submit_file.context import Context, Place, quoted
 from clustermgr.client.submit_file.lines import REMARK, Lines, file_text
@@ -110,6 +111,9 @@ def parse_queue(text: str, lines: Lines, place: Place, context: Context) -> Queu
     positions = range(len(table if option == "table" else rows))[chosen]
     check_size(count * len(positions))
     context.spend(len(names) * count * len(positions))
+    if kind == "from" and option != "table":
+        for text in leftovers.warnings(rows[chosen], names):
+            context.warn(place, text)
     if option == "table":
         fields = table[chosen]
     elif kind == "from" and len(names) > 1:

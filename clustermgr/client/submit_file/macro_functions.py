@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 
-from clustermgr.client.submit_file.columns import CLUSTER, NODE, refuse_late_marks
-from clustermgr.client.submit_file.context import quoted
+from clustermgr.client.submit_file.columns import NODE, refuse_late_marks
+from clustermgr.client.submit_file.context import CLUSTER, quoted
 from clustermgr.client.submit_file.values import constant, number
 from clustermgr.core.errors import BadInput
-from clustermgr.core.expressions import as_text
+from clustermgr.core.expressions import as_string
 
 _FORMAT = re.compile(r"([^%]*%[-+ #0]*\d{0,3}(?:\.\d{1,3})?)l{0,2}([a-zA-Z])((?:[^%]|%%)*)", re.A)
 
@@ -36,13 +36,13 @@ def _real(text: str, format: str = "%.16G") -> str:
 
 
 def _eval(text: str) -> str:
-    return as_text(constant(refuse_late_marks(text)))
+    return as_string(constant(refuse_late_marks(text)))
 
 
 def _string(text: str, format: str = "%s") -> str:
     refuse_late_marks(text)
-    with suppress(BadInput):  # what is no expression is plain text
-        text = _eval(text)
+    with suppress(BadInput):  # what does not give a string is plain text
+        text = value if isinstance(value := constant(text), str) else text
     return _checked(format, "s") % text
 
 

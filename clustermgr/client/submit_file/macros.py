@@ -8,9 +8,9 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from clustermgr.client.submit_file import keys, templates
+from clustermgr.client.submit_file.cluster_ids import NoClusterId
 from clustermgr.client.submit_file.columns import (
     ANY_MARK,
-    CLUSTER,
     JOB_MARK,
     NODE,
     PROCESS,
@@ -19,7 +19,7 @@ from clustermgr.client.submit_file.columns import (
     across,
     refuse_late_marks,
 )
-from clustermgr.client.submit_file.context import Context, Place, at
+from clustermgr.client.submit_file.context import CLUSTER, Context, Place, at
 from clustermgr.client.submit_file.items import Queue
 from clustermgr.client.submit_file.macro_functions import (
     FUNCTIONS,
@@ -33,6 +33,8 @@ MAX_DEPTH = 100
 MAX_CHARACTERS = 1_000_000  # in one value
 
 _NAME = re.compile(r"\+?[A-Za-z0-9_.]+")
+_PLAIN = rf"\$\(({_NAME.pattern})\)"
+_DRAWS = re.compile(r"\brandom\s*\(", re.IGNORECASE)
 _BARE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
 _DATE_FORMATS = {"year": "%Y", "month": "%m", "day": "%d"}
 _FIXED = {"dollar": "$", "arch": platform.machine().upper(), "opsys": "LINUX"}
@@ -85,13 +87,27 @@ class Table(dict[str, Macro]):
     def assign(self, written: str, text: str, place: Place) -> None:
         """A reference to the macro itself takes the old value at once, so that it appends."""
         name = canonical(written)
-        if "$(" in text and name.removeprefix("my.") in text.lower():
+        if "$" in text and name.removeprefix("my.") in text.lower():
             old = self[name].text if name in self else ""
+            call = re.compile(rf"(\$(?!ENV)\w+\(\s*){re.escape(written)}(?=\s*[,)])", re.IGNORECASE)
+            if call.search(text):
+                text = call.sub(rf"\g<1>{self._set_aside(old or written, place)}", text)
             text = _with_old_value(templates.parse(text), name, old).strip()
             self.context.spend(len(text))
         self[name] = Macro(written, text, place)
         if name.startswith("my."):
             self.attributes[name] = None
+
+    def _set_aside(self, old: str, place: Place) -> str:
+        """A new name for an old value, so that `f = $Fn(f)` can still vary from job to job."""
+        for other in filter(self.__contains__, map(canonical, re.findall(_PLAIN, old))):
+            self.used.add(other)
+            old = _with_old_value(templates.parse(old), other, self[other].text)
+            self.context.spend(len(old))
+        name = f"_old.{len(self)}"
+        self[name] = Macro(name, old, place)
+        self.used.add(name)
+        return name
 
 
 class Scope:
@@ -194,10 +210,11 @@ class Scope:
         written = self._expand(head, place)
         if not _NAME.fullmatch(ANY_MARK.sub("x", written)):
             return f"$({self._expand(reference.body, place)})"
-        names = self.columns.per_job(refuse_late_marks(written))
+        names = self.columns.per_job(refuse_late_marks(self.context.with_cluster_id(written)))
         if type(names) is Each:
             return self._for_each_job(lambda scope, _: scope._macro(reference, place))
-        value = self.value(canonical(names))
+        is_own_name = place.is_data and canonical(names) in self._open
+        value = None if is_own_name else self.value(canonical(names))
         if default and not (value and JOB_MARK.sub("", value)):
             if not value:
                 return self._expand(default[0], place)
@@ -205,9 +222,11 @@ class Scope:
             if type(values) is Each and "" in values:
                 otherwise = self.columns.per_job(self._expand(default[0], place))
                 return self.columns.add(across(lambda own, other: own or other, values, otherwise))
-        if value is None:
+        if value is not None:
+            return value
+        if not is_own_name:
             self._warn_undefined(names, place)
-        return value or ""
+        return reference.text if place.is_data else ""
 
     def _warn_undefined(self, name: str, place: Place) -> None:
         if ("undefined", name.lower()) in self.context.warnings or self.context.warned_enough:
@@ -215,8 +234,9 @@ class Scope:
         hint = keys.suggestion(name.lower(), [*self.table, *self.queue.names, *_COUNTERS])
         if name in self.context.environ:
             hint = f" For the environment variable, write $ENV({name})."
-        text = f"$({name}) is not defined, so it is empty.{hint}"
-        self.context.warn(place, text, about=("undefined", name.lower()))
+        text = f"$({name}) is not defined, so it {'stays' if place.is_data else 'is empty'}.{hint}"
+        if hint or not place.is_data:
+            self.context.warn(place, text, about=("undefined", name.lower()))
 
     def _call(self, reference: Reference, place: Place) -> str:
         if reference.text in self._calls:
@@ -225,12 +245,17 @@ class Scope:
         bound, arguments = self._bound(reference, place)
 
         def function(*own: str) -> str:
-            self.context.spend(len(result := bound(*own)))
+            try:
+                result = bound(*own)
+            except NoClusterId:
+                result = bound(*map(self.context.with_cluster_id, own))
+            self.context.spend(len(result))
             return result
 
         values = [self.columns.per_job(argument) for argument in arguments]
         with at(place, reference.text[:80]):
-            if name.startswith("RANDOM"):  # drawn again for each job and each use
+            # What is random is drawn again for each job and each use.
+            if name.startswith("RANDOM") or any(map(_DRAWS.search, arguments)):
                 jobs = Each(range(self.columns.size))
                 return self.columns.add(across(lambda _, *own: function(*own), jobs, *values))
             self._calls[reference.text] = self.columns.add(across(cache(function), *values))
@@ -259,7 +284,7 @@ class Scope:
             if _BARE_NAME.fullmatch(argument):
                 value = self.value(canonical(argument))
                 if value is None and pieces[number] == (argument,) and name != "RANDOM_CHOICE":
-                    self._warn_undefined(argument, place)
+                    self._warn_undefined(argument, place._replace(is_data=False))
                     value = argument if name in ("INT", "REAL", "CHOICE") else ""
                 arguments[number] = argument if value is None else value.strip()
         return chosen, arguments

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from clustermgr.client.submit_file.columns import ANY_MARK, CLUSTER, NODE, PROCESS, Each
-from clustermgr.client.submit_file.context import readable
+from clustermgr.client.submit_file.columns import ANY_MARK, NODE, PROCESS, Each
+from clustermgr.client.submit_file.context import CLUSTER, readable
 from clustermgr.client.submit_file.macros import Scope
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import literal, placeholder
@@ -94,7 +94,7 @@ class Packer:
                 self._changes.append(Change(first=first, last=first + length - 1, fields=own))
             first += length
 
-    def submission(self) -> Submission:
+    def submission(self, cluster_id: int | None) -> Submission:
         for name in self._variables:
             self._set_variable(name, [])
         try:
@@ -107,6 +107,7 @@ class Packer:
         except msgspec.ValidationError as error:
             raise BadInput(f"the jobs go past a limit: {error}.") from None
         submission.items = list(map(list, zip(*self._variables.values(), strict=True)))
+        submission.id = cluster_id
         submission.changes = self._changes
         submission.files = list(self._digests)
         return submission

@@ -1,11 +1,10 @@
 """What a job runs: its universe, image, executable, arguments and environment."""
 
+import glob
 import os
 import re
 import shutil
 import stat
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -13,9 +12,9 @@ from clustermgr.client.submit_file import keys, quoting, values
 from clustermgr.client.submit_file.columns import Each, across
 from clustermgr.client.submit_file.context import at, quoted
 from clustermgr.client.submit_file.settings import Settings
-from clustermgr.client.variables import sendable
 from clustermgr.core.errors import BadInput
 
+MAX_VARIANTS = 100
 UNIVERSES = ("vanilla", "docker", "container", "parallel")
 _OTHER_UNIVERSES = {
     "java": "Use vanilla, with a script that runs java.",
@@ -26,6 +25,7 @@ _OTHER_UNIVERSES = {
     "grid": "",
     "vm": "",
 }
+_LATE_MACRO = re.compile(r"\$\$\((?:\[.*?\]|[^()]*)\)")
 
 
 class Program(NamedTuple):
@@ -33,6 +33,14 @@ class Program(NamedTuple):
     written: str
     travels: bool = False
     may_execute: bool = True
+    # If `$$(...)` leaves the choice to the node: the folder above that, and the files that fit.
+    root: str = ""
+    variants: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """In a scratch folder."""
+        return self.path[len(self.root) :] if self.root else os.path.basename(self.path)
 
 
 def _universe(text: str) -> str:
@@ -95,6 +103,27 @@ def _find_program(
     # As in HTCondor's docker universe, an absolute path is one inside the image.
     if travels is False or (travels is None and image and not vanilla and os.path.isabs(name)):
         return Program(path if "/" in name or os.path.isfile(path) else name, name)
+    if _LATE_MACRO.search(path):
+        return _with_variants(path, name)
+    return _file(path, name)
+
+
+def _with_variants(path: str, name: str) -> Program:
+    """All travel, since the node is not known yet. With none here, the node must have its own."""
+    parts = _LATE_MACRO.split(path)
+    root = parts[0][: parts[0].rindex("/") + 1]
+    found = sorted(filter(os.path.isfile, glob.glob("*".join(map(glob.escape, parts)))))
+    if len(found) > MAX_VARIANTS:
+        raise BadInput(
+            f"{len(found):,} files fit {name}, and at most {MAX_VARIANTS} are sent. Give them a "
+            "folder of their own, or set transfer_executable = false."
+        )
+    variants = tuple(each[len(root) :] for each in found)
+    may_execute = not found or any(os.access(each, os.X_OK) for each in found)
+    return Program(path, name, bool(found), may_execute, root, variants)
+
+
+def _file(path: str, name: str) -> Program:
     try:
         mode = os.stat(path).st_mode
         if not stat.S_ISREG(mode):
@@ -147,6 +176,9 @@ def read_command(settings: Settings, image: Any) -> tuple[Any, Any]:
         vanilla = settings.is_attribute("container_image")  # as +SingularityImage is in HTCondor
         find = cache(partial(_find_program, settings.context.folder, vanilla))
         program = across(find, name, travels, across(bool, image))
+    first = program[0] if type(program) is Each else program
+    if first.root and not first.variants:
+        settings.warn("executable", f"no file here fits {first.written}, so nodes must have it.")
     return program, settings.read(
         "arguments", quoting.split_arguments, [], special=quoting.IN_WORDS
     )
@@ -157,34 +189,3 @@ def _misspelt_executable(settings: Settings) -> str:
         if name != "executable" and keys.suggestion(name, ["executable"]):
             return f" Is {macro.name} ({macro.place}) a typo?"
     return " Add executable = PROGRAM before the queue statement."
-
-
-def _imported(environ: Mapping[str, str], text: str) -> dict[str, str]:
-    if text.lower() in ("true", "false", "1", "0"):
-        return dict(environ) if values.boolean(text) else {}
-    patterns = re.findall(r'[^\s,;"]+', text.upper())
-    wanted = [pattern for pattern in patterns if pattern[0] != "!"] or ["*"]
-    unwanted = [pattern[1:] for pattern in patterns if pattern[0] == "!"]
-    return {
-        name: value
-        for name, value in environ.items()
-        if any(fnmatchcase(name.upper(), pattern) for pattern in wanted)
-        and not any(fnmatchcase(name.upper(), pattern) for pattern in unwanted)
-    }
-
-
-def _sendable(settings: Settings, text: str) -> dict[str, str]:
-    variables = _imported(settings.context.environ, text)
-    return sendable(variables, lambda warning: settings.warn("getenv", warning))
-
-
-def read_environment(settings: Settings) -> Any:
-    if settings.text("getenv").lower() == "yes":
-        settings.warn("getenv", "getenv = yes imports only a variable named YES. Write true.")
-    imported = settings.read("getenv", partial(_sendable, settings), {})
-    own = settings.read(
-        "environment", quoting.split_environment, {}, special=quoting.IN_ENVIRONMENT
-    )
-    return across(
-        lambda a, b: settings.context.spent_on(a | b), imported, settings.columns.fold(own)
-    )

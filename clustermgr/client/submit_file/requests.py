@@ -1,5 +1,6 @@
 """What a job asks for: resources, machines, time, and what happens when it ends."""
 
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,7 +8,8 @@ from functools import cache, partial
 from typing import Any
 
 from clustermgr.client.submit_file import keys, values
-from clustermgr.client.submit_file.columns import LATE_MARK, Each, across
+from clustermgr.client.submit_file.cluster_ids import NoClusterId
+from clustermgr.client.submit_file.columns import NODE, Each, across
 from clustermgr.client.submit_file.context import at
 from clustermgr.client.submit_file.settings import Settings
 from clustermgr.core.errors import BadInput
@@ -56,12 +58,12 @@ def read_attributes(settings: Settings) -> Any:
         if keys.KEY_OF.get(name) in keys.HONOURED:  # another spelling of a key
             continue
         with at(macro.place, macro.name):
-            text = scope.expand(macro.text, macro.place).strip()
-            if LATE_MARK.search(text):
-                cause = f"{macro.name} is left out: an attribute cannot hold $(Cluster) or $(Node)."
-                settings.warn(name, cause)
+            own = scope.columns.per_job(scope.expand(macro.text, macro.place))
+            try:
+                texts.append(across(partial(_attribute, settings), own))
+            except _LeftOut as cause:
+                settings.warn(name, f"{macro.name} is left out: {cause}")
                 continue
-            texts.append(across(partial(_attribute, settings), scope.columns.per_job(text)))
         names.append(macro.name[1:] if macro.name[0] == "+" else macro.name[len("my.") :])
 
     def of_one_job(*own: str) -> dict[str, str]:
@@ -70,42 +72,97 @@ def read_attributes(settings: Settings) -> Any:
     return across(of_one_job, *texts)
 
 
+class _LeftOut(Exception):
+    pass
+
+
 def _attribute(settings: Settings, text: str) -> str:
+    if NODE in text:
+        raise _LeftOut("an attribute cannot hold $(Node).")
+    try:
+        text = settings.context.with_cluster_id(text)
+    except NoClusterId as error:
+        raise _LeftOut(error) from None
     try:
         return text.strip() and _parsed(settings, text).text
     except BadInput as error:
         raise BadInput(f'{error} Text needs double quotes, as in +Name = "two words".') from None
 
 
-def _attributes_for(settings: Settings, texts: Any, attributes: Any) -> Any:
-    """As tuples; empty if no text reads one, so that jobs which differ in them share the work."""
+def _names_read(settings: Settings, texts: Any) -> set[str]:
     names: set[str] = set()
     for text in set(texts if type(texts) is Each else [texts]) - {None}:
         with suppress(BadInput):  # a size with a unit is no expression
-            names.update(f"my.{name.lower()}" for name in _parsed(settings, text).names)
-    if names.isdisjoint(settings.scope.table.attributes):
+            expression = _parsed(settings, text)
+            names.update(f"my.{name.lower()}" for name in expression.names)
+            names.update(settings.scope.table.attributes if expression.calls_eval else ())
+    return names
+
+
+def _attributes_for(settings: Settings, texts: Any, attributes: Any) -> Any:
+    """As tuples; empty if no text reads one, so that jobs which differ in them share the work."""
+    if _names_read(settings, texts).isdisjoint(settings.scope.table.attributes):
         return ()
     return across(lambda own: tuple(own.items()), attributes)
 
 
-def _read_size(settings: Settings, key: str, unit: str, attributes: Any, **requests: Any) -> Any:
-    """MiB, from a size or from an expression over the job's attributes and other requests."""
-    if key not in settings:
-        return None
+def _cpus(text: str, job: Ad) -> int:
+    """As a pool does, give a whole core for part of one."""
+    return values.within(0, 100_000, math.ceil(values.number(text, job))) or 1
 
-    def size(text: str | None, own: tuple[tuple[str, str], ...], *numbers: int | None) -> Any:
-        if text is None:
-            return None
-        if re.search("MemoryUsage|DiskUsage|NumJobStarts", text, re.IGNORECASE):
-            advice = " To run again with more, set retry_request_memory." if unit == "MiB" else ""
-            settings.warn(key, f"{key} is worked out once, for the first run.{advice}")
-        first_run = Ad(dict(zip(requests, numbers, strict=True), NumJobStarts=0), dict(own))
-        return values.size_mib(text, unit, first_run) or None
 
-    texts = settings.read(key)
-    read = _attributes_for(settings, texts, attributes)
-    with settings.about(key):
-        return across(cache(size), texts, read, *requests.values())
+def _gpus(text: str, job: Ad) -> int:
+    return values.within(0, 1000, math.trunc(values.number(text, job)))
+
+
+def _size(bare_unit: str, text: str, job: Ad) -> int | None:
+    return values.size_mib(text, bare_unit, job) or None
+
+
+# Each request's attribute, its value if it is unset, and how to read it.
+_REQUESTS: dict[str, tuple[str, int | None, Callable[[str, Ad], int | None]]] = {
+    "request_cpus": ("RequestCpus", 1, _cpus),
+    "request_gpus": ("RequestGpus", 0, _gpus),
+    "request_memory": ("RequestMemory", None, partial(_size, "MiB")),
+    "request_disk": ("RequestDisk", None, partial(_size, "KiB")),
+}
+
+
+def _read_requests(settings: Settings, attributes: Any) -> dict[str, Any]:
+    """Each may be an expression over the job's attributes, and over the other requests."""
+    texts = {key: settings.read(key) for key in _REQUESTS}
+    reads = {key: _names_read(settings, texts[key]) for key in texts}
+    done: dict[str, Any] = {}
+    while left := [key for key in texts if key not in done]:
+        unknown = {f"my.{_REQUESTS[key][0].lower()}" for key in left}
+        key = min(left, key=lambda key: len(reads[key] & unknown))
+        own = _attributes_for(settings, texts[key], attributes) if reads[key] else ()
+        others = done if reads[key] else {}
+        work_out = cache(partial(_request, settings, key, tuple(others)))
+        with settings.about(key):
+            done[key] = across(work_out, texts[key], own, *others.values())
+    return done
+
+
+def _request(
+    settings: Settings,
+    key: str,
+    other_keys: tuple[str, ...],
+    text: str | None,
+    attributes: tuple[tuple[str, str], ...],
+    *others: int | None,
+) -> int | None:
+    _, unset, read = _REQUESTS[key]
+    if text is None or text.lower() == "undefined":
+        return unset
+    if re.search("MemoryUsage|DiskUsage|NumJobStarts", text, re.IGNORECASE):
+        advice = " To run again with more, set retry_request_memory." * (key == "request_memory")
+        settings.warn(key, f"{key} is worked out once, for the first run.{advice}")
+    known = {
+        _REQUESTS[other][0]: amount * 1024 if amount and other == "request_disk" else amount
+        for other, amount in zip(other_keys, others, strict=True)
+    }
+    return read(text, Ad(known | {"NumJobStarts": 0}, dict(attributes)))
 
 
 def _gpu_clauses(settings: Settings) -> list[Any]:
@@ -139,12 +196,8 @@ def _check_requirements(text: str | None, attributes: tuple[tuple[str, str], ...
 
 
 def read_resources(settings: Settings, attributes: Any) -> dict[str, Any]:
-    cpus = settings.read("request_cpus", values.integer(1, 100_000), 1)
-    gpus = settings.read("request_gpus", values.integer(0, 1000), 0)
-    read_size = partial(
-        _read_size, settings, attributes=attributes, RequestCpus=cpus, RequestGpus=gpus
-    )
-    memory_mib = read_size("request_memory", "MiB")
+    requests = _read_requests(settings, attributes)
+    gpus = requests["request_gpus"]
     gpu_memory = settings.read("gpus_minimum_memory", values.size_mib) if gpus else None
     clauses = _gpu_clauses(settings) if gpus else []
     requirements = across(_all_of, _read_expression(settings, "requirements"), gpus, *clauses)
@@ -152,9 +205,9 @@ def read_resources(settings: Settings, attributes: Any) -> dict[str, Any]:
         read = _attributes_for(settings, requirements, attributes)
         across(cache(_check_requirements), requirements, read)
     return {
-        "cpus": cpus,
-        "memory_mib": memory_mib,
-        "disk_mib": read_size("request_disk", "KiB", RequestMemory=memory_mib),
+        "cpus": requests["request_cpus"],
+        "memory_mib": requests["request_memory"],
+        "disk_mib": requests["request_disk"],
         "gpus": gpus,
         "gpu_memory_mib": across(lambda gpus, mib: mib if gpus and mib else None, gpus, gpu_memory),
         "requirements": requirements,

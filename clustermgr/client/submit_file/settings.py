@@ -11,6 +11,8 @@ from clustermgr.client.submit_file.columns import across, refuse_late_marks
 from clustermgr.client.submit_file.context import Place, at
 from clustermgr.client.submit_file.macros import Scope
 
+_WRITTEN = {"output": "standard output", "error": "standard error", "log": "the event log"}
+
 
 class Settings:
     """What it reads is one value for all jobs or an Each, so combine values with `across`."""
@@ -27,6 +29,24 @@ class Settings:
 
     def __contains__(self, key: str) -> bool:
         return key in self._spelling
+
+    def warn_of_variables_that_are_keys(self) -> None:
+        """`queue arguments from ...` is meant so, but a column called output seldom is."""
+        table, variables = self.scope.table, self.scope.queue.names
+        for key, spelling in self._spelling.items():
+            if spelling not in variables:
+                continue
+            own = [table[name] for name in keys.SPELLINGS[key] if name in table]
+            lost = next((m for m in own if m.text.lower() not in ("", f"$({spelling})")), None)
+            if lost:
+                effect = f"replaces {lost.name} = {lost.text[:80]} ({lost.place})"
+            elif key in _WRITTEN and not own:
+                effect = f"names the file that {_WRITTEN[key]} is written to"
+            else:
+                continue
+            text = f"the variable {variables[spelling]} is also a key, so it {effect}."
+            advice = "Rename the variable unless that is meant."
+            self.context.warn(self.scope.queue.place, f"{text} {advice}", about=("variable", key))
 
     def is_attribute(self, key: str) -> bool:
         """Whether the key is given in its `+Name` spelling."""
@@ -71,7 +91,7 @@ class Settings:
         def parse_one(text: str) -> Any:
             if not (text := text.strip()):
                 return default
-            return parse(text if special else refuse_late_marks(text))
+            return parse(text if special else refuse_late_marks(self.context.with_cluster_id(text)))
 
         with self.about(key):
             return across(cache(parse_one), self.columns.per_job(text, special))

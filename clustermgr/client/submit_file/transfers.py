@@ -71,15 +71,25 @@ def _plan_folder(context: Context, folder: str, path: str | None) -> None:
         raise BadInput(f"cannot write {target}: you may not write to {existing}.")
 
 
+def _check_not_a_pipe(settings: Settings, key: str, folder: str, path: str | None) -> None:
+    if not path or ANY_MARK.search(path) or path.startswith("/dev/"):
+        return
+    if Path(folder, path).is_fifo():
+        if key == "log":
+            raise BadInput(f"{path} is a named pipe, and the event log must be a file.")
+        settings.warn(key, f"{path} is a named pipe, so a job fails unless something reads it.")
+
+
 def read_outputs(settings: Settings, folder: Any) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, name in (("output", "stdout"), ("error", "stderr"), ("log", "log")):
         fields[name] = settings.read(key, _path, special=quoting.IN_PATH)
         if "$$(" in settings.text(key):
-            settings.warn(key, f"$$(...) is filled in arguments and environment, not in {key}.")
+            settings.warn(key, f"$$(...) is filled in what a job runs, but not in {key}.")
         if fields[name]:
             with settings.about(key):
                 across(cache(partial(_plan_folder, settings.context)), folder, fields[name])
+                across(cache(partial(_check_not_a_pipe, settings, key)), folder, fields[name])
     return fields
 
 
@@ -106,9 +116,10 @@ def _send(context: Context, path: str, name: str) -> Inputs:
 
 
 def _listed_input(
-    send: Callable[[str, str], Inputs], folder: str, entry: str, keep_paths: bool
+    context: Context, send: Callable[[str, str], Inputs], folder: str, entry: str, keep_paths: bool
 ) -> Inputs:
-    if url := _URL.match(refuse_late_marks(entry)):
+    entry = refuse_late_marks(context.with_cluster_id(entry))
+    if url := _URL.match(entry):
         if url[1].lower() not in ("http", "https"):
             raise BadInput(f"{url[1]}:// URLs cannot be fetched. Use http, https or a file.")
         name = os.path.basename(unquote(url[3]))
@@ -132,7 +143,7 @@ def _joined(context: Context, *parts: Inputs) -> Inputs:
 def _input_list(settings: Settings, folder: Any, keep_paths: Any) -> list[Any]:
     """The inputs that each entry of the list stands for."""
     key, context, columns = "transfer_input_files", settings.context, settings.columns
-    listed = partial(_listed_input, cache(partial(_send, context)))
+    listed = partial(_listed_input, context, cache(partial(_send, context)))
     entries = settings.read(key, quoting.split_list, [], special=quoting.IN_LIST)
     with settings.about(key):
         if type(entries) is not Each:  # entry by entry, so that what all jobs share is kept once
@@ -210,8 +221,16 @@ def read_files(settings: Settings, program: Any, image: Any) -> dict[str, Any]:
 
 
 def _check_stdin(folder: str, stdin: str | None) -> None:
-    if stdin and not os.path.isfile(path := os.path.join(folder, stdin)):
-        raise BadInput(f"there is no file {path}.")
+    if not stdin or os.path.isfile(path := os.path.join(folder, stdin)):
+        return
+    if os.path.isdir(path):
+        raise BadInput(
+            f"{path} is a folder, and input is the file that a job reads as its standard input. "
+            "To send a folder, list it in transfer_input_files."
+        )
+    if os.path.exists(path):
+        raise BadInput(f"{path} is a pipe or a device. Save what it gives in a file first.")
+    raise BadInput(f"there is no file {path}.")
 
 
 def _image_path(folder: str, image: str | None) -> str | None:
@@ -233,9 +252,9 @@ def _read_travel(
 
     @cache
     def program_input(program: Program) -> Inputs:
-        name = os.path.basename(program.path)
-        sent = _send(context, program.path, name) if program.travels else []
-        return [entry | {"executable": True} for entry in sent]
+        files = [(program.root + name, name) for name in program.variants]
+        files = files or ([(program.path, program.name)] if program.travels else [])
+        return [entry | {"executable": True} for file in files for entry in _send(context, *file)]
 
     def stdin_input(folder: str, stdin: str | None) -> Inputs:
         return _send(context, os.path.join(folder, stdin), os.path.basename(stdin)) if stdin else []
@@ -255,7 +274,7 @@ def _read_travel(
     return {
         "transfer": across(partial(_chosen_transfer, settings), asked, program, when, only_scratch),
         "inputs": across(partial(_without_repeats, settings), inputs),
-        "executable_input": across(lambda sent: sent[0]["name"] if sent else None, executable),
+        "executable_input": fold(across(lambda own: own.name if own.travels else None, program)),
         "stdin_input": across(lambda sent: sent[0]["name"] if sent else None, stream),
         "outputs": settings.read(
             "transfer_output_files", _output_list, special=quoting.IN_OUTPUT_LIST

@@ -44,13 +44,13 @@ def number(text: str, attributes: Mapping[str, Any] | None = None) -> float:
 
 
 def integer(lowest: int, highest: int) -> Callable[[str], int]:
-    def read(text: str) -> int:
-        value = math.trunc(number(text))
-        if not lowest <= value <= highest:
-            raise BadInput(f"{value:,} is out of range. Give {lowest:,} to {highest:,}.")
-        return value
+    return lambda text: within(lowest, highest, math.trunc(number(text)))
 
-    return read
+
+def within(lowest: int, highest: int, value: int) -> int:
+    if not lowest <= value <= highest:
+        raise BadInput(f"{value:,} is out of range. Give {lowest:,} to {highest:,}.")
+    return value
 
 
 def boolean(text: str) -> bool:

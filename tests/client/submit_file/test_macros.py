@@ -18,6 +18,9 @@ from clustermgr.client.submit_file import context
         ("$INT(max({3, $(Process) * 9}))", ["3", "9"]),
         ("$CHOICE(Process, a, b) $SUBSTR(size0, -3) $SUBSTR(size0,1,2)", ["a all ma", "b all ma"]),
         ('$EVAL(RequestCpus * 2) $STRING(strcat("a", "b"))', ["4 ab"] * 2),
+        ("$EVAL(1.0 / 4) $STRING(2.5) $REAL(2.5)", ["2.500000000000000E-01 2.5 2.5"] * 2),
+        ("$INT($(Cluster) * 10 + $(Process)) $INT(Cluster,%05d)", ["10 00001", "11 00001"]),
+        ("$CHOICE(Cluster, a, b) $(size$(Cluster)) $EVAL(Cluster + 1)", ["b large 2"] * 2),
         ("$STRING(size0) $SUBSTR(size0,RequestCpus,RequestCpus)", ["small al"] * 2),
         ("$Fp(f) $Fd(f) $Fn(f) $Fx(f) $Fpn(f)", ["/a/b/ b/ c.tar .gz /a/b/c.tar"] * 2),
         ("$Fdd(f) $Fdb(f) $Fpb(f) $Fxb(f) $Fqanx(f)", ["a/b/ b /a/b gz 'c.tar.gz'"] * 2),
@@ -40,6 +43,11 @@ def test_references(dry_run, value, expected):
         ("x = 2\nx = $INT($(x) + 1)$$(x)", ["3$$(x)"] * 2),
         ("JobId = $(Cluster)_$(Process)\nx = $(JobId)", ["1_0", "1_1"]),
         ("step = 0.1\nrow = 7\nx = $(step)/$(row)/$(ItemIndex)", ["0.1/7/0"] * 2),
+        ("x = a/b.txt\nx = $Fn(x)", ["b"] * 2),
+        ("x = a/b.txt\nx = $Fnx(x)\nX = $Fn(x).o", ["b.o"] * 2),
+        ("y = a/b.txt\nx = $(y)\nx = $Fn(x)\ny = c/d.txt", ["b"] * 2),
+        ("x = a/$(Process).txt\nx = $Fn(x)\nx = $INT(x,%03d)", ["000", "001"]),
+        ("x = $Fn(x)", ["x"] * 2),
         ("x = $(node:any)", ["any"] * 2),
         ("universe = Parallel\nmachine_count = 2\nx = $(node:any)", ["0"] * 2),
     ],
@@ -66,6 +74,16 @@ def test_a_random_macro_differs_between_jobs_but_not_within_one(dry_run):
     assert set(letters) == {"a", "b"}
 
 
+def test_an_expression_with_random_is_drawn_for_each_job(dry_run):
+    drawn = dry_run("r = random(1000000000)\narguments = $INT(r)\nqueue 80").column("args")
+    assert len({int(number) for [number] in drawn}) > 70
+
+
+def test_each_job_cluster_of_a_file_works_with_its_own_id(dry_run):
+    result = dry_run("priority = -$(Cluster)\nqueue\nexecutable = /bin/true\nqueue")
+    assert result.column("priority") == [-1, -2]
+
+
 def doubling(start):
     return f"m0 = {start}\n" + "".join(f"m{n + 1} = $(m{n})$(m{n})\n" for n in range(60))
 
@@ -90,8 +108,7 @@ def test_doubling_nothing_takes_no_time(dry_run):
         (doubling("x") + "priority = $(m19)$(Process)\nqueue 99999", "500,000,000"),
         ("".join(f"m{n} = $(m{n + 1})\n" for n in range(999)) + "log = $(m0)", "100 levels"),
         ("arguments = " + "$(" * 999 + ")" * 999, "50 levels"),
-        ("arguments = $INT(Cluster,%05d)", "not known until the jobs are stored"),
-        ("priority = $(Cluster)", "not known until the jobs are stored"),
+        ("queue $(Cluster)", "while a file is read, it has no jobs"),
         ("n = many\narguments = $INT(n)", '$INT(n): "many" is not a number'),
         ("arguments = $INT(1,%s)", "not a format"),
         ("arguments = $INT(1,%999999999d)", "not a format"),
