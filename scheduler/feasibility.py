@@ -3,8 +3,10 @@
 from functools import cached_property
 
 from django.contrib.auth.models import User
+from msgspec.structs import replace
 
 from clustermgr.accounts.users import account_of
+from clustermgr.core.abilities import TERMS, Ability, deeds
 from clustermgr.core.errors import BadInput, NotFound, Refused
 from clustermgr.core.expressions import check_requirements
 from clustermgr.core.needs import Needs
@@ -12,11 +14,11 @@ from clustermgr.core.resources import Resources
 from scheduler import registered_nodes
 from scheduler.models import Queue
 from scheduler.policies.config import DEFAULT_PARTITION, Kind
-from scheduler.policies.matching import why_never
+from scheduler.policies.matching import obstacle, why_never
 from scheduler.policies.shares import queue_shares
 from scheduler.policies.snapshot import NodeView, Vector
 from scheduler.policies.vectors import RESOURCES, vector
-from scheduler.policies.wording import amount_text, listed
+from scheduler.policies.wording import NAMES_SHOWN, amount_text, listed, some, upgrade_text
 from scheduler.queues.limits import largest_container
 from scheduler.queues.resolving import resolve
 from scheduler.queues.tree import Tree
@@ -38,16 +40,18 @@ class Feasibility:
         _check_cost(needs)
         largest = vector(largest_container(tree, queue))
         _check_within(largest, request, f"Queue {queue} allows containers of up to")
-        partitions = tree.partitions_for(needs.label)
+        partitions, notice = tree.partitions_for(needs.label), None
         if not self._sample_holds(partitions, needs, request):
             if needs.host and self._sizes:
                 _check_host(needs.host, partitions)
             if not self._nodes[partitions]:
                 return self._without_nodes(needs.label)
-            self._check_every_node(tree, queue, partitions, needs, request)
+            # Nodes get upgraded, so what they cannot do yet is no reason to refuse.
+            self._check_every_node(tree, queue, partitions, replace(needs, abilities=()), request)
+            notice = self._upgrade_needed(self._nodes[partitions], needs, request)
         if maximum := self._maximum(tree, queue, partitions):
             _check_within(maximum, request * needs.nodes, f"Queue {queue} has a maximum of")
-        return None
+        return notice
 
     def _hold(self, nodes: list[NodeView], needs: Needs, request: Resources) -> bool:
         return bool(nodes) and why_never(needs, request, account_of(self._owner), nodes) is None
@@ -97,6 +101,24 @@ class Feasibility:
             else self._remedy(nodes)
         )
         raise Refused(f"No node{among} could ever run this job: it {why}. {advice}")
+
+    def _upgrade_needed(
+        self, nodes: list[NodeView], needs: Needs, request: Resources
+    ) -> str | None:
+        if not needs.abilities or self._hold(nodes, needs, request):
+            return None
+        plain, account = replace(needs, abilities=()), account_of(self._owner)
+        lacking = {
+            node.name: missing
+            for node in nodes
+            if (missing := set(needs.abilities).difference(node.facts.abilities))
+            and obstacle(plain, request, account, node) is None
+        }
+        abilities = sorted(set().union(*lacking.values()))
+        since = max(TERMS[Ability(ability)].since for ability in abilities)
+        upgrade = upgrade_text(some(sorted(lacking)[:NAMES_SHOWN], len(lacking)), since)
+        subject = "No node that could run this job" if needs.nodes == 1 else "Too few nodes"
+        return f"{subject} can {deeds(abilities)}. It waits: ask an administrator to {upgrade}."
 
     def _remedy(self, nodes: list[NodeView]) -> str:
         """Asking for less is no help if the nodes take none of this user's jobs."""

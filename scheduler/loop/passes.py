@@ -20,7 +20,8 @@ from scheduler.loop.reading import ClusterReader
 from scheduler.loop.standbys import Paces, standby_starts
 from scheduler.policies import planner
 from scheduler.policies.memory import Memory
-from scheduler.policies.plans import Plan, Preemption
+from scheduler.policies.planner import Plan
+from scheduler.policies.plans import Preemption
 from scheduler.policies.snapshot import Snapshot, Vector
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from jobs.lifecycle.placement import Seat, Start
 from scheduler.loop.reading import ClusterReader, GroupRow
-from scheduler.policies.plans import Plan
+from scheduler.policies.planner import Plan
 
 SHORT_JOB_SECONDS = 0.4
 SUPPLY_SECONDS = 0.4  # well within the second after which a keeper expires a standby

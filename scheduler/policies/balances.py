@@ -134,3 +134,8 @@ class Claim:
         count = shape.needs.nodes
         # A whole job, on all its nodes.
         self.amounts = shape.amounts if count == 1 else [each * count for each in shape.amounts]
+
+    @property
+    def key(self) -> Key:
+        """Its place in its job cluster's line. A retry keeps the turn that it had."""
+        return not self.group.needs.failed_on, self.group.id

@@ -60,8 +60,8 @@ class Board:
         devices = []
         for node in nodes:
             gpus: tuple[int, ...] = ()
-            if shape.request.gpus and not (site := self.index.sites[node]).view.facts.pool:
-                gpus = tuple(sorted(site.free_devices(shape.gpu_memory_mib)[: shape.request.gpus]))
+            if shape.request.gpus:
+                gpus = self.index.sites[node].choose_gpus(shape.request.gpus, shape.gpu_memory_mib)
             devices.append(gpus)
             container = ContainerView(
                 attempt=0,

@@ -1,13 +1,13 @@
 """When a node will have room, going by the time limits of what runs there."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain, islice
 
 from scheduler.policies.balances import Claim
 from scheduler.policies.node_index import NodeIndex, Site
 from scheduler.policies.node_sets import NodeSet, members
-from scheduler.policies.snapshot import Vector
+from scheduler.policies.snapshot import ContainerView, Vector
 from scheduler.policies.vectors import GPUS, RESOURCES, add, covers, vector
 
 # How many nodes of each sort are compared. On a large cluster, one of these is nearly the best.
@@ -16,22 +16,26 @@ SAMPLE = 16
 
 def room_at(site: Site, claim: Claim, now: float) -> float:
     """The time by which the node has room for the claim. Infinite if no time limit says."""
-    shape = claim.shape
-    free, devices = list(site.free), None
-    if shape.gpu_memory_mib and not site.view.facts.pool:
-        devices = set(site.devices(shape.gpu_memory_mib))
-        free[GPUS] = min(free[GPUS], len(site.free_devices(shape.gpu_memory_mib)))
-    if covers(free, shape.amounts):
+    shape, free = claim.shape, list(site.free)
+
+    def fits(staying: Iterable[ContainerView]) -> bool:
+        size = shape.gpu_memory_mib
+        return covers(free, shape.amounts) and (
+            not size or site.count_gpus(size, staying) >= shape.amounts[GPUS]
+        )
+
+    def end_of(container: ContainerView) -> float:
+        return now if container.stopping else container.ends_by or math.inf
+
+    if fits(site.containers):
         return now
-    ending = [each for each in site.containers if each.stopping or each.ends_by is not None]
-    ends = [now if each.stopping else each.ends_by or now for each in ending]
-    for end, container in sorted(zip(ends, ending, strict=True), key=lambda pair: pair[0]):
-        cpus, memory, gpus = vector(container.booked)
-        if devices is not None:
-            gpus = len(devices.intersection(container.gpus))
-        add(free, (cpus, memory, gpus))
-        if covers(free, shape.amounts):
-            return max(end, now)
+    by_end = sorted(site.containers, key=end_of)
+    for ended, container in enumerate(by_end, 1):
+        if end_of(container) == math.inf:
+            break
+        add(free, vector(container.booked))
+        if fits(islice(by_end, ended, None)):
+            return max(end_of(container), now)
     return math.inf
 
 

@@ -1,11 +1,11 @@
 """Which nodes could hold a job if they were empty. Admission and placement both ask here."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from clustermgr.core.abilities import TERMS, Ability
 from clustermgr.core.expressions import Ad, parse
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
@@ -15,7 +15,6 @@ from scheduler.policies.snapshot import NodeView
 from scheduler.policies.wording import needs_text, tally
 
 TOO_SMALL = "are too small"
-_READS_TIME = re.compile(r"\b(current)?time\b", re.IGNORECASE)
 
 
 class Probe(NamedTuple):
@@ -31,6 +30,7 @@ class Probe(NamedTuple):
 class Check(NamedTuple):
     passes: Probe
     complaint: str  # to follow "3 nodes"
+    since: str = ""  # the version to which an upgrade would make a node pass
 
 
 class Question(NamedTuple):
@@ -41,6 +41,7 @@ class Question(NamedTuple):
     values: tuple[tuple[str, int], ...]
     expressions: tuple[tuple[str, str], ...]
     now: int
+    reads_anything: bool  # through eval(), so `names` are not all
 
 
 def checks(needs: Needs, request: Resources, account: str | None, now: float = 0) -> list[Check]:
@@ -53,7 +54,7 @@ def checks(needs: Needs, request: Resources, account: str | None, now: float = 0
     if needs.host:
         add(f"are not {needs.host}", _is_named, needs.host.removesuffix(":0").lower())
     if needs.nodes > 1:
-        add("cannot take part in a multi-node job", is_machine)
+        add("cannot take part in a multi-node job", _runs_multi_node)
     if needs.gpus and needs.gpu_memory_mib:
         wanted = f"{plural(needs.gpus, 'GPU')} of {format_size(needs.gpu_memory_mib)}"
         add(f"do not have {wanted}", _has_gpus, needs.gpus, needs.gpu_memory_mib)
@@ -67,6 +68,9 @@ def checks(needs: Needs, request: Resources, account: str | None, now: float = 0
         add(f"do not share the folder {needs.folder}", _sees, needs.folder, needs.origin)
     for clause in parse(needs.requirements).clauses if needs.requirements else ():
         add(f"do not meet {clause.text}", _meets, _question(clause.text, needs, request, now))
+    for ability in needs.abilities:  # last, so that an upgrade is all that these nodes lack
+        terms = TERMS[Ability(ability)]
+        found.append(Check(Probe(_is_able, (ability,)), f"cannot {terms.deed}", terms.since))
     return found
 
 
@@ -74,9 +78,10 @@ def rank_probe(needs: Needs, request: Resources, now: float) -> Probe | None:
     return Probe(_rank, (_question(needs.rank, needs, request, now),)) if needs.rank else None
 
 
-def reads_time(needs: Needs) -> bool:
+def is_unsteady(needs: Needs) -> bool:
+    """Whether a node may give another answer later, by the clock or by chance."""
     texts = (needs.requirements, needs.rank, *(text for _, text in needs.attributes))
-    return any(text and _READS_TIME.search(text) for text in texts)
+    return any(text and parse(text).is_unsteady for text in texts)
 
 
 def largest_container(node: NodeView) -> Resources:
@@ -123,7 +128,7 @@ def why_never(
 
 def _lasting_checks(needs: Needs, request: Resources, account: str | None) -> list[Check]:
     found = checks(needs, request, account)
-    if reads_time(needs):  # what does not hold now may hold later
+    if is_unsteady(needs):  # what does not hold now may hold later
         return [check for check in found if check.passes.function is not _meets]
     return found
 
@@ -151,13 +156,17 @@ def _is_named(node: NodeView, host: str) -> bool:
     return node.name.lower() == host
 
 
-def is_machine(node: NodeView) -> bool:
-    """A pool runs no multi-node jobs and keeps no standbys."""
-    return not node.facts.pool
+def _runs_multi_node(node: NodeView) -> bool:
+    return node.facts.runs_multi_node
+
+
+def _is_able(node: NodeView, ability: str) -> bool:
+    return ability in node.facts.abilities
 
 
 def _has_gpus(node: NodeView, count: int, memory_mib: int) -> bool:
-    return node.facts.pool or sum(gpu.memory_mib >= memory_mib for gpu in node.facts.gpus) >= count
+    large_enough = sum(gpu.memory_mib >= memory_mib for gpu in node.facts.gpus)
+    return node.facts.picks_gpus or large_enough >= count
 
 
 def _runs_as(node: NodeView, account: str | None) -> bool:
@@ -175,11 +184,11 @@ def _sees(node: NodeView, folder: str, origin: Origin | None) -> bool:
 
 
 def _meets(node: NodeView, question: Question) -> bool:
-    return node.facts.pool or _answer(question, *_read(question, node))[0]
+    return node.facts.matches_requirements or _ask(question, node)[0]
 
 
 def _rank(node: NodeView, question: Question) -> float:
-    return _answer(question, *_read(question, node))[1]
+    return _ask(question, node)[1]
 
 
 def _question(text: str, needs: Needs, request: Resources, now: float) -> Question:
@@ -191,12 +200,19 @@ def _question(text: str, needs: Needs, request: Resources, now: float) -> Questi
         "requestdisk": (needs.disk_mib or 0) * 1024,
     }
     names = _names_read(text, expressions)
+    texts = [text, *(expressions[name] for name in names if name in expressions)]
+    reads_anything = any(parse(each).calls_eval for each in texts)
+    if reads_anything:
+        names = tuple(sorted({*values, *expressions}))
+    elif any("random" in each.lower() for each in texts):
+        names = (*names, "machine")  # so that each node draws its own number
     return Question(
         text,
         names,
         tuple((name, values[name]) for name in names if name in values),
         tuple((name, expressions[name]) for name in names if name in expressions),
-        int(now) if reads_time(needs) else 0,
+        int(now) if is_unsteady(needs) else 0,
+        reads_anything,
     )
 
 
@@ -210,11 +226,13 @@ def _names_read(text: str, expressions: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-def _read(question: Question, node: NodeView) -> list[object]:
+def _ask(question: Question, node: NodeView) -> tuple[bool, float]:
     size = node.capacity
     own = {"machine": node.name, "cpus": size.cpus, "memory": size.memory_mib, "gpus": size.gpus}
     machine = Ad(own | node.facts.attributes)
-    return [machine.get(name) for name in question.names]
+    if question.reads_anything:
+        question = question._replace(names=tuple(machine))
+    return _answer(question, *(machine.get(name) for name in question.names))
 
 
 # Most nodes are alike in what an expression reads, so it is seldom evaluated twice.

@@ -1,7 +1,9 @@
 """The nodes, arranged so that finding room does not depend on how many there are."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 from clustermgr.core.resources import Resources
@@ -10,6 +12,7 @@ from scheduler.policies.matching import Probe, largest_container
 from scheduler.policies.node_sets import Levels, NodeSet, Rooms, members
 from scheduler.policies.snapshot import ContainerView, NodeView, Vector
 from scheduler.policies.vectors import GPUS, NOTHING, add, vector
+from scheduler.policies.wording import NAMES_SHOWN, some
 
 _ANY_DISK_MIB = 2**40
 _STATE_WORDS = {
@@ -39,21 +42,29 @@ class Site:
             ours = {device for container in view.containers for device in container.gpus}
             add(self.attainable, (0, memory, len(held)), -1)
             add(self.free, (0, memory, len(held - ours)), -1)
-        if self.free[GPUS] > 0 and not view.facts.pool:
-            self.free[GPUS] = min(self.free[GPUS], len(self.free_devices(0)))
+        if self.free[GPUS] > 0:
+            self.free[GPUS] = min(self.free[GPUS], self.count_gpus(0, view.containers))
 
-    def devices(self, memory_mib: int) -> list[int]:
-        """The GPUs that may be handed out and have this much memory, smallest first."""
+    def count_gpus(self, memory_mib: int, beside: Iterable[ContainerView]) -> float:
+        """How many with this much memory those containers leave. Infinite if we cannot know."""
+        devices = self._devices(memory_mib, beside)
+        return math.inf if devices is None else len(devices)
+
+    def choose_gpus(self, count: int, memory_mib: int) -> tuple[int, ...]:
+        """The smallest free ones that will do."""
+        return tuple(sorted((self._devices(memory_mib, self.containers) or ())[:count]))
+
+    def _devices(self, memory_mib: int, beside: Iterable[ContainerView]) -> list[int] | None:
+        """Smallest first. None if the node hands out its GPUs itself."""
         view = self.view
+        if view.facts.picks_gpus:
+            return None
         sizes = {gpu.index: gpu.memory_mib for gpu in view.facts.gpus}
         sizes = sizes or dict.fromkeys(range(view.capacity.gpus), 0)
-        held = {device for use in view.outside for device in use.gpus}
-        fit = (device for device in sizes if sizes[device] >= memory_mib and device not in held)
+        taken = {device for use in view.outside for device in use.gpus}
+        taken.update(device for container in beside for device in container.gpus)
+        fit = (device for device in sizes if sizes[device] >= memory_mib and device not in taken)
         return sorted(fit, key=lambda device: (sizes[device], device))
-
-    def free_devices(self, memory_mib: int) -> list[int]:
-        taken = {device for container in self.containers for device in container.gpus}
-        return [device for device in self.devices(memory_mib) if device not in taken]
 
 
 def unavailability(node: NodeView) -> str:
@@ -116,6 +127,10 @@ class NodeIndex:
     def probes_kept(self) -> int:
         return len(self._answers)
 
+    def names(self, nodes: NodeSet) -> str:
+        shown = [self.sites[node].view.name for node in islice(members(nodes), NAMES_SHOWN)]
+        return some(shown, nodes.bit_count())
+
     def forget_all_but(self, probes: Collection[Probe]) -> None:
         self._answers = {probe: self._answers[probe] for probe in self._answers.keys() & probes}
         self._device_answers.clear()
@@ -125,8 +140,7 @@ class NodeIndex:
         seen, found = self._device_answers.get((count, memory_mib), (0, 0))
         for node in members(among & ~seen):
             site = self.sites[node]
-            enough = site.view.facts.pool or len(site.free_devices(memory_mib)) >= count
-            found = _with(found, node, enough)
+            found = _with(found, node, site.count_gpus(memory_mib, site.containers) >= count)
         self._device_answers[count, memory_mib] = seen | among, found
         return found
 
@@ -182,7 +196,7 @@ class NodeIndex:
         self.largest.set(node, vector(largest_container(new)) if new else NOTHING)
         for probe, answers in self._answers.items():
             if known:
-                answer = probe(self.sites[node].view)
+                answer = next(answer for answer, nodes in answers.items() if nodes & bit)
                 answers[answer] ^= bit
                 if not answers[answer]:
                     del answers[answer]

@@ -97,12 +97,16 @@ class Rooms:
     def set(self, node: int, room: Vector) -> None:
         self._unread[node] = room
 
-    def fitting(self, request: Vector, among: NodeSet) -> NodeSet:
+    def _catch_up(self) -> None:
         while self._unread:
             node, (cpus, memory, gpus) = self._unread.popitem()
             self._cpus.set(node, int(cpus))
             self._memory.set(node, int(memory))
             self._gpus.set(node, int(gpus))
+
+    def fitting(self, request: Vector, among: NodeSet) -> NodeSet:
+        if self._unread:
+            self._catch_up()
         cpus, memory, gpus = request
         if cpus:
             among &= self._cpus.at_least(int(cpus))
@@ -111,3 +115,13 @@ class Rooms:
         if gpus and among:
             among &= self._gpus.at_least(int(gpus))
         return among
+
+    def short_of(self, request: Vector, among: NodeSet) -> tuple[int, ...]:
+        """The resources, by their place, of which any of these nodes has too little."""
+        self._catch_up()
+        levels = self._cpus, self._memory, self._gpus
+        return tuple(
+            r
+            for r, amount in enumerate(request)
+            if amount and among & ~levels[r].at_least(int(amount))
+        )

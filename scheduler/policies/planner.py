@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
+from msgspec import Struct
+
 from scheduler.policies import preemption, reasons, standbys
 from scheduler.policies.balance_sheet import BalanceSheet, PastUse, QueueTree
 from scheduler.policies.balances import Claim
@@ -12,12 +14,24 @@ from scheduler.policies.limits import Limits
 from scheduler.policies.memory import Cache, Memory, PreemptionMemory
 from scheduler.policies.node_index import PARTITION, UNAVAILABILITY
 from scheduler.policies.placing import Round
-from scheduler.policies.plans import Plan, Preemption
+from scheduler.policies.plans import Placement, Preemption, Reason
 from scheduler.policies.shapes import Shape
 from scheduler.policies.snapshot import GroupView, Snapshot
 
 # A plan is applied in one transaction, so this bounds how long a newcomer waits for the next.
 MAX_PLACEMENTS = 4000
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    placements: Sequence[Placement]  # in the order in which they were decided
+    reasons: Mapping[int, Reason]  # for every group that still has waiting jobs after them
+    memory: Memory  # to hand to the next call, whether or not this plan is applied
+    more: bool = False  # it stopped at the most placements that a plan holds: plan again at once
+    notices: Sequence[Preemption] = ()  # every attempt now under notice; one left out is reprieved
+    preemptions: Sequence[Preemption] = ()  # stop these now: their notice has run out
+    # For groups that want standbys: the nodes on which one may follow a running sibling.
+    standbys: Mapping[int, Container[int]] = {}
+    wake_at: float | None = None  # plan again by then, even if nothing changes
 
 
 def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACEMENTS) -> Plan:
@@ -118,6 +132,8 @@ def _claims(group: GroupView, shape: Shape, sheets: _BalanceSheets) -> list[Clai
     claims = []
     for partition, usable in shape.usable.items():
         nodes = shape.with_disk(sheets.index, usable)
+        if group.waits_for_another_node:
+            nodes &= ~shape.to_avoid(sheets.index)
         if nodes and (shape.needs.nodes == 1 or nodes.bit_count() >= shape.needs.nodes):
             claim = Claim(sheets[partition].holding(group), shape, partition, nodes)
             if sheets.tree.counts_demand:

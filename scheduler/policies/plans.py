@@ -1,13 +1,8 @@
-"""What a policy decides."""
+"""The decisions that a plan is made of."""
 
-from collections.abc import Container, Mapping, Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
-
-if TYPE_CHECKING:
-    from scheduler.policies.memory import Memory
 
 
 class Placement(Struct, frozen=True, gc=False):
@@ -44,6 +39,7 @@ class Code(StrEnum):
     QUEUE_MAX_RUNNING = "queue_max_running"
     USER_MAX_RUNNING = "user_max_running"
     CLUSTER_MAX_RUNNING = "cluster_max_running"
+    SET_ASIDE = "set_aside"  # a pass failed on its job cluster
     IN_TURN = "in_turn"  # there is room, but the plan was full
 
 
@@ -51,15 +47,3 @@ class Reason(Struct, frozen=True):
     code: Code
     text: str  # a clause with no full stop: "queue root.ml is at its maximum of 16 GPUs"
     expected_start: float | None = None  # of the group's next job
-
-
-class Plan(Struct, frozen=True, kw_only=True):
-    placements: Sequence[Placement]  # in the order in which they were decided
-    reasons: Mapping[int, Reason]  # for every group that still has waiting jobs after them
-    memory: "Memory"  # to hand to the next call, whether or not this plan is applied
-    more: bool = False  # it stopped at the most placements that a plan holds: plan again at once
-    notices: Sequence[Preemption] = ()  # every attempt now under notice; one left out is reprieved
-    preemptions: Sequence[Preemption] = ()  # stop these now: their notice has run out
-    # For groups that want standbys: the nodes on which one may follow a running sibling.
-    standbys: Mapping[int, Container[int]] = {}
-    wake_at: float | None = None  # plan again by then, even if nothing changes

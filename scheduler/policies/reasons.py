@@ -11,16 +11,16 @@ from clustermgr.core.units import format_size, plural
 from scheduler.policies.balances import Claim
 from scheduler.policies.board import Board
 from scheduler.policies.node_index import PARTITION, NodeIndex
-from scheduler.policies.node_sets import NodeSet, members
+from scheduler.policies.node_sets import NodeSet, members, set_of
 from scheduler.policies.plans import Code, Reason
 from scheduler.policies.reservations import Hold
 from scheduler.policies.shapes import Shape
 from scheduler.policies.snapshot import GroupView
-from scheduler.policies.wording import needs_text, tally
+from scheduler.policies.vectors import GPUS
+from scheduler.policies.wording import NAMES_SHOWN, RESOURCE_NAMES, listed, needs_text, some, tally
 
 NO_SCHEDULER = Reason(Code.NO_SCHEDULER, "an administrator has turned scheduling off")
 _IN_TURN = Reason(Code.IN_TURN, "there is room, and jobs are being started in turn")
-_NAMES_SHOWN = 3
 
 
 def explain(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim]) -> Reason:
@@ -55,10 +55,8 @@ def with_preemption(
     changed = {}
     for group, holds in board.reservations.by_group.items():
         if group in why and holds and holds[0].preempts:
-            shape, names = (
-                holds[0].claim.shape,
-                _node_names(board.index, holds[0].reservation.nodes),
-            )
+            shape = holds[0].claim.shape
+            names = board.index.names(set_of(holds[0].reservation.nodes))
             needs = needs_text(shape.needs, shape.request)
             text = f"{needs}; jobs on {names} are being preempted to make room"
             changed[group] = Reason(Code.PREEMPTING, text, _known(holds[0].start, board.now))
@@ -97,19 +95,24 @@ def _without_room(board: Board, shape: Shape, nodes: NodeSet, with_room: NodeSet
     if index.in_outside_use:
         outside = index.unbooked.fitting(shape.amounts, nodes & index.in_outside_use & ~with_room)
     kept = with_room ^ is_open
+    full = nodes & ~with_room & ~outside
     facts = (
         nodes,
         is_open.bit_count() if is_open else 0,
         _kept_for(board, kept) if kept else ("", 0),
         _held_outside(index, outside) if outside else ("", 0),
+        index.free.short_of(shape.amounts, full),
     )
     if shape.last_reason and shape.last_reason[0] == facts:
         return shape.last_reason[1]
     usable = sum(shape.usable.values())
+    with_disk = shape.with_disk(index, usable)
+    avoided = with_disk & ~nodes & set_of(shape.needs.failed_on)
     counts = [
         *shape.complaints,
-        (_short_of_disk(shape), (usable ^ shape.with_disk(index, usable)).bit_count()),
-        ("are full", (nodes & ~with_room & ~outside).bit_count()),
+        (_short_of_disk(shape), (usable ^ with_disk).bit_count()),
+        ("are passed over because it failed there", avoided.bit_count()),
+        (_full(shape, facts[4]), full.bit_count()),
         facts[3],
         facts[2],
         ("have room", facts[1]),
@@ -121,7 +124,7 @@ def _without_room(board: Board, shape: Shape, nodes: NodeSet, with_room: NodeSet
 
 
 def _reserving(board: Board, shape: Shape, hold: Hold) -> Reason:
-    names = _node_names(board.index, hold.reservation.nodes)
+    names = board.index.names(set_of(hold.reservation.nodes))
     needs = needs_text(shape.needs, shape.request)
     text = f"{needs}; room on {names} is being kept for it as jobs there end"
     return Reason(Code.RESERVING, text, _known(hold.start, board.now))
@@ -138,7 +141,7 @@ def _kept_for(board: Board, nodes: NodeSet) -> tuple[str, int]:
 def _held_outside(index: NodeIndex, nodes: NodeSet) -> tuple[str, int]:
     view = index.sites[next(members(nodes))].view
     uses = sorted(view.outside, key=lambda use: (-len(use.gpus), -use.memory_mib))
-    holders = _some([_holder(use) for use in islice(uses, _NAMES_SHOWN)], len(uses))
+    holders = some([_holder(use) for use in islice(uses, NAMES_SHOWN)], len(uses))
     return f"are in use outside clustermgr (on {view.name}: {holders})", nodes.bit_count()
 
 
@@ -152,17 +155,15 @@ def _holder(use: OutsideUse) -> str:
     return f"{who} holds {' and '.join(held)}"
 
 
+def _full(shape: Shape, lacking: Sequence[int]) -> str:
+    names = [RESOURCE_NAMES[r] for r in lacking]
+    if shape.gpu_memory_mib and (GPUS in lacking or not lacking):
+        names = [*(RESOURCE_NAMES[r] for r in lacking if r != GPUS), "GPUs of that size"]
+    return f"are full (not enough free {listed(names, 'or')})"
+
+
 def _short_of_disk(shape: Shape) -> str:
     return f"have less than {format_size(shape.needs.disk_mib or 0)} of free disk"
-
-
-def _node_names(index: NodeIndex, nodes: Sequence[int]) -> str:
-    return _some([index.sites[node].view.name for node in nodes[:_NAMES_SHOWN]], len(nodes))
-
-
-def _some(names: Sequence[str], count: int) -> str:
-    more = f" and {plural(count - len(names), 'other')}" if count > len(names) else ""
-    return ", ".join(names) + more
 
 
 def _known(start: float, now: float) -> float | None:

@@ -139,7 +139,7 @@ class Reservations:
 def _could_gain(claim: Claim, site: Site) -> bool:
     """Whether others' jobs are in the way. When one of its own ends, a group needs no help."""
     shape, room = claim.shape, site.attainable
-    if shape.gpu_memory_mib and not site.view.facts.pool:
-        room = [*room[:GPUS], len(site.devices(shape.gpu_memory_mib))]
+    if shape.gpu_memory_mib:
+        room = [*room[:GPUS], min(room[GPUS], site.count_gpus(shape.gpu_memory_mib, ()))]
     own = sum(container.group == claim.group.id for container in site.containers)
     return covers(plus(room, shape.amounts, -own), shape.amounts)

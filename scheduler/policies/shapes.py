@@ -7,18 +7,19 @@ from scheduler.policies import matching
 from scheduler.policies.config import DEFAULT_PARTITION
 from scheduler.policies.matching import TOO_SMALL, Check, Probe
 from scheduler.policies.node_index import PARTITION, UNAVAILABILITY, NodeIndex
-from scheduler.policies.node_sets import NodeSet
+from scheduler.policies.node_sets import NodeSet, set_of
 from scheduler.policies.plans import Reason
 from scheduler.policies.snapshot import GroupView, NodeView
 from scheduler.policies.vectors import vector
+from scheduler.policies.wording import upgrade_text
 
-# Requirements that read the time are looked at again this often.
+# Requirements that read the time, or draw lots, are looked at again this often.
 CLOCK_STEP_SECONDS = 60
 
 
 def _last_resort(node: NodeView) -> tuple[bool, bool]:
     """A pool is slow to start a job, and a node with GPUs is best left to jobs that need them."""
-    return node.facts.pool, bool(node.capacity.gpus)
+    return node.facts.picks_machines, bool(node.capacity.gpus)
 
 
 _LAST_RESORT = Probe(_last_resort)
@@ -33,13 +34,11 @@ class Shape:
         self.amounts = vector(group.request)
         self.home = group.needs.label or DEFAULT_PARTITION
         self.gpu_memory_mib = (group.needs.gpu_memory_mib or 0) if group.request.gpus else 0
-        self.expires = (
-            (now // CLOCK_STEP_SECONDS + 1) * CLOCK_STEP_SECONDS
-            if matching.reads_time(group.needs)
-            else None
-        )
+        self.expires: float | None = None
         now -= now % CLOCK_STEP_SECONDS
         try:
+            if matching.is_unsteady(group.needs):
+                self.expires = now + CLOCK_STEP_SECONDS
             self.checks = matching.checks(group.needs, group.request, group.account, now)
             self.rank = matching.rank_probe(group.needs, group.request, now)
         except BadInput as error:  # one group's expression must not stop everyone's pass
@@ -56,8 +55,10 @@ class Shape:
         partitions = [self.home] if self.home else [self.home, *sorted(shared_labels)]
         in_partition = {name: index.where(PARTITION, name) for name in partitions}
         left = index.all
-        for complaint, passing in self._filters(index, sum(in_partition.values())):
-            self.complaints.append((complaint, (left & ~passing).bit_count()))
+        for complaint, passing, since in self._filters(index, sum(in_partition.values())):
+            failing = left & ~passing
+            remedy = f" ({upgrade_text(index.names(failing), since)})" if since else ""
+            self.complaints.append((complaint + remedy, failing.bit_count()))
             left &= passing
         self.matching = left
         for word, nodes in sorted(index.answers(UNAVAILABILITY).items()):
@@ -71,30 +72,45 @@ class Shape:
         """Free disk changes too often to be kept here."""
         return nodes & index.disk.at_least(self.needs.disk_mib) if self.needs.disk_mib else nodes
 
+    def to_avoid(self, index: NodeIndex) -> NodeSet:
+        """The nodes on which its jobs failed, latest first, while enough others are left."""
+        able = [
+            index.attainable.fitting(self.amounts, self.with_disk(index, nodes))
+            for nodes in self.usable.values()
+        ]
+        avoided = 0
+        for node in reversed(self.needs.failed_on):
+            wider = avoided | 1 << node
+            if any((nodes & ~wider).bit_count() >= self.needs.nodes for nodes in able):
+                avoided = wider
+        return avoided
+
     def probes(self) -> list[Probe]:
         return [check.passes for check in self.checks] + ([self.rank] if self.rank else [])
 
-    def _filters(self, index: NodeIndex, partitions: NodeSet) -> Iterator[tuple[str, NodeSet]]:
-        def passing(checks: Sequence[Check]) -> list[tuple[str, NodeSet]]:
-            return [(check.complaint, index.where(check.passes)) for check in checks]
+    def _filters(self, index: NodeIndex, partitions: NodeSet) -> Iterator[tuple[str, NodeSet, str]]:
+        def passing(checks: Sequence[Check]) -> list[tuple[str, NodeSet, str]]:
+            return [(check.complaint, index.where(check.passes), check.since) for check in checks]
 
         by_name = 1 if self.needs.host else 0
         yield from passing(self.checks[:by_name])
         if self.home:
-            yield f"do not have the label {self.home}", partitions
+            yield f"do not have the label {self.home}", partitions, ""
         else:
-            yield "are kept for jobs that ask for a label", partitions
-        yield TOO_SMALL, index.largest.fitting(self.amounts, index.all)
+            yield "are kept for jobs that ask for a label", partitions, ""
+        yield TOO_SMALL, index.largest.fitting(self.amounts, index.all), ""
         yield from passing(self.checks[by_name:])
 
     def _tiers(self, index: NodeIndex, usable: NodeSet) -> list[NodeSet]:
         resorts = index.answers(_LAST_RESORT)
         ranks = index.answers(self.rank) if self.rank else {0: usable}
-        tiers = (
-            ranks[rank] & resorts[resort] & usable
+        untried = usable & ~set_of(self.needs.failed_on)
+        tiers = [
+            ranks[rank] & resorts[resort] & untried
             for rank in sorted(ranks, reverse=True)
             for resort in sorted(resorts)
-        )
+        ]
+        tiers += [usable & 1 << node for node in self.needs.failed_on]
         return list(filter(None, tiers))
 
 

@@ -59,6 +59,8 @@ class GroupView(Struct, frozen=True, kw_only=True):
     used: Mapping[str, Resources] = {}  # what they book, by the partition of their nodes
     max_running: int | None = None  # the job cluster's limit on running jobs
     wants_standbys: bool = False  # its jobs are short, so the plan should say where it may
+    # Rather than go back to `needs.failed_on` when only those have room.
+    waits_for_another_node: bool = False
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):

@@ -12,12 +12,13 @@ from operator import or_
 
 from scheduler.policies.balances import Balance, Claim, Key
 from scheduler.policies.board import Board
-from scheduler.policies.matching import Probe, is_machine
-from scheduler.policies.node_sets import Nodes, NodeSet
+from scheduler.policies.matching import Probe
+from scheduler.policies.node_sets import Nodes, NodeSet, set_of
 from scheduler.policies.plans import Code
 from scheduler.policies.vectors import covers
 
 _PER_CLUSTER = (Code.CLUSTER_MAX_RUNNING, Code.QUEUE_MAX_RUNNING, Code.USER_MAX_RUNNING)
+_STARTS_JOBS_ITSELF = Probe(lambda node: not node.facts.picks_machines)
 
 
 def allowed(board: Board, claims: Sequence[Claim]) -> dict[int, Nodes]:
@@ -28,11 +29,12 @@ def allowed(board: Board, claims: Sequence[Claim]) -> dict[int, Nodes]:
         return {}
     rivals = _Rivals(board, waiting)
     index, found = board.index, {}
-    possible = index.where(Probe(is_machine)) & ~index.overbooked & ~board.reservations.nodes
+    possible = index.where(_STARTS_JOBS_ITSELF) & ~index.overbooked & ~board.reservations.nodes
     for claim in askers:
         board.limits.count(claim.holding, claim.amounts, -1)
         if not board.limits.barrier(claim):
-            found[claim.group.id] = claim.nodes & possible & ~rivals.nodes_ahead_of(claim)
+            closed = rivals.nodes_ahead_of(claim) | set_of(claim.shape.needs.failed_on)
+            found[claim.group.id] = claim.nodes & possible & ~closed
         board.limits.count(claim.holding, claim.amounts)
     return {group: Nodes(nodes) for group, nodes in found.items() if nodes}
 
@@ -81,4 +83,4 @@ class _Rivals:
 
 
 def _key(member: Balance | Claim) -> Key:
-    return (member.group.id,) if isinstance(member, Claim) else member.key(member)
+    return member.key if isinstance(member, Claim) else member.key(member)

@@ -21,7 +21,7 @@ def line_up(claims: Iterable[Claim], root: Balance) -> None:
 
 def join(claim: Claim, *, up_to: Balance | None = None) -> None:
     cluster = claim.holding.cluster
-    heappush(cluster.line, ((claim.group.id,), claim))
+    heappush(cluster.line, (claim.key, claim))
     if len(cluster.line) == 1:
         _enter(cluster, up_to)
 

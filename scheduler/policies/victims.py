@@ -154,11 +154,10 @@ class Clearing:
         site, shape = self._sites[node], claim.shape
         room = list(site.free)
         add(room, self._freed[node])
-        if shape.request.gpus and not site.view.facts.pool:
+        if shape.request.gpus:
             staying = (each for each in site.containers if each.attempt not in self._doomed)
-            taken = {device for container in staying for device in container.gpus}
-            devices = set(site.devices(shape.gpu_memory_mib)) - taken
-            room[GPUS] = min(room[GPUS], len(devices) - self._promised_gpus[node])
+            devices = site.count_gpus(shape.gpu_memory_mib, staying)
+            room[GPUS] = min(room[GPUS], devices - self._promised_gpus[node])
         if not covers(room, shape.amounts):
             return True
         barrier = self._board.limits.barrier(claim)

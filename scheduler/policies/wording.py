@@ -1,12 +1,13 @@
 """The phrases that reasons are built from."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.units import format_size, plural
 
 RESOURCE_NAMES = ("CPUs", "memory", "GPUs")
+NAMES_SHOWN = 3
 _SINGULAR = {"are": "is", "do": "does", "have": "has"}
 
 
@@ -33,6 +34,16 @@ def listed(things: Collection[object], last_word: str = "and", most: int = 8) ->
     if len(names) > most:
         names[most - 1 :] = [f"{len(names) - most + 1} more"]
     return f" {last_word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def some(names: Sequence[str], count: int) -> str:
+    """Say "n1, n2, n3 and 9 others", given the first few of so many."""
+    more = f" and {plural(count - len(names), 'other')}" if count > len(names) else ""
+    return ", ".join(names) + more
+
+
+def upgrade_text(node_names: str, version: str) -> str:
+    return f"upgrade clustermgr on {node_names} to {version} or later"
 
 
 def tally(counts: Iterable[tuple[str, int]]) -> str:

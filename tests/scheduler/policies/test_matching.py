@@ -23,8 +23,46 @@ def test_a_reason_counts_the_nodes_by_what_is_wrong_with_them():
     model.schedule()
 
     assert model.why(group).text == (
-        "needs 1 CPU, 64 GiB; 9 of 12 nodes are too small, 1 is draining, 2 are full"
+        "needs 1 CPU, 64 GiB; 9 of 12 nodes are too small, 1 is draining, "
+        "2 are full (not enough free memory)"
     )
+
+
+@pytest.mark.parametrize(
+    ("needs", "lacking"),
+    [
+        ({"cpus": 3}, "CPUs"),
+        ({"memory_mib": 10 * GIB}, "memory"),
+        ({"gpus": 1}, "GPUs"),
+        ({"cpus": 4, "memory_mib": 16 * GIB, "gpus": 1}, "CPUs, memory or GPUs"),
+    ],
+)
+def test_a_full_node_is_full_of_something(needs, lacking):
+    model = Model()
+    model.add_node(4, gpus=[GIB])
+    group = model.submit(2, **needs)
+
+    model.schedule()
+
+    assert model.why(group).text.endswith(f"the only node is full (not enough free {lacking})")
+
+
+def test_a_job_goes_only_where_it_can_run_and_names_the_nodes_to_upgrade():
+    model = Model()
+    model.add_nodes(2, 4)
+    model.add_node(1)  # an upgrade would not help it
+    group = model.submit(3, cpus=2, abilities=("literal_text",))
+    model.schedule()
+    assert model.why(group).text == (
+        "needs 2 CPUs, 1 GiB; 1 of 3 nodes is too small, 2 cannot leave $$( in a job's text as it "
+        "is (upgrade clustermgr on n1, n2 to 1.1 or later)"
+    )
+
+    model.change_node(2, facts=node_view(2, facts={"abilities": ["literal_text"]}).facts)
+    model.schedule()
+
+    assert group.nodes == [2, 2]
+    assert "(upgrade clustermgr on n1 to 1.1 or later), 1 is full" in model.why(group).text
 
 
 def test_a_job_waits_for_the_first_node_and_says_so():
@@ -184,7 +222,10 @@ def test_a_job_gets_the_smallest_gpus_that_will_do():
     large = model.submit(3, gpus=1, gpu_memory_mib=24 * GIB, user="bob")
 
     assert [each.gpus for each in model.schedule().placements] == [((1,),), ((2,),), ((0,),)]
-    assert model.why(large).text == "needs 1 CPU, 1 GiB, 1 GPU of 24 GiB; the only node is full"
+    assert model.why(large).text == (
+        "needs 1 CPU, 1 GiB, 1 GPU of 24 GiB; "
+        "the only node is full (not enough free GPUs of that size)"
+    )
 
 
 def test_a_free_gpu_that_is_too_small_is_no_room():
@@ -239,3 +280,26 @@ def test_a_refusal_names_the_largest_node():
     )
     assert why_never(needs, Resources(1, 200 * GIB), "ann", nodes) is None
     assert obstacle(needs, Resources(1, 200 * GIB), "ann", nodes[0]) == "are too small"
+
+
+def test_eval_reads_attributes_that_its_expression_does_not_name():
+    model = Model()
+    model.add_node(4, 8 * GIB)
+    large = model.add_node(4, 64 * GIB)
+    group = model.submit(
+        requirements='eval(strcat("Mem", "ory")) > eval("Least")', attributes=(("Least", "9000"),)
+    )
+
+    model.schedule()
+
+    assert group.nodes == [large]
+
+
+def test_a_random_rank_spreads_jobs_over_nodes_that_are_alike():
+    model = Model()
+    model.add_nodes(20, 1)
+    model.submit(20, rank="random(1000000)")
+
+    order = [each.nodes[0] for each in model.schedule().placements]
+
+    assert order != sorted(order) == list(model.nodes)

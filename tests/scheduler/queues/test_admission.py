@@ -254,3 +254,20 @@ def test_admission_takes_two_queries_however_many_nodes_and_requests(
             queue = admission.admit(None, None, Needs(memory_mib=memory_mib)).queue
         admission.check_room(queue)
     assert registered_nodes.partition_sizes()[""] == Resources(404, 16384 + 100 * 8192)
+
+
+def test_a_job_that_needs_newer_agents_is_taken_with_a_warning(pool):
+    pool.add_node("old", abilities=[])
+    pool.add_node("tiny", cpus=1, abilities=[])
+    needs = Needs(cpus=2, abilities=("literal_text",))
+    admission = Admission(pool.alice)
+    admission.admit(None, None, needs)
+    assert admission.notices == [
+        "No node that could run this job can leave $$( in a job's text as it is. It waits: "
+        "ask an administrator to upgrade clustermgr on old to 1.1 or later."
+    ]
+
+    pool.add_node("new", abilities=["literal_text"])
+    admission = Admission(pool.alice)
+    admission.admit(None, None, needs)
+    assert admission.notices == []
