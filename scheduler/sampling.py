@@ -1,11 +1,12 @@
 """The history that the queues' charts are drawn from."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from django.utils import timezone
+from msgspec.structs import asdict
 
-from jobs.models import JobGroup
-from scheduler.models import QueueSample
+from scheduler.models import Queue, QueueSample
+from scheduler.queue_loads import Load, group_loads
 
 SAMPLE_SECONDS = 60
 
@@ -13,18 +14,16 @@ SAMPLE_SECONDS = 60
 def sample_queues() -> None:
     """Note each busy queue's use."""
     now = timezone.now()
-    totals: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    for group in JobGroup.objects.filter(cluster__ended_at=None):
-        used = group.request * (group.running * group.needs.nodes)
-        totals[group.queue_id].update(
-            cpus=used.cpus,
-            memory_mib=used.memory_mib,
-            gpus=used.gpus,
-            running=group.running,
-            waiting=group.waiting + group.standby,
-        )
+    loads: defaultdict[str, Load] = defaultdict(Load)
+    for group in group_loads(by_node=True):
+        loads[group.queue].count(group)
     QueueSample.objects.bulk_create(
-        QueueSample(at=now, queue_id=queue_id, **total)
-        for queue_id, total in totals.items()
-        if total.total()
+        QueueSample(
+            at=now,
+            queue=queue,
+            running=loads[queue.path].running,
+            waiting=loads[queue.path].waiting,
+            **asdict(loads[queue.path].used),
+        )
+        for queue in Queue.objects.filter(path__in=loads).only("path")
     )

@@ -1,5 +1,6 @@
 """The scheduler's handwritten SQL. Each statement says why the ORM would not do."""
 
+from clustermgr.core.specs import DEFAULT_SPEC
 from clustermgr.web.queries import PlannedOnce
 from jobs.sql import CONTAINERS_WITH_JOBS
 
@@ -30,6 +31,7 @@ SELECT json_build_object(
         SELECT coalesce(json_agg(json_build_array(
             n.id, n.name, n.state, n.retired, l.name, n.cpus, n.memory_mib, n.gpus,
             n.booked_cpus, n.booked_memory_mib, n.booked_gpus, n.facts_json, n.status_json,
+            n.silent_since IS NOT NULL,
             (SELECT coalesce(json_agg(json_build_array(
                 t.id, j.group_id, c.standby, c.cpus, c.memory_mib, c.gpus, c.gpu_indexes,
                 extract(epoch FROM coalesce(c.started_at, t.placed_at)), t.stop > 0
@@ -77,17 +79,18 @@ WHERE g.id = ANY(ARRAY(
 
 # Past use by queue and user, halved for every half-life of age. A running job's is the integral
 # of that decay since it started. Ten half-lives back, nothing is left to count.
-DECAYED_USAGE = """
+DECAYED_USAGE = f"""
 WITH used AS (
     SELECT queue_id, user_id, cpu_seconds AS cpu, memory_mib_seconds AS memory, gpu_seconds AS gpu,
            power(0.5, greatest(extract(epoch FROM now() - hour)::float8 - 3600, 0) / %(half_life)s)
                AS decay
     FROM jobs_usage WHERE hour > now() - make_interval(secs => 10 * %(half_life)s + 3600)
   UNION ALL
-    SELECT g.queue_id, k.owner_id, coalesce((g.needs_json ->> 'cpus')::int, 1), g.memory_mib,
-           coalesce((g.needs_json ->> 'gpus')::int, 0),
-           coalesce((g.needs_json ->> 'nodes')::int, 1) * %(half_life)s / ln(2) * (1 - power(0.5,
-               least(extract(epoch FROM now() - j.state_since)::float8 / %(half_life)s, 10)))
+    SELECT g.queue_id, k.owner_id, coalesce((g.needs_json ->> 'cpus')::int, {DEFAULT_SPEC.cpus}),
+           g.memory_mib, coalesce((g.needs_json ->> 'gpus')::int, {DEFAULT_SPEC.gpus}),
+           coalesce((g.needs_json ->> 'nodes')::int, {DEFAULT_SPEC.nodes})
+               * %(half_life)s / ln(2) * (1 - power(0.5,
+                   least(extract(epoch FROM now() - j.state_since)::float8 / %(half_life)s, 10)))
     FROM jobs_application AS j
     JOIN jobs_jobgroup AS g ON g.id = j.group_id
     JOIN jobs_jobcluster AS k ON k.id = j.cluster_id

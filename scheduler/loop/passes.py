@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 
 from django.db import OperationalError, transaction
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from psycopg.errors import LockNotAvailable
 
 from jobs import sql as jobs_sql
@@ -15,10 +15,11 @@ from jobs.lifecycle.ledger import Ledger, open_ledger
 from jobs.lifecycle.placement import Seat, Start, place
 from jobs.models import Attempt, JobCluster, Stop
 from scheduler import sql
+from scheduler.loop.faults import Faults
 from scheduler.loop.leadership import Leadership
 from scheduler.loop.reading import ClusterReader
+from scheduler.loop.retries import Patience
 from scheduler.loop.standbys import Paces, standby_starts
-from scheduler.policies import planner
 from scheduler.policies.memory import Memory
 from scheduler.policies.planner import Plan
 from scheduler.policies.plans import Preemption
@@ -37,7 +38,9 @@ class Scheduler:
         self.cluster = ClusterReader()
         self.past_usage: Mapping[tuple[str, str], Vector] = {}
         self._paces = Paces()
-        self._memory: Memory | None = None
+        self._patience = Patience()
+        self._faults = Faults()
+        self._memory = Memory()
         self._notices: dict[int, Preemption] | None = None  # None: a predecessor's may remain
         self._reasons_written_at = 0.0
         self._busy_until: dict[int, float] = {}
@@ -52,27 +55,41 @@ class Scheduler:
         cluster.refresh()
         now = time.time() if now is None else now
         self._paces.observe(cluster.groups.values(), now)
+        self._faults.begin_pass(now)
+        for cluster_id, error in cluster.unreadable.items():
+            self._faults.set_aside(cluster_id, "read", error)
         self._busy_until = {pk: until for pk, until in self._busy_until.items() if until > now}
         for row in cluster.groups.values() if self._busy_until else ():
             if row.cluster in self._busy_until:
                 row.waiting = 0  # or it would win room that it cannot take
+        plan = self._plan(now)
+        self._memory = plan.memory
+        self._apply(plan, now)
+        self._store_reasons(plan, now)
+        # The room that it had won is free for others.
+        return replace(plan, more=True) if self._faults.is_new else plan
+
+    def _plan(self, now: float) -> Plan:
+        cluster = self.cluster
+        patient = self._patience.still_waiting(cluster, now)
+        groups = [
+            cluster.group_view(
+                row,
+                wants_standbys=self._paces.is_short(row),
+                waits_for_another_node=row.id in patient,
+            )
+            for row in cluster.groups.values()
+            if row.waiting or row.running
+        ]
         snapshot = Snapshot(
             now=now,
             configuration=cluster.configuration,
             nodes=cluster.nodes,
             changed_nodes=cluster.changed_nodes,
-            groups=[
-                cluster.group_view(row, wants_standbys=self._paces.is_short(row))
-                for row in cluster.groups.values()
-                if row.waiting or row.running
-            ],
+            groups=groups,
             past_usage=self.past_usage,
         )
-        plan = planner.plan(snapshot, self._memory)
-        self._memory = plan.memory
-        self._apply(plan, now)
-        self._store_reasons(plan, now)
-        return plan
+        return self._faults.plan(snapshot, self._memory)
 
     def _apply(self, plan: Plan, now: float) -> None:
         groups = self.cluster.groups
@@ -87,11 +104,15 @@ class Scheduler:
         ]
         starts += standby_starts(plan, self.cluster, self._paces)
         clusters = {start.cluster_id for start in starts}
+
+        def start_jobs(cluster_ids: Collection[int]) -> None:
+            theirs = [start for start in starts if start.cluster_id in cluster_ids]
+            with self.leadership.transaction(), open_ledger(cluster_ids, specs=False) as ledger:
+                # It knows what it did. Only a dropped start needs another look.
+                ledger.wakes_scheduler = place(ledger, theirs) < len(theirs)
+
         try:
-            if clusters:
-                with self.leadership.transaction(), open_ledger(clusters, specs=False) as ledger:
-                    # It knows what it did. Only a dropped start needs another look.
-                    ledger.wakes_scheduler = place(ledger, starts) < len(starts)
+            self._faults.attempt("start the jobs of", start_jobs, clusters)
             self._preempt(plan)
         except OperationalError as error:
             if not isinstance(error.__cause__, LockNotAvailable):
@@ -106,29 +127,47 @@ class Scheduler:
         else:
             reprieved = self._notices.keys() - notices.keys()
         new = [notice for pk, notice in notices.items() if pk not in (self._notices or ())]
-        if touched := reprieved | {each.attempt for each in (*new, *plan.preemptions)}:
-            owners = Attempt.objects.filter(pk__in=touched).values_list("application__cluster")
-            clusters = {pk for (pk,) in owners}
-            with self.leadership.transaction(), open_ledger(clusters, specs=False) as ledger:
-                Attempt.objects.filter(pk__in=reprieved).update(notice="")
-                _give_notice(new)
-                _stop(ledger, plan.preemptions)
+        touched = reprieved | {each.attempt for each in (*new, *plan.preemptions)}
+        owners = _clusters_of(touched) if touched else {}
+
+        def tell(cluster_ids: Collection[int]) -> None:
+            theirs = {pk for pk, owner in owners.items() if owner in cluster_ids}
+            with self.leadership.transaction(), open_ledger(cluster_ids, specs=False) as ledger:
+                Attempt.objects.filter(pk__in=reprieved & theirs).update(notice="")
+                _give_notice([each for each in new if each.attempt in theirs])
+                _stop(ledger, [each for each in plan.preemptions if each.attempt in theirs])
+
+        self._faults.attempt("preempt the jobs of", tell, set(owners.values()))
         self._notices = notices
 
     def _store_reasons(self, plan: Plan, now: float) -> None:
         """A first reason is stored at once; one whose numbers keep moving, once a second."""
         may_rewrite = abs(now - self._reasons_written_at) >= REASONS_REWRITTEN_SECONDS
+        groups, faults, reasons = self.cluster.groups, self._faults, plan.reasons
+        if faults:
+            aside = (row for row in groups.values() if row.waiting and row.cluster in faults)
+            reasons = {**reasons, **{row.id: faults.reason(row.cluster) for row in aside}}
         rows = {}
-        for group_id, reason in plan.reasons.items():
-            stored = self.cluster.groups[group_id]
+        for group_id, reason in reasons.items():
+            stored = groups[group_id]
             drift = abs((reason.expected_start or 0) - (stored.expected_start or 0))
             if (reason.text != stored.reason or drift > 1) and (may_rewrite or not stored.reason):
                 rows[group_id] = asdict(reason)
-        if rows:
+
+        def store(cluster_ids: Collection[int]) -> None:
+            theirs = {pk: row for pk, row in rows.items() if groups[pk].cluster in cluster_ids}
             with self.leadership.transaction():
-                jobs_sql.run_by_id(sql.STORE_REASONS, rows)
-            if may_rewrite:
-                self._reasons_written_at = now
+                jobs_sql.run_by_id(sql.STORE_REASONS, theirs)
+
+        faults.attempt("explain", store, {groups[pk].cluster for pk in rows})
+        if rows and may_rewrite:
+            self._reasons_written_at = now
+
+
+def _clusters_of(attempt_ids: Collection[int]) -> dict[int, int]:
+    return dict(
+        Attempt.objects.filter(pk__in=attempt_ids).values_list("pk", "application__cluster")
+    )
 
 
 def _give_notice(notices: Sequence[Preemption]) -> None:

@@ -1,5 +1,6 @@
 """The cluster as the policies see it, kept between passes and reread only where it changed."""
 
+import logging
 from collections import Counter, defaultdict
 
 import msgspec
@@ -64,7 +65,8 @@ class _NodeRow(Struct, array_like=True):
     booked_memory_mib: int
     booked_gpus: int
     facts: Raw
-    status: NodeStatus
+    status: Raw
+    is_silent: bool
     containers: list[_ContainerRow]
 
 
@@ -79,6 +81,10 @@ class _State(Struct):
 
 
 _STATE = msgspec.json.Decoder(_State)
+_STATUS = msgspec.json.Decoder(NodeStatus)
+_CLUSTER, _NEEDS = map(GroupRow.__struct_fields__.index, ("cluster", "needs"))
+_UNKNOWN_NEEDS = Needs(requeue=False)  # its running jobs are left alone
+log = logging.getLogger(__name__)
 
 
 class ClusterReader:
@@ -88,6 +94,7 @@ class ClusterReader:
         self.nodes: dict[int, NodeView] = {}
         self.changed_nodes: set[int] = set()
         self.decided: list[int] = []  # job clusters whose dependencies are met, or never can be
+        self.unreadable: dict[int, Exception] = {}  # by job cluster
         # By group, then by node: how many of its containers are there.
         self.siblings: defaultdict[int, Counter[int]] = defaultdict(Counter)
         self.standbys: dict[int, Counter[int]] = {}  # by node, then by group
@@ -114,7 +121,9 @@ class ClusterReader:
         self.changed_nodes = {row.id for row in state.nodes if self._replace_node(row)}
         self.decided, self._horizon = state.decided, state.horizon
 
-    def group_view(self, row: GroupRow, *, wants_standbys: bool) -> GroupView:
+    def group_view(
+        self, row: GroupRow, *, wants_standbys: bool, waits_for_another_node: bool
+    ) -> GroupView:
         return GroupView(
             id=row.id,
             cluster=row.cluster,
@@ -129,10 +138,22 @@ class ClusterReader:
             used=dict(self._used.get(row.id, ())),
             max_running=row.max_running,
             wants_standbys=wants_standbys,
+            waits_for_another_node=waits_for_another_node,
         )
 
     def _read(self) -> _State:
-        return _STATE.decode(jobs_sql.run(sql.CLUSTER_STATE, horizon=self._horizon)[0][0])
+        text = jobs_sql.run(sql.CLUSTER_STATE, horizon=self._horizon)[0][0]
+        self.unreadable = {}
+        try:
+            return _STATE.decode(text)
+        except msgspec.ValidationError:
+            state = msgspec.json.decode(text)
+        for row in state["groups"]:
+            try:
+                msgspec.convert(row, GroupRow)
+            except msgspec.ValidationError as error:
+                self.unreadable[row[_CLUSTER]], row[_NEEDS] = error, _UNKNOWN_NEEDS
+        return _STATE.decode(msgspec.json.encode(state))
 
     def _replace_node(self, row: _NodeRow) -> bool:
         """Return whether anything that a policy sees of it has changed."""
@@ -151,23 +172,29 @@ class ClusterReader:
         raw = bytes(row.facts)
         if row.retired or raw == b"null":
             return None
-        if self._facts.get(row.id, (b"",))[0] != raw:
-            self._facts[row.id] = (raw, msgspec.json.decode(raw, type=NodeFacts))
+        try:
+            status = _STATUS.decode(row.status)
+            if self._facts.get(row.id, (b"",))[0] != raw:
+                self._facts[row.id] = (raw, msgspec.json.decode(raw, type=NodeFacts))
+        except msgspec.ValidationError as error:
+            log.error("Leaving out node %s, which cannot be read: %s", row.name, error)
+            return None
         return NodeView(
             id=row.id,
             name=row.name,
             state=row.state,
+            paused="silent" if row.is_silent else "",
             partition=row.label or DEFAULT_PARTITION,
             capacity=Resources(row.cpus, row.memory_mib, row.gpus),
             booked=Resources(row.booked_cpus, row.booked_memory_mib, row.booked_gpus),
             facts=self._facts[row.id][1],
             containers=[self._container_view(each) for each in row.containers if not each.standby],
-            outside=row.status.outside,
-            disk_free_mib=row.status.disk_free_mib,
+            outside=status.outside,
+            disk_free_mib=status.disk_free_mib,
         )
 
     def _container_view(self, row: _ContainerRow) -> ContainerView:
-        needs = self.groups[row.group].needs
+        needs = self.groups[row.group].needs if row.group in self.groups else _UNKNOWN_NEEDS
         limit = needs.time_limit_seconds
         return ContainerView(
             attempt=row.attempt,
