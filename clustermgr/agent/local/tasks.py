@@ -10,8 +10,8 @@ from clustermgr.agent.environment import environment
 from clustermgr.agent.executor import Start
 from clustermgr.agent.files.results import stream_files
 from clustermgr.agent.keeper.wire import Program, SlotKind, Task
+from clustermgr.agent.late_macros import count_late_macros, fill_late_macros
 from clustermgr.agent.local.images import wrap_in_image
-from clustermgr.agent.local.late_macros import count_late_macros, fill_late_macros
 from clustermgr.agent.local.node import Node
 from clustermgr.core.messages import ClusterSpec
 from clustermgr.core.specs import JobSpec, Transfer, changed
