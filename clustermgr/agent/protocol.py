@@ -9,11 +9,13 @@ import math
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from clustermgr.agent.backlog import Backlog
-from clustermgr.agent.executor import Delivered, Orders, Start
+from clustermgr.agent.executor import Orders, Start
+from clustermgr.agent.link import TooLarge
+from clustermgr.agent.replies import PartReply
+from clustermgr.agent.unsent import Unsent
 from clustermgr.core.messages import (
-    MAX_OUTPUT_BYTES_PER_SYNC,
     PROTOCOL,
     Desired,
     NodeFacts,
@@ -23,12 +25,13 @@ from clustermgr.core.messages import (
     SyncReply,
     SyncRequest,
 )
-from clustermgr.core.states import Ending, Stream
+from clustermgr.core.states import Ending
 
 # News that frees no slot waits this long for more: a commit per report is what slows a flood.
 BATCH_SECONDS = 0.06
 FLOOD_SECONDS = 0.15
 OUTPUT_SECONDS = 0.2
+UNRECORDED_SECONDS = 0.5  # for a busy job cluster to come free
 FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 3.0
 # Even a server that never makes a wait last is not called more often than this for nothing.
@@ -55,8 +58,9 @@ class Protocol:
         self.held: dict[int, _Held] = {}
         self._forgotten: set[int] = set()  # at this version, whose replies may yet be repeated
         self._standbys: set[int] = set()  # not yet started
-        self._unreported: dict[int, Report] = {}
-        self._backlogs: dict[int, dict[Stream, Backlog]] = {}
+        self._unsent = Unsent()
+        self._failed_at = math.inf  # the first of the reports that have failed in a row
+        self._cannot_report = ""  # why, if they fail while our waits pass
         self._facts: NodeFacts | None = None
         self._status: NodeStatus | None = None
         self._facts_unsent = self._status_unsent = False
@@ -81,13 +85,12 @@ class Protocol:
     def heard(self, reports: Iterable[Report], output: Iterable[OutputPiece], now: float) -> None:
         """Take the executor's news."""
         for piece in output:
-            streams = self._backlogs.setdefault(piece.container, {})
-            streams.setdefault(piece.stream, Backlog()).add(piece.offset, piece.data)
+            self._unsent.add_output(piece)
             self._report_by(max(now + BATCH_SECONDS, self._reported_at + OUTPUT_SECONDS))
         any_ended = False
         for report in reports:
             self.held.setdefault(report.container, _Held()).report = report
-            self._unreported[report.container] = report
+            self._unsent.add_report(report)
             self._report_by(now + BATCH_SECONDS)
             any_ended = any_ended or report.ending is not None
             if report.started_at or report.ending:
@@ -128,22 +131,33 @@ class Protocol:
                 self._wait_at = now
         else:
             self._report_out, self._greeted = False, True
-            self._recorded(request, orders, now)
+            self._failed_at, self._cannot_report = math.inf, ""
+            unrecorded = set(reply.unrecorded if reply else ())
+            orders.delivered = self._unsent.recorded(request, but=unrecorded)
+            if unrecorded:
+                self._report_by(now + UNRECORDED_SECONDS)
+            if self._unsent.has_more:
+                self._report_by(now)
         if reply and self._is_current(request, reply):
             self._apply(reply, orders, now)
         if orders.starts:
             self._wait_at = now + FIRST_REPORT_SECONDS
         return orders
 
-    def failed(self, request: SyncRequest, now: float) -> None:
+    def failed(self, request: SyncRequest, now: float, error: Exception | None = None) -> None:
         """The request may or may not have arrived. All that it said will be said again."""
         if request.wait:
             self._wait_out = False
         else:
             self._report_out = False
             self._report_by(now)
+            if self._failed_at < self._answered_at < self._reported_at:
+                self._cannot_report = f"Its agent's reports do not arrive. {error or ''}".strip()
+            self._failed_at = min(self._failed_at, now)
         self._facts_unsent |= request.facts is not None
         self._status_unsent |= request.status is not None
+        if isinstance(error, TooLarge):
+            self._unsent.refused_for_size(request, error.url)
         self._retry_at = now + self._retry_seconds
         self._retry_seconds = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
 
@@ -165,8 +179,10 @@ class Protocol:
         self._report_at = min(self._report_at, moment)
 
     def _request(self, wall_clock: float, *, wait: bool = False) -> SyncRequest:
-        status = self._status if self._status_unsent else None
+        status = self._status if self._status_unsent or self._cannot_report else None
         self._status_unsent = False
+        if status and self._cannot_report and wait:  # a report that arrives takes it back
+            status = replace(status, problem=self._cannot_report)
         return SyncRequest(
             protocol=PROTOCOL,
             instance=self.instance,
@@ -182,42 +198,9 @@ class Protocol:
         request = self._request(wall_clock)
         if self._facts_unsent:
             request.facts, self._facts_unsent = self._facts, False
-        request.output, unfinished = self._output()
-        for container, report in self._unreported.items():
-            if report.ending and container in unfinished:
-                report = Report(container, started_at=report.started_at)
-            request.reports.append(report)
+        request.resends = True
+        self._unsent.fill(request)
         return request
-
-    def _output(self) -> tuple[list[OutputPiece], set[int]]:
-        """As much as fits, and the containers that have more. A flood goes last."""
-        waiting = [
-            (container, stream, backlog)
-            for container, streams in self._backlogs.items()
-            for stream, backlog in streams.items()
-        ]
-        pieces, unfinished, room = [], set(), MAX_OUTPUT_BYTES_PER_SYNC
-        for container, stream, backlog in sorted(waiting, key=lambda entry: len(entry[2])):
-            if len(backlog) > room:
-                unfinished.add(container)
-            for offset, data in backlog.pieces(limit=room):
-                pieces.append(OutputPiece(container, stream, offset, data))
-                room -= len(data)
-        return pieces, unfinished
-
-    def _recorded(self, request: SyncRequest, orders: Orders, now: float) -> None:
-        for report in request.reports:
-            if self._unreported.get(report.container) is report:
-                del self._unreported[report.container]
-        for piece in request.output:
-            self._delivered(piece.container, piece.stream, piece.offset + len(piece.data), orders)
-        if sum(len(piece.data) for piece in request.output) == MAX_OUTPUT_BYTES_PER_SYNC:
-            self._report_by(now)
-
-    def _delivered(self, container: int, stream: Stream, offset: int, orders: Orders) -> None:
-        if backlog := self._backlogs.get(container, {}).get(stream):
-            backlog.drop_before(offset)
-            orders.delivered.append(Delivered(container, stream, offset))
 
     def _is_current(self, request: SyncRequest, reply: SyncReply) -> bool:
         if reply.epoch == self.epoch:
@@ -236,7 +219,7 @@ class Protocol:
         desired = {entry.container: entry for entry in reply.desired}
         for launch in reply.launches:
             container = launch.container
-            if container in self.held or container in self._forgotten or container not in desired:
+            if not self._is_new(container, desired):
                 continue
             wanted = desired[container]
             if wanted.stop:
@@ -250,8 +233,14 @@ class Protocol:
             )
             if launch.standby:
                 self._standbys.add(container)
+        for container, cause in reply.unreadable.items() if isinstance(reply, PartReply) else ():
+            if self._is_new(container, desired):
+                self.heard([Report(container, ending=Ending.CANNOT_START, message=cause)], (), now)
         for container, held in list(self.held.items()):
             self._reconcile(container, held, desired.get(container), orders, now)
+
+    def _is_new(self, container: int, desired: dict[int, Desired]) -> bool:
+        return container in desired and not (container in self.held or container in self._forgotten)
 
     def _reconcile(
         self, container: int, held: _Held, wanted: Desired | None, orders: Orders, now: float
@@ -259,8 +248,7 @@ class Protocol:
         ended = held.report is not None and held.report.ending is not None
         if wanted is None and ended:
             del self.held[container]
-            self._unreported.pop(container, None)
-            self._backlogs.pop(container, None)
+            self._unsent.forget(container)
             self._forgotten.add(container)
             orders.forget.append(container)
             if held.stale:

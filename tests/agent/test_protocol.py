@@ -5,17 +5,22 @@ import math
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import json
+from msgspec.structs import replace
 
 from clustermgr.agent import backlog
 from clustermgr.agent.backlog import Backlog
+from clustermgr.agent.link import TooLarge
 from clustermgr.agent.protocol import (
     BATCH_SECONDS,
     FIRST_REPORT_SECONDS,
     LONGEST_RETRY_SECONDS,
     Protocol,
 )
+from clustermgr.agent.replies import read_reply
+from clustermgr.agent.unsent import REPORT_BYTES
+from clustermgr.core.errors import Unreachable
 from clustermgr.core.messages import (
-    MAX_OUTPUT_BYTES_PER_SYNC,
     ClusterSpec,
     Desired,
     Launch,
@@ -23,6 +28,7 @@ from clustermgr.core.messages import (
     NodeStatus,
     OutputPiece,
     Report,
+    ResultFile,
     SyncReply,
 )
 from clustermgr.core.resources import Resources
@@ -212,14 +218,114 @@ def test_news_that_comes_while_a_request_is_out_is_not_taken_as_sent(agent):
 
 def test_an_end_follows_its_output_and_a_flood_holds_up_no_other_job(agent):
     agent.told(reply(2, [7, 8], launch=[7, 8]))
-    flood = OutputPiece(7, Stream.STDOUT, 0, bytes(MAX_OUTPUT_BYTES_PER_SYNC + 5))
+    flood = OutputPiece(7, Stream.STDOUT, 0, bytes(3 * REPORT_BYTES))
     agent.heard(ended(7), ended(8), output=[flood, OutputPiece(8, Stream.STDERR, 0, b"hi")])
     first = agent.report()
     assert first.reports == [Report(7, started_at=1), ended(8)]
-    assert [len(piece.data) for piece in first.output] == [2, MAX_OUTPUT_BYTES_PER_SYNC - 2]
+    assert [piece.container for piece in first.output] == [8, 7]
     agent.answer(first, reply(3, [7]))
     second = agent.report()
-    assert (second.reports, sum(len(piece.data) for piece in second.output)) == ([ended(7)], 7)
+    assert second.reports == [ended(7)]
+    assert first.output[1].data + second.output[0].data == flood.data
+
+
+def test_a_report_that_the_server_could_not_record_is_sent_again_after_a_pause(agent):
+    agent.told(reply(2, [7, 8], launch=[7, 8]))
+    agent.heard(ended(7), ended(8), output=[OutputPiece(7, Stream.STDOUT, 0, b"a")])
+    first = agent.report()
+    assert first.resends
+    agent.answer(first, reply(3, [7], unrecorded=[7]))
+    assert agent.report() is None
+    second = agent.report(after=1)
+    assert (second.reports, second.output) == ([ended(7)], [])
+
+
+def through_proxy(agent, limit):
+    """Report until nothing is left. Returns what arrived, and how many requests were refused."""
+    reports, output, refusals = {}, {}, 0
+    while request := agent.report(after=LONGEST_RETRY_SECONDS):
+        if len(json.encode(request)) > limit:
+            refusals += 1
+            assert refusals < 30
+            agent.protocol.failed(request, agent.now, TooLarge("http://proxy"))
+            continue
+        reports |= {report.container: report for report in request.reports}
+        for piece in request.output:
+            output[piece.container] = output.get(piece.container, b"") + piece.data
+        agent.answer(request, None)
+    return reports, output, refusals
+
+
+def with_files(report, count):
+    return replace(report, results=[ResultFile(f"out/{n}", "0" * 64) for n in range(count)])
+
+
+@pytest.mark.parametrize("limit", [2**20, 300_000])
+def test_all_news_gets_through_a_proxy_and_nginxs_default_refuses_none(agent, limit):
+    reports = {n: with_files(ended(n), 5) for n in range(2000)}
+    output = dict.fromkeys(range(2000), b"a line") | {0: bytes(3 * 2**20)}
+    pieces = [OutputPiece(n, Stream.STDOUT, 0, data) for n, data in output.items()]
+    agent.heard(*reports.values(), output=pieces)
+    *arrived, refusals = through_proxy(agent, limit)
+    assert arrived == [reports, output]
+    assert bool(refusals) == (limit < 2**20)
+
+
+def test_only_a_list_of_files_that_cannot_pass_even_alone_fails_its_job(agent):
+    stopped = with_files(replace(ended(4), ending=Ending.STOPPED), 20_000)
+    passing, too_long = with_files(ended(1), 9000), with_files(ended(2), 20_000)
+    flood = OutputPiece(5, Stream.STDOUT, 0, bytes(2**21))
+    agent.heard(passing, too_long, ended(3), stopped, output=[flood])
+    reports, output, _ = through_proxy(agent, 2**20)
+    assert (reports[1], reports[3], output[5]) == (passing, ended(3), flood.data)
+    assert (reports[2].ending, reports[4].ending) == (Ending.TRANSFER_FAILED, Ending.STOPPED)
+    for cause in (reports[2].message, *reports[4].notes):
+        assert "list of 20,000 files is too large for the proxy at http://proxy" in cause
+
+
+def test_a_node_that_cannot_report_says_so_in_its_waits_until_it_can(agent):
+    def next_wait_after_a_failed_report():
+        agent.protocol.failed(agent.report(after=5), agent.now, Unreachable("It answered 502."))
+        agent.now += 0.01
+        agent.told(None)
+        request = agent.report(after=5)
+        agent.protocol.failed(request, agent.now, Unreachable("It answered 502."))
+        return agent.wait
+
+    agent.heard(ended(7))
+    assert next_wait_after_a_failed_report().status is None  # so far, it may be an outage
+    assert (
+        "reports do not arrive. It answered 502."
+        in next_wait_after_a_failed_report().status.problem
+    )
+    passing = agent.report(after=5)
+    assert passing.status.problem == ""
+    agent.answer(passing, None)
+    agent.told(None)
+    agent.report(after=1)
+    assert agent.wait.status is None
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda body: body["clusters"]["2"]["spec"].update(colour="red"), "unknown field `colour`"),
+        (lambda body: body["clusters"]["2"]["spec"].update(transfer="beam"), "'beam'"),
+        (lambda body: body["clusters"].pop("2"), "got `null`"),
+        (lambda body: body["launches"][0].update(gpus="all"), "$.gpus"),
+    ],
+)
+def test_a_launch_that_cannot_be_read_fails_alone_with_the_cause(agent, spoil, cause):
+    agent.told(reply(2, [6], launch=[6]))
+    whole = reply(3, [Desired(6, stop=True), 7, 8], launch=[7, 8])
+    whole.launches[0].cluster, whole.clusters[2] = 2, whole.clusters[1]
+    spoil(body := json.decode(json.encode(whole)))
+    orders = agent.told(read_reply(json.encode(body)))
+    assert [start.launch.container for start in orders.starts] == [8]
+    assert orders.changes == [Desired(6, stop=True)]
+    (report,) = agent.report().reports
+    assert (report.container, report.ending) == (7, Ending.CANNOT_START)
+    assert cause in report.message
 
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
