@@ -6,7 +6,7 @@ import pwd
 from contextlib import suppress
 from pathlib import Path
 
-from clustermgr.core.errors import Refused
+from clustermgr.agent.executor import CannotRun
 from clustermgr.core.states import Ending
 
 KNOWN = "accounts"  # in the state folder: an empty file for each account that was found here
@@ -14,10 +14,8 @@ _NOT_FOUND = (0, errno.ENOENT, errno.ESRCH)  # as getpwnam_r says it, by system
 _ENTRY_BYTES = 64 * 1024
 
 
-class NoAccount(Refused):
-    def __init__(self, message: str, ending: Ending) -> None:
-        super().__init__(message)
-        self.ending = ending
+class NoAccount(CannotRun):
+    pass
 
 
 def find_account(name: str, state: Path) -> pwd.struct_passwd:

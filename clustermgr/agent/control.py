@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from clustermgr.agent.keeper import journal
-from clustermgr.agent.keeper.connect import connect, connect_if_running
+from clustermgr.agent.keeper import folders
+from clustermgr.agent.keeper.connect import end_keepers
 from clustermgr.core import locks, processes
 from clustermgr.core.states import Ending
 
@@ -21,14 +21,11 @@ def has_agent(home: Path) -> bool:
 
 
 def running_jobs(home: Path) -> int:
-    left = journal.read(home / FOLDER)
-    if not left.opened or left.opened.boot_id != processes.boot_id():
-        return 0
-    return sum(isinstance(record, journal.Started) for record in left.containers.values())
+    return folders.running_jobs(home / FOLDER)
 
 
 def stop_jobs(home: Path) -> int:
-    """End the agent, then the keeper and its jobs, each with its grace period.
+    """End the agent, then the keepers and their jobs, each with its grace period.
 
     Returns how many there were. The next agent reports them lost, so they cost no retry.
     """
@@ -38,25 +35,17 @@ def stop_jobs(home: Path) -> int:
     if agent := locks.holder(folder / AGENT_LOCK):
         processes.end(agent, AGENT_PATIENCE_SECONDS)
     count = running_jobs(home)
-    # If the keeper died, the one that this starts kills what it left.
-    if greeted := connect(folder, cgroups=False) if count else connect_if_running(folder):
-        channel, hello = greeted
-        with channel.socket:
-            processes.end(hello.pid)
-        _remove_scratch_folders(folder)
+    end_keepers(folder)
+    _remove_scratch_folders(folder)
     return count
 
 
 def _remove_scratch_folders(folder: Path) -> None:
     """Those of the jobs that were cut short. The others hold results that have yet to go home."""
-    from clustermgr.agent.local import results, scratch  # late: `up` holds this module for good
+    from clustermgr.agent.files import results, scratch  # late: `up` holds this module for good
 
-    for record in journal.read(folder).containers.values():
-        if (
-            isinstance(record, journal.Ended)
-            and record.note
-            and record.report.ending is Ending.LOST
-        ):
+    for record in folders.ended(folder):
+        if record.note and record.report.ending is Ending.LOST:
             path = Path(msgpack.decode(record.note, type=results.Harvest).folder)
             scratch.remove(path)
             with suppress(OSError):

@@ -1,10 +1,12 @@
 """What the agent needs from whatever runs its containers: this machine, or a pool."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
+from clustermgr.core.errors import ClusterError
 from clustermgr.core.messages import (
     ClusterSpec,
     Desired,
@@ -14,8 +16,10 @@ from clustermgr.core.messages import (
     OutputPiece,
     Report,
 )
-from clustermgr.core.specs import JobSpec, changed, filled
-from clustermgr.core.states import Stream
+from clustermgr.core.specs import JobSpec, OutputMode, changed, filled
+from clustermgr.core.states import Ending, Stream
+
+logger = logging.getLogger(__name__)
 
 # May be called from any thread, and returns at once.
 Listener = Callable[[Sequence[Report], Sequence[OutputPiece]], None]
@@ -36,6 +40,10 @@ class Start(Struct):
         values["_node"] = str(launch.rank if rank is None else rank)  # HTCondor's $(Node)
         return filled(spec, cluster=launch.cluster, index=launch.index, values=values)
 
+    def appends(self, spec: JobSpec) -> bool:
+        """Whether its output files, in the submitter's folder, keep what they hold."""
+        return spec.output_mode is OutputMode.CONTINUE and self.launch.ran_before
+
 
 class Delivered(Struct, array_like=True):
     """The server has a stream up to this offset."""
@@ -55,6 +63,27 @@ class Orders(Struct):
 
     def __bool__(self) -> bool:
         return bool(self.starts or self.changes or self.delivered or self.forget)
+
+
+class CannotRun(ClusterError):
+    """Why a container cannot be started, and what that counts as."""
+
+    def __init__(self, message: str, ending: Ending) -> None:
+        super().__init__(message)
+        self.ending = ending
+
+
+def cause_of(error: Exception) -> str:
+    """For a report. Whatever goes wrong with one container must end only that container."""
+    if isinstance(error, ClusterError | OSError):
+        return str(error).encode(errors="replace").decode()
+    logger.error("A job could not be handled.", exc_info=error)
+    return f"the agent could not handle it ({error!r})"
+
+
+def failed_start(container: int, error: Exception) -> Report:
+    ending = error.ending if isinstance(error, CannotRun) else Ending.CANNOT_START
+    return Report(container, ending=ending, message=cause_of(error))
 
 
 class Executor(Protocol):

@@ -16,7 +16,8 @@ _MACRO = re.compile(r"\$\$\((?:\[(.{1,4096}?)\]|([A-Za-z_][A-Za-z0-9_.]*)(?::([^
 
 
 def count_late_macros(spec: JobSpec) -> int:
-    return sum(text.count("$$(") for text in (*spec.command, *spec.env.values()))
+    texts = () if spec.literal else (*spec.command, *spec.env.values(), spec.executable_input or "")
+    return sum(text.count("$$(") for text in texts)
 
 
 def fill_late_macros(spec: JobSpec, attributes: Mapping[str, object]) -> JobSpec:
@@ -48,10 +49,11 @@ def fill_late_macros(spec: JobSpec, attributes: Mapping[str, object]) -> JobSpec
         value = expression.evaluate(job, machine, now=time.time())
         if value is expressions.UNDEFINED or value is expressions.ERROR:
             return match[0] if default is None else default
-        return literal(expressions.as_text(value))
+        return literal((expressions.as_string if source else expressions.as_text)(value))
 
     return replace(
         spec,
         command=[_MACRO.sub(replacement, word) for word in spec.command],
+        executable_input=spec.executable_input and _MACRO.sub(replacement, spec.executable_input),
         env={name: _MACRO.sub(replacement, text) for name, text in spec.env.items()},
     )

@@ -3,30 +3,45 @@
 import hashlib
 import os
 import threading
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from io import BufferedReader
 from typing import IO, TypeVar
 
 import msgspec
 
+from clustermgr.agent.replies import read_reply
 from clustermgr.core.errors import Forbidden, NotFound, Refused, Unreachable
-from clustermgr.core.http import Connection
+from clustermgr.core.http import Connection, proxy_limit
 from clustermgr.core.messages import JoinReply, JoinRequest, SyncReply, SyncRequest
 from clustermgr.core.units import format_size
 
 # A sync may take this much longer than the server was asked to wait.
 SYNC_SECONDS = 30.0
 TRANSFER_SILENCE_SECONDS = 120.0
+# A transfer that breaks this often while syncs pass is being cut off on its way.
+MAX_BREAKS = 8
 
 T = TypeVar("T")
 _JSON = {"Content-Type": "application/json"}
-_REPLIES = msgspec.json.Decoder(SyncReply)
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 class Rejected(Refused):
     """The server does not know this token."""
+
+
+class TooLarge(Unreachable):
+    """A proxy will not pass a request of this size."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(proxy_limit(url, "A request"))
+        self.url = url
+
+
+class _NotNow(Unreachable):
+    """The server itself says to try again."""
 
 
 class Link:
@@ -38,6 +53,8 @@ class Link:
     def __init__(self, url: str, pin: str | None, token: str) -> None:
         self.url, self._pin, self._token = url, pin, token
         self._threads = threading.local()
+        self._syncs = 0
+        self._breaks: dict[str, set[int]] = {}  # by digest: how many syncs had passed at each
 
     @property
     def connection(self) -> Connection:
@@ -50,18 +67,22 @@ class Link:
             "POST", "/agent/join", msgspec.json.encode(request), _JSON
         )
         self._check(status, body)
-        return self._decode(msgspec.json.Decoder(JoinReply), body)
+        return self._decode(msgspec.json.Decoder(JoinReply).decode, body)
 
     def sync(self, request: SyncRequest, timeout: float = SYNC_SECONDS) -> SyncReply | None:
         status, body = self.connection.request(
             "POST", "/agent/sync", msgspec.json.encode(request), _JSON, timeout
         )
         self._check(status, body)
-        return None if status == HTTPStatus.NO_CONTENT else self._decode(_REPLIES, body)
+        self._syncs += 1
+        return None if status == HTTPStatus.NO_CONTENT else self._decode(read_reply, body)
 
     def download(self, digest: str, file: IO[bytes]) -> None:
         received, path = hashlib.sha256(), f"/agent/files/{digest}"
-        with self.connection.stream("GET", path, timeout=TRANSFER_SILENCE_SECONDS) as response:
+        with (
+            self._transferring(digest),
+            self.connection.stream("GET", path, timeout=TRANSFER_SILENCE_SECONDS) as response,
+        ):
             chunks = self.connection.chunks(response)
             if response.status != HTTPStatus.OK:
                 self._check(response.status, b"".join(chunks))
@@ -80,13 +101,34 @@ class Link:
         chunks = (
             os.pread(file.fileno(), min(2**20, size - at), at) for at in range(0, size, 2**20)
         )
-        status, body = self.connection.request(
-            "PUT", f"/agent/files/{digest}", chunks, headers, TRANSFER_SILENCE_SECONDS
-        )
-        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-            raise Refused(f"the server takes no file of {format_size(size / 2**20)}")
-        self._check(status, body)
+        with self._transferring(digest):
+            status, body = self.connection.request(
+                "PUT", f"/agent/files/{digest}", chunks, headers, TRANSFER_SILENCE_SECONDS
+            )
+            try:
+                self._check(status, body)
+            except TooLarge:
+                what = f"a file of {format_size(size / 2**20)}"
+                raise Refused(proxy_limit(self.url, what)) from None
         return digest
+
+    @contextmanager
+    def _transferring(self, digest: str) -> Iterator[None]:
+        try:
+            yield
+        except _NotNow:
+            raise
+        except Unreachable as error:
+            breaks = self._breaks.setdefault(digest, set())
+            breaks.add(self._syncs)
+            if len(breaks) < MAX_BREAKS:
+                raise
+            self._breaks.pop(digest, None)
+            raise Refused(
+                f"its transfer broke {MAX_BREAKS} times while other requests passed. {error} "
+                "Ask an administrator to look at the proxy's time-outs and its disk."
+            ) from None
+        self._breaks.pop(digest, None)
 
     def _check(self, status: int, body: bytes) -> None:
         if status < HTTPStatus.MULTIPLE_CHOICES:
@@ -94,16 +136,18 @@ class Link:
         message = None
         with suppress(msgspec.DecodeError, LookupError, TypeError):
             message = str(msgspec.json.decode(body)["error"]["message"])
-        # An answer that is not in our form comes from a proxy, which may recover.
-        if message is None or status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _PASSING:
-            raise Unreachable(
-                f"The server at {self.url} answered {status}. {message or ''}".strip()
-            )
+        answered = f"The server at {self.url} answered {status}."
+        if message is None:  # not in our form, so from a proxy, which may recover
+            if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                raise TooLarge(self.url)
+            raise Unreachable(answered)
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _PASSING:
+            raise _NotNow(f"{answered} {message}")
         kinds = {401: Rejected, 403: Forbidden, 404: NotFound}
         raise kinds.get(status, Refused)(message)
 
-    def _decode(self, decoder: "msgspec.json.Decoder[T]", body: bytes) -> T:
+    def _decode(self, decode: Callable[[bytes], T], body: bytes) -> T:
         try:
-            return decoder.decode(body)
+            return decode(body)
         except msgspec.DecodeError as error:
             raise Unreachable(f"{self.url} did not answer as clustermgr does ({error}).") from None

@@ -5,7 +5,6 @@ The main thread alone touches the protocol, so nothing here needs a lock.
 """
 
 import logging
-import math
 import signal
 import threading
 import time
@@ -34,6 +33,7 @@ from clustermgr.core.messages import (
 
 LONGEST_LOOK_SECONDS = 10.0  # between looks at the node's health
 FAREWELL_SECONDS = 2.0
+WAKE_SECONDS = 10.0  # `up` takes a main thread that sleeps far longer for frozen
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ class Service:
     def _step(self) -> None:
         wait = self._protocol.due_at - time.monotonic()
         with suppress(Empty):
-            self._posts.get(timeout=None if wait == math.inf else max(0, wait))()
+            self._posts.get(timeout=min(max(0, wait), WAKE_SECONDS))()
         for _ in range(self._posts.qsize()):
             self._posts.get()()
         for request in self._protocol.requests(time.monotonic(), time.time()):
@@ -142,7 +142,7 @@ class Service:
         if self._connected is not False:
             self._connected = False
             logger.warning("%s Jobs keep running, and the agent keeps trying.", error)
-        self._protocol.failed(request, time.monotonic())
+        self._protocol.failed(request, time.monotonic(), error)
 
 
 def _raise(error: Exception) -> None:

@@ -1,4 +1,7 @@
 import os
+import re
+import shutil
+import subprocess
 
 import pytest
 
@@ -59,3 +62,28 @@ def new_machine():
 @pytest.fixture
 def folder(machine):
     return machine.new_folder()
+
+
+@pytest.fixture(scope="session")
+def image(machine):
+    """A root folder made of this machine's shell."""
+    if not shutil.which("apptainer"):
+        pytest.skip("Apptainer is not installed")
+    root = machine.new_folder()
+    for program in ("/bin/sh", "/bin/sleep", "/bin/mkdir", "/bin/find", "/bin/touch"):
+        libraries = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
+        for path in (program, *re.findall(r"/\S+", libraries)):
+            (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, root / path[1:])
+    for folder in ("dev", "etc", "proc", "sys", "tmp", "var/tmp", ".singularity.d/env"):
+        (root / folder).mkdir(parents=True)
+    for name in ("passwd", "group"):
+        (root / "etc" / name).touch()
+    (root / ".singularity.d/env/99-base.sh").touch()  # every image has it
+    (root / "mark").write_text("inside\n")
+    (root / ".singularity.d/env/90-environment.sh").write_text(
+        "export CUDA_VISIBLE_DEVICES=all PATH=/opt/tools:/bin\n"
+    )
+    (root / ".singularity.d/runscript").write_text('#!/bin/sh\necho entry "$@"\n')
+    (root / ".singularity.d/runscript").chmod(0o755)
+    return str(root)

@@ -57,6 +57,32 @@ def test_outputs_are_chosen_and_named_as_htcondor_does(machine, fields, paths):
     assert sorted(machine.run(TREE, **fields).results()) == paths
 
 
+def test_what_is_new_in_subfolders_returns_or_is_named(machine):
+    inputs = [Input(name, machine.store.add(b"x")) for name in ("in/kept", "in/old", "same/kept")]
+    script = f"{TREE}; echo y >> in/old; cp -p in/kept in/copy; ln -s sub d/latest"
+    everything = machine.run(script, inputs=inputs, return_folders=True)
+    assert everything.results() == {
+        "a": b"a\n",
+        "d/b": b"b\n",
+        "d/empty": None,
+        "d/sub/c": b"c\n",
+        "in/copy": b"x",
+        "in/old": b"xy\n",
+    }
+    assert everything.report.ending is Ending.EXITED
+    assert ['its node: "d/latest".' in note for note in everything.report.notes] == [True]
+    top = machine.run(script, inputs=inputs)
+    assert list(top.results()) == ["a"]
+    assert ['wrote in "d/", "in/".' in note for note in top.report.notes] == [True]
+    assert machine.run(script, inputs=inputs, outputs=["a"]).wait().notes == []
+
+
+def test_a_failed_jobs_file_that_cannot_return_is_named(machine):
+    report = machine.run("touch $(printf 'a\\377'); exit 1").wait()
+    assert (report.ending, report.exit_code) == (Ending.EXITED, 1)
+    assert report.notes == ['The output "a?" cannot be returned: its name is not UTF-8.']
+
+
 def test_a_missing_output_fails_only_a_job_that_would_have_succeeded(machine):
     good, bad = (machine.run(f"touch a; exit {code}", outputs=["gone", "a"]) for code in (0, 1))
     assert (good.wait().ending, list(good.results())) == (Ending.TRANSFER_FAILED, ["a"])
@@ -115,6 +141,8 @@ def test_links_within_the_folder_are_followed(machine):
 def test_too_many_outputs_are_refused_with_advice(machine, monkeypatch):
     monkeypatch.setattr(results, "MAX_RESULTS", 3)
     assert "Pack them into an archive" in machine.run("touch a b c d").wait().message
+    nested = machine.run("mkdir d; touch d/1 d/2 d/3 z", return_folders=True)
+    assert ("z" in nested.results(), nested.report.ending) == (True, Ending.TRANSFER_FAILED)
 
 
 @pytest.mark.parametrize("name", ["../out", "{folder}/out", "a/../../out", "clash/x", "x" * 300])

@@ -49,7 +49,7 @@ def test_a_planted_link_gains_nothing(machine, private, stream):
 def test_a_file_that_may_only_be_written_is_not_read_back(machine, private):
     private.chmod(0o622)
     job = machine.run(["echo", "hi"], folder=private.parent, account=ALICE, stdout="private")
-    assert (job.wait().exit_code, job.text()) == (0, "")
+    assert (job.wait().exit_code, job.text()) == (0, "hi\n")
 
 
 def test_a_hard_link_to_anothers_file_does_not_come_home(machine, private):

@@ -1,9 +1,6 @@
-"""Jobs in images, with the real Apptainer and a root folder made of this machine's shell."""
+"""Jobs in images, with the real Apptainer."""
 
 import os
-import re
-import shutil
-import subprocess
 
 import pytest
 
@@ -15,28 +12,6 @@ from clustermgr.core.states import Ending, Stream
 from tests.agent.machine import ME
 
 ACCOUNT = "daemon" if os.geteuid() == 0 else ME
-
-
-@pytest.fixture(scope="module")
-def image(machine):
-    if not shutil.which("apptainer"):
-        pytest.skip("Apptainer is not installed")
-    root = machine.new_folder()
-    for program in ("/bin/sh", "/bin/sleep"):
-        libraries = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
-        for path in (program, *re.findall(r"/\S+", libraries)):
-            (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, root / path[1:])
-    for folder in ("dev", "etc", "proc", "sys", "tmp", "var/tmp", ".singularity.d/env"):
-        (root / folder).mkdir(parents=True)
-    for name in ("passwd", "group"):
-        (root / "etc" / name).touch()
-    (root / ".singularity.d/env/99-base.sh").touch()  # every image has it
-    (root / "mark").write_text("inside\n")
-    (root / ".singularity.d/env/90-environment.sh").write_text("export CUDA_VISIBLE_DEVICES=all\n")
-    (root / ".singularity.d/runscript").write_text('#!/bin/sh\necho entry "$@"\n')
-    (root / ".singularity.d/runscript").chmod(0o755)
-    return str(root)
 
 
 def test_a_job_runs_in_its_image_as_its_user_with_its_folder_and_gpus(machine, image):

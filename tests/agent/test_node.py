@@ -75,7 +75,7 @@ def test_gpus_are_found_and_can_be_limited_or_declared(nvml):
 def test_a_gpu_that_is_lost_makes_the_node_unhealthy(nvml, tmp_path):
     node = Node("n1", Options(), tmp_path, tmp_path)
     nvml.lost = 1
-    assert "GPU 1" in node.status(os.getpid(), "").problem
+    assert "GPU 1" in node.status([], "").problem
 
 
 def test_a_gpu_held_outside_is_reported_and_one_held_by_a_job_is_not(nvml, machine, folder):
@@ -84,7 +84,7 @@ def test_a_gpu_held_outside_is_reported_and_one_held_by_a_job_is_not(nvml, machi
     stranger = int(detached.stdout)
     try:
         nvml.holders = {0: [int(job.printed()[0])], 1: [stranger, 2**22 + 1]}
-        status = Node("n1", Options(memory_mib=1), folder, folder).status(machine.keeper.pid, "")
+        status = Node("n1", Options(memory_mib=1), folder, folder).status([machine.keeper.pid], "")
     finally:
         os.kill(stranger, 9)
         job.stop().wait()

@@ -3,8 +3,8 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import PurePosixPath
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 MAX_LINKS = 40
@@ -21,6 +21,14 @@ class Found(NamedTuple):
     is_link: bool
 
 
+def is_our_folder(path: Path) -> bool:
+    """In a public folder, anyone can put a folder or a link where one of ours used to be."""
+    with suppress(OSError):
+        found = path.lstat()
+        return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
+    return False
+
+
 @contextmanager
 def find_inside(folder: str, name: str, uid: int) -> Iterator[Found]:
     """Follow links only within the folder, to a file or folder that the job's account owns.
@@ -28,6 +36,8 @@ def find_inside(folder: str, name: str, uid: int) -> Iterator[Found]:
     The path is walked here, step by step. The kernel's walk would touch whatever a link names,
     and a link to a hung mount would then hold up other jobs' transfers.
     """
+    if not is_our_folder(Path(folder).parent):
+        raise Unfit("the job's folder is gone")
     with ExitStack() as opened:
 
         def step(part: str, parent: int | None) -> int:

@@ -7,8 +7,9 @@ import classad2
 from clustermgr.agent.executor import Start
 from clustermgr.agent.htcondor import scripts
 from clustermgr.agent.htcondor.job_ads import JobAd
+from clustermgr.agent.late_macros import count_late_macros
 from clustermgr.core.errors import BadInput
-from clustermgr.core.specs import JobSpec
+from clustermgr.core.specs import JobSpec, changed
 
 AGENT, CONTAINER = "ClustermgrAgent", "ClustermgrContainer"
 STREAM_FILES = ("stdout", "stderr")
@@ -30,9 +31,13 @@ def describe(start: Start, spec: JobSpec, agent: str) -> dict[str, str]:
     """`$(folder)` and `$(container)` are left for each job of the batch to fill."""
     if start.launch.peers:
         raise BadInput("a pool does not run multi-node jobs. Name a label of local nodes")
-    if any("$$(" in text for text in (*spec.command, *spec.env.values())):
+    if count_late_macros(changed(start.cluster.spec, start.launch.changes)):
         raise BadInput("$$() is not filled in on a pool. Read $_CONDOR_MACHINE_AD instead")
     booked = start.launch.booked
+    # An evicted job must not start again there: the next run is a new attempt, made here.
+    requirements = f"NumJobStarts == 0 && ({_expression(spec.requirements or 'true')})"
+    if spec.image and not spec.command[0]:  # only Apptainer leaves the entry point in the image
+        requirements += " && TARGET.HasSingularity"
     keys = {
         "executable": "/bin/sh",
         "transfer_executable": "false",
@@ -47,8 +52,7 @@ def describe(start: Start, spec: JobSpec, agent: str) -> dict[str, str]:
         "error": STREAM_FILES[1],
         "request_cpus": str(booked.cpus),
         "request_memory": str(booked.memory_mib),
-        # An evicted job must not start again there: the next run is a new attempt, made here.
-        "requirements": f"NumJobStarts == 0 && ({_expression(spec.requirements or 'true')})",
+        "requirements": requirements,
         "job_max_vacate_time": str(spec.grace_seconds),
         "accounting_group_user": re.sub(r"[^A-Za-z0-9_-]", "_", start.cluster.owner),
         "batch_name": f"clustermgr-{start.launch.cluster}",

@@ -14,9 +14,8 @@ from queue import SimpleQueue
 
 from msgspec.structs import replace
 
-from clustermgr.agent.executor import Listener, Orders
+from clustermgr.agent.executor import Listener, Orders, cause_of, failed_start
 from clustermgr.agent.files.cache import Cache
-from clustermgr.agent.files.scratch import BadTransfer
 from clustermgr.agent.htcondor.description import describe
 from clustermgr.agent.htcondor.job_ads import JobAd, JobStatus
 from clustermgr.agent.htcondor.node import PoolNode, PoolOptions
@@ -179,14 +178,11 @@ class PoolExecutor:
             sandbox.stage(self._cache)
         except Unreachable:
             raise
-        except ClusterError as error:
-            ending = (
-                Ending.TRANSFER_FAILED if isinstance(error, BadTransfer) else Ending.CANNOT_START
-            )
-            self._fail(sandbox, ending, str(error))
-            return None
         except OSError as error:
             self._fail(sandbox, Ending.NODE_FAULT, f"cannot lay out its files: {error}")
+            return None
+        except Exception as error:
+            self._end(sandbox, failed_start(sandbox.container, error))
             return None
         return keys
 
@@ -219,8 +215,10 @@ class PoolExecutor:
         for sandbox, report in completed:
             try:
                 sandbox.collect(report, self._link.upload)
-            except OSError as error:
-                report.ending, report.message = Ending.TRANSFER_FAILED, str(error)
+            except Unreachable:
+                raise
+            except Exception as error:
+                report.ending, report.message = Ending.TRANSFER_FAILED, cause_of(error)
             self._end(sandbox, report)
 
     def _account_for(self, sandboxes: Sequence[Sandbox]) -> None:

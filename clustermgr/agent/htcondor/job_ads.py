@@ -12,9 +12,11 @@ _ENDING_OF_HOLD = {
     6: Ending.CANNOT_START,
     12: Ending.TRANSFER_FAILED,
     13: Ending.TRANSFER_FAILED,
-    34: Ending.OUT_OF_MEMORY,
     47: Ending.OUT_OF_TIME,
 }
+# By code and subcode: 21 is the machine's policy, and 34 the starter's, which once had no subcode.
+# Subcode 104 is disk, which stays a hold with the pool's reason.
+_HOLDS_FOR_MEMORY = ((21, 102), (34, 102), (34, 0))
 
 
 class JobStatus(IntEnum):
@@ -30,6 +32,7 @@ class JobAd(Struct, kw_only=True, rename="pascal"):
     job_status: int
     num_job_starts: int = 0
     hold_reason_code: int = 0
+    hold_reason_sub_code: int = 0
     stage_in_finish: int = 0
     hold_reason: str = ""
     remove_reason: str = ""
@@ -71,6 +74,8 @@ class JobAd(Struct, kw_only=True, rename="pascal"):
                 report.ending, report.message = Ending.REMOVED_OUTSIDE, self.remove_reason
             case JobStatus.HELD if not self.is_spooling:
                 report.ending = _ENDING_OF_HOLD.get(self.hold_reason_code, Ending.HELD_OUTSIDE)
+                if (self.hold_reason_code, self.hold_reason_sub_code) in _HOLDS_FOR_MEMORY:
+                    report.ending = Ending.OUT_OF_MEMORY
                 report.message = self.hold_reason
             case JobStatus.IDLE if self.num_job_starts:
                 report.ending, report.message = Ending.EVICTED, f"it lost {report.machine}"

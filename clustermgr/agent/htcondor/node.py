@@ -5,12 +5,18 @@ import getpass
 from msgspec import Struct
 
 from clustermgr.agent.htcondor.pool import Pool, PoolError, Slots
+from clustermgr.core.abilities import Ability
 from clustermgr.core.messages import NodeFacts, NodeStatus
 from clustermgr.core.resources import Resources
 from clustermgr.core.sharing import Sharing
 from clustermgr.core.version import VERSION
 
 MACHINES_LISTED = 1000
+# Named one by one: a new ability is not the pool's until its scripts have it.
+ABILITIES = (
+    *(Ability.LITERAL_TEXT, Ability.OUTPUT_MODE, Ability.PROCESS_SETTINGS),
+    *(Ability.RETURN_FOLDERS, Ability.SENT_STDIN),
+)
 
 
 class PoolOptions(Struct, kw_only=True):
@@ -54,6 +60,7 @@ class PoolNode:
             enforcement="HTCondor",
             pool=True,
             label=options.label,
+            abilities=sorted(ABILITIES),
         )
 
     def status(self, problem: str) -> NodeStatus:

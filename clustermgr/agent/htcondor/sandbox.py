@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct, msgpack
@@ -13,10 +14,11 @@ from clustermgr.agent.files.cache import Cache
 from clustermgr.agent.htcondor import description, scripts
 from clustermgr.core.messages import OUTPUT_KEPT_BYTES, OutputPiece, Report
 from clustermgr.core.private_files import write_private
-from clustermgr.core.specs import Transfer
+from clustermgr.core.specs import JobSpec, Transfer
 from clustermgr.core.states import Ending, Stream
 
 _RECORD = "record"
+_LISTED_CHARACTERS = 2**20
 _ENDING_OF_NOTE = {
     scripts.CANNOT_START: Ending.CANNOT_START,
     scripts.CANNOT_FETCH: Ending.TRANSFER_FAILED,
@@ -36,7 +38,6 @@ class Sandbox:
     def __init__(self, folder: Path, record: Record) -> None:
         self.folder, self.record = folder, record
         self.container = record.start.launch.container
-        self.spec = record.start.spec()
         self.spooling_until = 0.0  # while the pool may still show it as waiting for its inputs
         self.job_folder = folder / "job"  # apart, so that no returned file can replace the record
 
@@ -60,6 +61,10 @@ class Sandbox:
         (self.folder / _RECORD).unlink(missing_ok=True)
         scratch.remove(self.folder)
 
+    @cached_property
+    def spec(self) -> JobSpec:
+        return self.record.start.spec()
+
     @property
     def in_scratch(self) -> bool:
         return self.spec.folder is None or self.spec.transfer is not Transfer.NEVER
@@ -68,9 +73,9 @@ class Sandbox:
         """Lay out what the pool is to be sent."""
         start, work = self.record.start, self.job_folder / scripts.WORK
         work.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if self.in_scratch:
-            scratch.stage(self.spec, start.launch.saved, work, cache)
-        run = scripts.run_script(self.spec, start.launch, in_scratch=self.in_scratch)
+        if to_stage := self.spec if self.in_scratch else scratch.for_sent_stdin(self.spec):
+            scratch.stage(to_stage, start.launch.saved, work, cache)
+        run = scripts.run_script(self.spec, start, in_scratch=self.in_scratch)
         for name, text in ((scripts.RUN, run), (scripts.PACK, scripts.pack_script(self.spec))):
             (self.job_folder / name).write_text(text, encoding="utf-8")
             (self.job_folder / name).chmod(0o700)
@@ -84,15 +89,18 @@ class Sandbox:
                 with (back / note).open(errors="replace") as file:
                     report.message = file.read(1000)
                 return
+        report.notes = _entries(back / scripts.NOTES)
         if not self.in_scratch:
             return
+        if names := _entries(back / scripts.UNRETURNABLE):
+            report.notes.append(results.unreturnable_note(sorted(names)))
         files = back / scripts.FILES
         files.mkdir(parents=True, exist_ok=True)
         for ours, theirs in zip(results.STREAM_FILES, description.STREAM_FILES, strict=True):
             (self.job_folder / theirs).touch()
             (files / ours).unlink(missing_ok=True)
             (files / ours).hardlink_to(self.job_folder / theirs)
-        # Only new and changed files came back, so none is an input.
+        # No file has the time of staging, as only the new and the changed came back.
         results.collect(results.harvest_for(self.spec, files, uid=os.geteuid()), report, upload)
 
     def output(self) -> Iterator[OutputPiece]:
@@ -104,3 +112,10 @@ class Sandbox:
                     for offset in (0, tail):
                         if data := os.pread(file.fileno(), OUTPUT_KEPT_BYTES, offset):
                             yield OutputPiece(self.container, stream, offset, data)
+
+
+def _entries(path: Path) -> list[str]:
+    if not path.is_file():
+        return []
+    with path.open(errors="replace") as file:
+        return file.read(_LISTED_CHARACTERS).split("\0")[:-1]

@@ -13,7 +13,7 @@ from clustermgr.agent.keeper import cgroups
 from clustermgr.agent.local.options import Attribute, Options
 from clustermgr.core.network import own_addresses
 from clustermgr.core.resources import Resources
-from clustermgr.core.sharing import Sharing, mounts, this_machine
+from clustermgr.core.sharing import Sharing, sharing_here
 
 # Where HTCondor's spelling is not the capitalised id from os-release.
 _SYSTEM_NAMES = {"almalinux": "AlmaLinux", "centos": "CentOS", "rhel": "RedHat"}
@@ -40,8 +40,7 @@ def _memory_mib() -> int:
 def sharing(options: Options, seen_before: tuple[str, ...] = ()) -> Sharing:
     if not options.shares_folders:
         return Sharing(paths=options.shared_paths)
-    network = sorted({*seen_before, *filter(None, mounts().values())})
-    return Sharing(this_machine(), tuple(network), options.shared_paths)
+    return sharing_here(options.shared_paths, seen_before)
 
 
 def address_for_peers(toward_server: str | None) -> str:

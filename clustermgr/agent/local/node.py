@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,7 +63,7 @@ class Node:
     def disk_problem(self) -> str:
         return health.disk_problem(self._state) or health.disk_problem(self._scratch)
 
-    def status(self, keeper: int, keeper_problem: str) -> NodeStatus:
+    def status(self, keepers: Collection[int], keeper_problem: str) -> NodeStatus:
         gpu_uses, gpu_holders, gpu_problem = self._gpus.look()
         script, memory = self._options.health_script, psutil.virtual_memory()
         used_mib = (memory.total - memory.available) // 2**20
@@ -75,5 +76,5 @@ class Node:
             memory_used_mib=used_mib,
             disk_free_mib=health.free_mib(self._scratch),
             gpus=gpu_uses,
-            outside=self._outside.look(keeper, used_mib, gpu_holders),
+            outside=self._outside.look(keepers, used_mib, gpu_holders),
         )

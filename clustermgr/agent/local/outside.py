@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -38,23 +39,23 @@ class Outside:
         self._gpu_holders: dict[int, list[int]] = {}
 
     def look(
-        self, keeper: int, used_mib: int, gpu_holders: dict[int, list[int]]
+        self, keepers: Collection[int], used_mib: int, gpu_holders: dict[int, list[int]]
     ) -> list[OutsideUse]:
         if not gpu_holders and used_mib < max(self._spare_mib, NOTABLE_MIB):
             self._scanned_at = -math.inf
             return []
         moved = abs(used_mib - self._used_mib) >= RESCAN_MIB or gpu_holders != self._gpu_holders
         if moved or time.monotonic() > self._scanned_at + RESCAN_SECONDS:
-            self._uses = summarise(_holders(keeper, gpu_holders), self._spare_mib)
+            self._uses = summarise(_holders(keepers, gpu_holders), self._spare_mib)
             self._used_mib, self._gpu_holders = used_mib, gpu_holders
             self._scanned_at = time.monotonic()
         return self._uses
 
 
-def _holders(keeper: int, gpu_holders: dict[int, list[int]]) -> list[Holder]:
+def _holders(keepers: Collection[int], gpu_holders: dict[int, list[int]]) -> list[Holder]:
     table = processes.Table()
     # NVML also names processes that have just ended, or that are in another PID namespace.
-    others = table.processes.keys() - table.trees([keeper, os.getpid()])
+    others = table.processes.keys() - table.trees([*keepers, os.getpid()])
     holders = (
         _holder(pid, gpu_holders.get(pid, []))
         for pid in others

@@ -1,14 +1,14 @@
 """From what the server says of a container to what the keeper runs."""
 
 import os
-from pathlib import Path
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from clustermgr.agent.environment import environment
 from clustermgr.agent.executor import Start
-from clustermgr.agent.files.results import stream_files
+from clustermgr.agent.files.results import Harvest, stream_files
+from clustermgr.agent.files.scratch import for_sent_stdin
 from clustermgr.agent.keeper.wire import Program, SlotKind, Task
 from clustermgr.agent.late_macros import count_late_macros, fill_late_macros
 from clustermgr.agent.local.images import wrap_in_image
@@ -23,50 +23,56 @@ class LocalJob(Struct):
     start: Start
     spec: JobSpec
     account: str | None
-    program: Program
+    apptainer: str | None
     in_scratch: bool
 
-    def task(self, note: bytes = b"") -> Task:
-        launch = self.start.launch
-        downloads = bool(self.program.downloads)
+    @property
+    def to_stage(self) -> JobSpec | None:
+        """What to fill a scratch folder for, if it needs one."""
+        return self.spec if self.in_scratch else for_sent_stdin(self.spec)
+
+    def task(self, staged: Harvest | None = None) -> Task:
+        launch, program = self.start.launch, self._program(staged)
+        downloads = bool(program.downloads)
         return Task(
             container=launch.container,
             name=launch.name,
             group=launch.group,
             kind=SlotKind(launch.booked.cpus, self.spec.memory_mib, self.account, downloads),
-            program=msgpack.encode(self.program),
+            program=msgpack.encode(program),
             grace_seconds=self.spec.grace_seconds,
             time_limit_seconds=self.start.time_limit_seconds,
             standby=launch.standby,
-            note=note,
+            note=msgpack.encode(staged) if staged else b"",
         )
+
+    def _program(self, staged: Harvest | None) -> Program:
+        spec, launch = self.spec, self.start.launch
+        if staged and self.in_scratch:
+            program = _in_scratch(spec, staged)
+        else:
+            stdin = f"{staged.folder}/{spec.stdin_input}" if staged else spec.stdin
+            program = Program(spec.command, {}, spec.folder or "/", stdin, spec.stdout, spec.stderr)
+            program.append = self.start.appends(spec)
+        program.env = environment(spec.env, launch, program.folder, self.in_scratch)
+        program.umask, program.limits = spec.umask, spec.limits
+        if spec.image:
+            wrap_in_image(program, spec.image, self.apptainer, gpus=bool(launch.gpus))
+        return program
 
 
 class Resolver:
     """Does once per job cluster what can be done once, as it runs for every job of a flood."""
 
-    def __init__(self, node: Node, scratch_root: Path) -> None:
-        self._node, self._scratch_root = node, str(scratch_root)
+    def __init__(self, node: Node) -> None:
+        self._node = node
         self._last: ClusterSpec | None = None
         self._plain_env = False
 
     def resolve(self, start: Start) -> LocalJob:
         """Raises ClusterError if the job cannot run here. It touches no file."""
-        launch, account = start.launch, self._node.identity.switch_to(start.cluster)
-        spec = self._filled(start)
-        in_scratch = self._needs_scratch(spec)
-        if in_scratch:
-            # Not by its name, which an expired standby's successor is given again.
-            folder = f"{self._scratch_root}/{launch.cluster}.{launch.index}-{launch.container}"
-            program = _in_scratch(spec, folder)
-        else:
-            program = Program(
-                spec.command, {}, spec.folder or "/", spec.stdin, spec.stdout, spec.stderr
-            )
-        program.env = environment(spec.env, launch, program.folder, in_scratch)
-        if spec.image:
-            wrap_in_image(program, spec.image, self._node.apptainer, gpus=bool(launch.gpus))
-        return LocalJob(start, spec, account, program, in_scratch)
+        account, spec = self._node.identity.switch_to(start.cluster), self._filled(start)
+        return LocalJob(start, spec, account, self._node.apptainer, self._needs_scratch(spec))
 
     def _filled(self, start: Start) -> JobSpec:
         launch = start.launch
@@ -98,11 +104,13 @@ class Resolver:
         return has_urls or not self._node.sharing.sees(spec.folder, spec.origin)
 
 
-def _in_scratch(spec: JobSpec, folder: str) -> Program:
+def _in_scratch(spec: JobSpec, staged: Harvest) -> Program:
+    folder = staged.folder
     first, *arguments = spec.command
     if spec.executable_input:
         first = f"{folder}/{spec.executable_input}"
     stdin = spec.stdin_input or spec.stdin
     program = Program([first, *arguments], {}, folder, stdin, *stream_files(spec))
+    program.staged_at = staged.staged_at
     program.downloads = {entry.name: entry.url for entry in spec.inputs if entry.url}
     return program

@@ -142,6 +142,22 @@ def test_any_text_survives_and_stays_out_of_the_job_ad(site):
     assert "localhost" in site.cluster.run("show", cluster[0].id, "--json").stdout
 
 
+def test_folders_notes_and_settings_cross_the_pool_and_a_bad_job_fails_alone(site, tmp_path):
+    script = "mkdir -p d/e empty; umask > d/e/mask; mkfifo d/pipe"
+    good = {"command": ["sh", "-c", script], "umask": 0o027, "return_folders": True}
+    post = site.client.connection.post_once
+    bad = site.client.cluster(
+        post("job-clusters/", {"command": ["$$(A)"], "label": "htcondor"})["id"]
+    )
+    cluster = site.client.cluster(post("job-clusters/", {**good, "label": "htcondor"})["id"])
+    assert cluster.wait(timeout=120)
+    assert not bad.wait(timeout=60)
+    site.cluster.run("fetch", cluster.id, cwd=tmp_path)
+    home = tmp_path / cluster[0].id
+    assert ((home / "d/e/mask").read_text(), (home / "empty").is_dir()) == ("0027\n", True)
+    assert "d/pipe" in site.cluster.run("show", cluster[0].id, "--json").stdout
+
+
 def test_what_happens_in_the_pool_shows_here(site):
     removed, held, evicted = (run(site, "--", "sleep", "600") for _ in range(3))
     slow = run(site, "--time", "1s", "--", "sleep", "600")

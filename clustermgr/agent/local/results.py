@@ -1,1 +1,0 @@
-from clustermgr.agent.files.results import Harvest as Harvest

@@ -1,1 +1,0 @@
-from clustermgr.agent.files.scratch import remove as remove
