@@ -4,7 +4,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http import HTTPStatus
 from io import BufferedReader
 from typing import IO, TypeVar
@@ -13,7 +13,7 @@ import msgspec
 
 from clustermgr.agent.replies import read_reply
 from clustermgr.core.errors import Forbidden, NotFound, Refused, Unreachable
-from clustermgr.core.http import Connection, proxy_limit
+from clustermgr.core.http import Connection, message_in, proxy_limit
 from clustermgr.core.messages import JoinReply, JoinRequest, SyncReply, SyncRequest
 from clustermgr.core.units import format_size
 
@@ -133,9 +133,7 @@ class Link:
     def _check(self, status: int, body: bytes) -> None:
         if status < HTTPStatus.MULTIPLE_CHOICES:
             return
-        message = None
-        with suppress(msgspec.DecodeError, LookupError, TypeError):
-            message = str(msgspec.json.decode(body)["error"]["message"])
+        message = message_in(body)
         answered = f"The server at {self.url} answered {status}."
         if message is None:  # not in our form, so from a proxy, which may recover
             if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:

@@ -6,7 +6,7 @@ takes to run.
 
 import hashlib
 import http.client
-import select
+import selectors
 import socket
 import ssl
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,10 +14,13 @@ from contextlib import contextmanager, suppress
 from typing import IO
 from urllib.parse import urlsplit
 
+import msgspec
+
 from clustermgr.core.errors import BadInput, Unreachable
 
 CONNECT_TIMEOUT_SECONDS = 10
 CHUNK_BYTES = 256 * 1024
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # Windows has no poll
 
 Body = bytes | IO[bytes] | Iterable[bytes] | None
 
@@ -29,6 +32,43 @@ class WrongCertificate(Unreachable):
 def pin_of(certificate: bytes) -> str:
     """The pin of a DER certificate: its SHA-256, in hex."""
     return hashlib.sha256(certificate).hexdigest()
+
+
+def tls_context(*, pinned: bool) -> ssl.SSLContext:
+    """If pinned, call `check_pin` after the handshake, before a byte of the request is sent."""
+    if not pinned:
+        return ssl.create_default_context()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def check_pin(url: str, pin: str | None, tls: ssl.SSLSocket | ssl.SSLObject | None) -> None:
+    if pin and tls and pin_of(tls.getpeercert(binary_form=True) or b"") != pin:
+        raise WrongCertificate(
+            f"{url} showed a certificate other than the pinned one. If the server's "
+            "certificate was replaced, ask its administrator for a new join or login line."
+        )
+
+
+def untrusted(url: str, error: ssl.SSLCertVerificationError) -> WrongCertificate:
+    return WrongCertificate(
+        f"The certificate of {url} is not trusted ({error.verify_message}). "
+        "Use the join or login line from its administrator, which pins it."
+    )
+
+
+def no_answer(url: str, error: Exception) -> Unreachable:
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return Unreachable(f"No answer from the server at {url} ({cause}).")
+
+
+def message_in(body: bytes) -> str | None:
+    """What an error says, if it is in the server's own form."""
+    with suppress(ValueError, LookupError, TypeError, msgspec.DecodeError):
+        return str(msgspec.json.decode(body)["error"]["message"])
+    return None
 
 
 def proxy_limit(url: str, what: str) -> str:
@@ -134,18 +174,13 @@ class Connection:
             self.close()  # between requests, the only news is that the server hung up
         if not self._http.sock:
             self._http.connect()
-            self._check_pin()
+            tls = self._http.sock if isinstance(self._http.sock, ssl.SSLSocket) else None
+            try:
+                check_pin(self.url, self.pin, tls)
+            except WrongCertificate:
+                self.close()
+                raise
         return self._http.sock
-
-    def _check_pin(self) -> None:
-        if not self.pin or not isinstance(self._http.sock, ssl.SSLSocket):
-            return
-        if pin_of(self._http.sock.getpeercert(binary_form=True) or b"") != self.pin:
-            self.close()
-            raise WrongCertificate(
-                f"{self.url} showed a certificate other than the pinned one. If the server's "
-                "certificate was replaced, ask its administrator for a new join or login line."
-            )
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -153,14 +188,10 @@ class Connection:
             yield
         except ssl.SSLCertVerificationError as error:
             self.close()
-            raise WrongCertificate(
-                f"The certificate of {self.url} is not trusted ({error.verify_message}). "
-                "Use the join or login line from its administrator, which pins it."
-            ) from error
+            raise untrusted(self.url, error) from error
         except (OSError, http.client.HTTPException) as error:
             self.close()
-            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            raise Unreachable(f"No answer from the server at {self.url} ({cause}).") from error
+            raise no_answer(self.url, error) from error
 
 
 def _unopened(
@@ -170,18 +201,13 @@ def _unopened(
         return http.client.HTTPConnection(
             host, port, timeout=CONNECT_TIMEOUT_SECONDS, blocksize=CHUNK_BYTES
         )
-    if pinned:  # checked after the handshake, before a byte of the request is sent
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    else:
-        context = ssl.create_default_context()
+    context = tls_context(pinned=pinned)
     return http.client.HTTPSConnection(
         host, port, timeout=CONNECT_TIMEOUT_SECONDS, blocksize=CHUNK_BYTES, context=context
     )
 
 
 def _has_news(sock: socket.socket) -> bool:
-    poll = select.poll()
-    poll.register(sock, select.POLLIN)
-    return bool(poll.poll(0))
+    with _Selector() as selector:
+        selector.register(sock, selectors.EVENT_READ)
+        return bool(selector.select(0))
