@@ -12,7 +12,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 
-from clustermgr.accounts import tokens
+from clustermgr.accounts import bootstrap, tokens
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import require_administrator
 from clustermgr.core.errors import BadInput, NotFound, Refused
@@ -62,13 +62,12 @@ def join(request: JoinRequest, code: Token | None = None) -> JoinReply:
     return JoinReply(node.name, secret)
 
 
-_OWN_CODE = "local agent"
 _GONE_STATES = (NodeState.LOST, NodeState.SHUTDOWN)
 
 
 def _may_replace(node: Node, code: Token | None) -> bool:
     """Only `up` may, as after a restore. Whoever has a name gets its label and its users' jobs."""
-    return node.state in _GONE_STATES and (code is None or code.name == _OWN_CODE)
+    return node.state in _GONE_STATES and (code is None or code.name == bootstrap.JOIN_NAME)
 
 
 def _refuse_if_removed_since(code: Token, request: JoinRequest) -> None:

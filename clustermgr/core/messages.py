@@ -19,7 +19,6 @@ from clustermgr.core.states import Ending, Stream
 PROTOCOL = 1
 # The server keeps this much of the start of each stream, and as much of its end.
 OUTPUT_KEPT_BYTES = 4 * 2**20
-MAX_OUTPUT_BYTES_PER_SYNC = 4 * 2**20
 MAX_NOTES = 10
 
 
