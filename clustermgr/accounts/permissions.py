@@ -19,6 +19,17 @@ def is_administrator(user: User | AnonymousUser) -> bool:
     return user.is_active and user.is_superuser
 
 
+def as_job(user: User) -> User:
+    """The user as their running job acts for them: with no rights but those over their own jobs."""
+    user.is_superuser = user.is_staff = False
+    user.is_job = True  # type: ignore[attr-defined]
+    return user
+
+
+def is_job(user: User | AnonymousUser) -> bool:
+    return getattr(user, "is_job", False)
+
+
 def may_see_private(user: User | AnonymousUser, owner_id: int) -> bool:
     """Commands, environments, sweep values, diagnostics, files and output are private."""
     return user.pk == owner_id or is_administrator(user)
