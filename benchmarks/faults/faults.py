@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from benchmarks.faults.lab import NODE_TIMEOUT_SECONDS, NODES, PATIENCE_SECONDS
-from clustermgr.client.connection import patiently
+from clustermgr.client.connection import retry_while_away
 from clustermgr.core.errors import Unreachable
 from tests.waiting import wait_until
 
@@ -128,7 +128,7 @@ def _fill(lab, fault, disk):
     wait_until(lambda: not lab.query(noticed, fault.node, "%is full%"), PATIENCE_SECONDS)
     # As an administrator would. A node that failed to start a job otherwise sits out a minute.
     resume = f"nodes/{fault.node}/resume/"
-    patiently(lambda: lab.api.post(resume), until=time.monotonic() + PATIENCE_SECONDS)
+    retry_while_away(lambda: lab.api.post(resume), until=time.monotonic() + PATIENCE_SECONDS)
 
 
 class Kind(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.faults.lab import PATIENCE_SECONDS
-from clustermgr.client.connection import patiently
+from clustermgr.client.connection import retry_while_away
 
 SCRIPT = Path(__file__).with_name("job.sh")
 # Per kind: its share of the jobs, its least and most tenths of a second, and what it asks for
@@ -57,7 +57,7 @@ class Order:
                 body["inputs"] = [{"name": "input", "digest": digest}]
             return api.call("POST", "job-clusters/", body, headers={"Idempotency-Key": self.key})
 
-        self.cluster_id = patiently(send, until=time.monotonic() + PATIENCE_SECONDS)["id"]
+        self.cluster_id = retry_while_away(send, until=time.monotonic() + PATIENCE_SECONDS)["id"]
 
 
 def batches(jobs, count, random):

@@ -57,7 +57,7 @@ class Connection:
         headers = {"Idempotency-Key": os.urandom(16).hex()}
         self.link.local_address()  # nothing was sent yet, so a server that is down fails at once
         try:
-            return patiently(
+            return retry_while_away(
                 lambda: self.call("POST", path, body, headers=headers),
                 until=time.monotonic() + RESEND_SECONDS,
             )
@@ -142,7 +142,7 @@ def segment(name: str) -> str:
     return name
 
 
-def patiently(
+def retry_while_away(
     call: Callable[[], T],
     *,
     until: float | None = None,

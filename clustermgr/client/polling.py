@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
-from clustermgr.client.connection import Connection, Row, patiently
+from clustermgr.client.connection import Connection, Row, retry_while_away
 from clustermgr.core.errors import BadInput, JobsHeld, Unreachable
 from clustermgr.core.http import WrongCertificate
 from clustermgr.core.states import Status, status_of
@@ -43,10 +43,10 @@ class Poller:
             wait = seconds if left is None else min(seconds, left)
             return self.connection.get(path, wait=round(wait, 3), **query)
 
-        return self._patiently(ask)
+        return self._outlasting_outages(ask)
 
     def get(self, path: str, **query: Any) -> Any:
-        return self._patiently(lambda: self.connection.get(path, **query))
+        return self._outlasting_outages(lambda: self.connection.get(path, **query))
 
     def check_time(self, situation: str) -> None:
         """Raise TimeoutError if the deadline has passed."""
@@ -56,9 +56,9 @@ class Poller:
     def _timed_out(self, situation: str) -> TimeoutError:
         return TimeoutError(f"Timed out after {format_duration(self._timeout or 0)}. {situation}")
 
-    def _patiently(self, ask: Callable[[], Any]) -> Any:
+    def _outlasting_outages(self, ask: Callable[[], Any]) -> Any:
         try:
-            return patiently(ask, until=self._deadline, on_outage=_report_outage)
+            return retry_while_away(ask, until=self._deadline, on_outage=_report_outage)
         except WrongCertificate:
             raise
         except Unreachable as error:

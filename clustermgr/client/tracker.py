@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from clustermgr.client import follower
-from clustermgr.client.connection import Connection, Row, patiently
+from clustermgr.client.connection import Connection, Row, retry_while_away
 from clustermgr.client.control import act
 from clustermgr.client.handlers import Handler
 from clustermgr.client.polling import Poller, warn
@@ -38,7 +38,7 @@ class Tracker:
     def read(self, path: str, **query: Any) -> Any:
         """A plain GET that outlasts a restart of the server, as the handler that makes it must."""
         until = time.monotonic() + OUTAGE_SECONDS
-        return patiently(lambda: self.connection.get(path, **query), until=until)
+        return retry_while_away(lambda: self.connection.get(path, **query), until=until)
 
     def job_row(self, index: int) -> Row:
         number, place = divmod(index, PAGE_SIZE)
