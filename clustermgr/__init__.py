@@ -7,8 +7,7 @@ if TYPE_CHECKING:
     from clustermgr.client.client import Client
     from clustermgr.client.cluster import JobCluster
     from clustermgr.client.description import JobDescription
-    from clustermgr.client.handlers import Event
-    from clustermgr.client.job import Job
+    from clustermgr.client.job import Event, Job
     from clustermgr.core.errors import (
         BadInput,
         ClusterError,
@@ -39,7 +38,7 @@ __all__ = [
 # The agent and the server import this package too, so each name is loaded on first use.
 _MODULES = {
     "Client": "client.client",
-    "Event": "client.handlers",
+    "Event": "client.job",
     "EventType": "core.states",
     "Job": "client.job",
     "JobCluster": "client.cluster",

@@ -6,7 +6,7 @@ from clustermgr.client import follower
 from clustermgr.client.cluster import JobCluster
 from clustermgr.client.connection import Connection, segment
 from clustermgr.client.handlers import Callback, Handler, HandlerList
-from clustermgr.client.job import Job
+from clustermgr.client.job import Event, Job
 from clustermgr.core.errors import BadInput
 from clustermgr.core.specs import Submission
 
@@ -30,14 +30,14 @@ class Client:
         self,
         description: "JobDescription",
         *,
-        on_success: Callback | None = None,
-        on_failure: Callback | None = None,
-        on_event: Callback | None = None,
+        on_success: Callback[Event] | None = None,
+        on_failure: Callback[Event] | None = None,
+        on_event: Callback[Event] | None = None,
     ) -> JobCluster:
         """Submit a job cluster. These handlers are called after the description's own."""
         if not isinstance(description, HandlerList):
             raise BadInput("Submit a JobDescription. JobDescription.from_file(path) reads a file.")
-        given = HandlerList()
+        given = HandlerList[Event]()
         if on_success is not None:
             given.on_success(on_success)
         if on_failure is not None:

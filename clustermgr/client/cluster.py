@@ -1,10 +1,11 @@
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any, overload
 
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.control import Controllable
 from clustermgr.client.handlers import Handler
-from clustermgr.client.job import Job
+from clustermgr.client.job import Event, Job
 from clustermgr.client.polling import (
     ENDED,
     Poller,
@@ -14,11 +15,11 @@ from clustermgr.client.polling import (
     status_after,
 )
 from clustermgr.client.tracker import Tracker
-from clustermgr.core.states import Status
+from clustermgr.core.states import EventType, Status
 from clustermgr.core.units import plural
 
 
-class JobCluster(Controllable, Sequence[Job]):
+class JobCluster(Controllable[Event], Sequence[Job]):
     """One submission: a read-only sequence of its jobs, which are read as they are looked at."""
 
     def __init__(self, connection: Connection, row: Row, handlers: Sequence[Handler] = ()) -> None:
@@ -26,7 +27,7 @@ class JobCluster(Controllable, Sequence[Job]):
         self.name: str = row["name"]
         self.notices: list[str] = row.get("notices", [])  # what the server said at submission
         self._indexes = range(row["size"])
-        self._tracker = Tracker(connection, row, self.__getitem__)
+        self._tracker = Tracker(connection, self.id, self._event)
         if handlers:
             self._tracker.add_handlers(list(handlers))
 
@@ -105,6 +106,10 @@ class JobCluster(Controllable, Sequence[Job]):
             if all(given):
                 return
             poller.check_time(self._situation(page["counts"]))
+
+    def _event(self, row: Row, index: int) -> Event:
+        at, detail = datetime.fromisoformat(row["at"]), dict(row["detail"])
+        return Event(self[index], EventType(row["type"]), at, status_after(row), detail)
 
     def _situation(self, counts: dict[str, int]) -> str:
         return f"Job cluster {self.id} has {describe_counts(counts)}."

@@ -7,7 +7,7 @@ from typing import Any
 
 from clustermgr.client import follower
 from clustermgr.client.connection import Connection, Row
-from clustermgr.client.handlers import HasHandlers
+from clustermgr.client.handlers import E, HasHandlers
 from clustermgr.core.ids import JobRange
 from clustermgr.core.units import parse_duration, parse_size
 
@@ -24,7 +24,7 @@ def act(connection: Connection, action: str, ranges: Sequence[JobRange], **terms
     return outcome
 
 
-class Controllable(HasHandlers):
+class Controllable(HasHandlers[E]):
     """Each action returns the number of jobs that it applied to."""
 
     def remove(self, reason: str = "") -> int:

@@ -2,19 +2,19 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
 from clustermgr.client.connection import Row
-from clustermgr.client.handlers import Event, Handler
+from clustermgr.client.handlers import Handler
 from clustermgr.client.polling import Poller, is_active, status_after, warn
-from clustermgr.client.tracker import Tracker
+from clustermgr.client.reading import ClusterReader
 from clustermgr.core.errors import ClusterError
 from clustermgr.core.states import EventType, Status
 
 EVERY_JOB = None
+EventMaker = Callable[[Row, int], object]  # from the server's event and one of its jobs
 
 
 class _Added(NamedTuple):
@@ -25,8 +25,8 @@ class _Added(NamedTuple):
 class Dispatcher:
     """Its thread follows the events by number, so a restart of the server costs it nothing."""
 
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker = tracker
+    def __init__(self, cluster: ClusterReader, make_event: EventMaker) -> None:
+        self._cluster, self._make_event = cluster, make_event
         self._handlers: defaultdict[int | None, list[_Added]] = defaultdict(list)
         self._calling = threading.RLock()  # held while handlers run
         self._local = threading.local()
@@ -52,7 +52,7 @@ class Dispatcher:
             self._restarts += 1
             if not self._running:
                 self._running, self._failure = True, None
-                name = f"handlers of job cluster {self._tracker.id}"
+                name = f"handlers of job cluster {self._cluster.id}"
                 threading.Thread(target=self._run, name=name, daemon=True).start()
 
     def wait_for(self, number: int, poller: Poller) -> None:
@@ -72,20 +72,20 @@ class Dispatcher:
         try:
             self._follow()
         except Exception as error:
-            warn(f"The handlers of job cluster {self._tracker.id} have stopped. {error}")
+            warn(f"The handlers of job cluster {self._cluster.id} have stopped. {error}")
             with self._progress:
                 self._running, self._failure = False, error
                 self._progress.notify_all()
             if not isinstance(error, ClusterError):
                 raise
         finally:
-            self._tracker.connection.close()
+            self._cluster.connection.close()
 
     def _follow(self) -> None:
         restarts = self._restarts
-        for page in self._tracker.event_pages(Poller(self._tracker.connection), self._begun):
+        for page in self._cluster.event_pages(Poller(self._cluster.connection), self._begun):
             if any(event["type"] == EventType.JOB_TERMINATED for event in page["results"]):
-                self._tracker.fetch_results()
+                self._cluster.fetch_results()
             for event in page["results"]:
                 self._deliver(event)
             counts = page["counts"]
@@ -111,14 +111,14 @@ class Dispatcher:
     def _past_events(self, index: int | None) -> Iterator[Row]:
         if not self._begun:
             return iter(())
-        poller = Poller(self._tracker.connection)
+        poller = Poller(self._cluster.connection)
         if index is EVERY_JOB:
             return self._first_events(poller)
-        events = poller.get(f"applications/{self._tracker.id}.{index}/events/")["results"]
+        events = poller.get(f"applications/{self._cluster.id}.{index}/events/")["results"]
         return takewhile(lambda event: event["number"] <= self._begun, events)
 
     def _first_events(self, poller: Poller) -> Iterator[Row]:
-        for page in self._tracker.event_pages(poller, 0):
+        for page in self._cluster.event_pages(poller, 0):
             for event in page["results"]:
                 yield event
                 if event["number"] == self._begun:
@@ -129,8 +129,7 @@ class Dispatcher:
         for handler in handlers:
             if not handler.wants(kind, status):
                 continue
-            at = datetime.fromisoformat(row["at"])
-            event = Event(self._tracker.job_at(index), kind, at, status, dict(row["detail"]))
+            event = self._make_event(row, index)
             was_in_handler = getattr(self._local, "in_handler", False)
             self._local.in_handler = True
             try:

@@ -1,5 +1,8 @@
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
+
+from msgspec import Struct
 
 from clustermgr.client.connection import Row
 from clustermgr.client.control import Controllable
@@ -7,10 +10,10 @@ from clustermgr.client.handlers import Handler
 from clustermgr.client.polling import ACTIVE, Poller, refuse_held
 from clustermgr.client.tracker import Tracker
 from clustermgr.core.ids import job_id
-from clustermgr.core.states import Status, Stream
+from clustermgr.core.states import EventType, Status, Stream
 
 
-class Job(Controllable):
+class Job(Controllable["Event"]):
     """One job. Its properties ask the server, and are at most a quarter of a second old."""
 
     def __init__(self, tracker: Tracker, index: int) -> None:
@@ -91,3 +94,20 @@ class Job(Controllable):
 
     def _add_handler(self, handler: Handler) -> None:
         self._tracker.add_handlers([handler], self.index)
+
+
+class Event(Struct, frozen=True):
+    """Something that happened to one job."""
+
+    job: Job
+    type: EventType
+    at: datetime
+    status: Status  # the job's, right after the event; `job.status` is its status now
+    detail: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"{self.job.id} {self.at.astimezone():%Y-%m-%d %H:%M:%S} {self.type}"
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.detail.get("exit_code")

@@ -1,64 +1,22 @@
-"""What a JobCluster and its Jobs know in common: recent facts, and the handlers to call."""
+"""What a JobCluster and its Jobs share: their facts, their actions and the handlers to call."""
 
-import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from clustermgr.client import follower
-from clustermgr.client.connection import Connection, Row, retry_while_away
+from clustermgr.client.connection import Connection
 from clustermgr.client.control import act
+from clustermgr.client.dispatch import Dispatcher, EventMaker
 from clustermgr.client.handlers import Handler
-from clustermgr.client.polling import Poller, warn
-from clustermgr.core.errors import NotFound
+from clustermgr.client.polling import Poller
+from clustermgr.client.reading import ClusterReader
 from clustermgr.core.ids import JobRange
-from clustermgr.core.states import Status
-
-if TYPE_CHECKING:
-    from clustermgr.client.dispatch import Dispatcher
-    from clustermgr.client.job import Job
-
-PAGE_SIZE = 250
-PAGES_KEPT = 40
-OUTAGE_SECONDS = 60
-# Long enough that a loop over jobs reads each page once; short enough for a loop that polls.
-FRESH_SECONDS = 0.25
-_FINAL = (Status.COMPLETED, Status.REMOVED)  # a failed job can be retried
 
 
-class Tracker:
-    def __init__(self, connection: Connection, row: Row, job_at: Callable[[int], "Job"]) -> None:
-        self.connection = connection
-        self.id: int = row["id"]
-        self.path = f"job-clusters/{self.id}/"
-        self.job_at = job_at
+class Tracker(ClusterReader):
+    def __init__(self, connection: Connection, cluster_id: int, make_event: EventMaker) -> None:
+        super().__init__(connection, cluster_id)
         self.action_count = 0
-        self._pages: dict[int, tuple[float, list[Row]]] = {}
+        self._make_event = make_event
         self._dispatcher: Dispatcher | None = None
-
-    def read(self, path: str, **query: Any) -> Any:
-        """A plain GET that outlasts a restart of the server, as the handler that makes it must."""
-        until = time.monotonic() + OUTAGE_SECONDS
-        return retry_while_away(lambda: self.connection.get(path, **query), until=until)
-
-    def job_row(self, index: int) -> Row:
-        number, place = divmod(index, PAGE_SIZE)
-        pages = self._pages  # if `forget` replaces it meanwhile, this page is forgotten too
-        read_at, rows = pages.get(number, (0, []))
-        is_final = place < len(rows) and rows[place]["status"] in _FINAL
-        if not rows or (time.monotonic() - read_at > FRESH_SECONDS and not is_final):
-            first = number * PAGE_SIZE
-            query = {"first": first, "last": first + PAGE_SIZE - 1, "page_size": PAGE_SIZE}
-            rows = self.read(f"{self.path}jobs/", **query)["results"]
-            if len(pages) >= PAGES_KEPT:
-                pages.clear()
-            pages[number] = (time.monotonic(), rows)
-        if place >= len(rows) or rows[place]["index"] != index:
-            raise NotFound(f"Job {self.id}.{index} is no longer kept.")
-        return rows[place]
-
-    def forget(self) -> None:
-        """Jobs are known to have changed."""
-        self._pages = {}
 
     def act(self, action: str, index: int | None, **terms: Any) -> int:
         outcome = act(self.connection, action, [JobRange(self.id, index, index)], **terms)
@@ -69,26 +27,8 @@ class Tracker:
         return outcome["changed"] + outcome["stopping"]
 
     def add_handlers(self, handlers: list[Handler], index: int | None = None) -> None:
-        from clustermgr.client.dispatch import Dispatcher  # late: it needs this module
-
-        self._dispatcher = self._dispatcher or Dispatcher(self)
+        self._dispatcher = self._dispatcher or Dispatcher(self, self._make_event)
         self._dispatcher.add(handlers, index)
-
-    def event_pages(self, poller: Poller, after: int) -> Iterator[Row]:
-        """Pages of events for ever, each with the counts. An empty one is a poll without news."""
-        is_behind = False
-        while True:
-            ask = poller.get if is_behind else poller.poll
-            page = ask(f"{self.path}events/", after=after)
-            if page["results"]:
-                after = page["results"][-1]["number"]
-                self.forget()
-            is_behind = page["behind"] = after < page["last_event"]
-            yield page
-
-    def fetch_results(self) -> None:
-        for problem in follower.catch_up(self.connection, self.id):
-            warn(problem)
 
     def settle(self, poller: Poller, last_event: int | None = None) -> None:
         """End a wait: by now files are home, and handlers have seen what has happened."""
