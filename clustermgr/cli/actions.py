@@ -1,17 +1,20 @@
 """The commands that change jobs: rm, hold, release, retry and edit."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from clustermgr.cli.completion import complete_label, complete_node, complete_queue
-from clustermgr.cli.options import COUNT, NUMBER, SIZE, WHOLE_SECONDS, json_option
+from clustermgr.cli.options import COUNT, NUMBER, SIZE, Parsed, json_option, together, words_option
 from clustermgr.cli.output import notice, print_json, say
-from clustermgr.cli.selection import ids_argument, select
+from clustermgr.cli.selection import IDS, cause_option, ids_argument, name_option, select
 from clustermgr.client.connection import Connection
-from clustermgr.client.control import act
+from clustermgr.client.control import act, time_terms
+from clustermgr.client.polling import Poller
+from clustermgr.client.versions import ServerTooOld
 from clustermgr.core.errors import BadInput, Refused
+from clustermgr.core.ids import JobRange
+from clustermgr.core.states import Status
 from clustermgr.core.units import plural
 
 # What each action does, and to which jobs.
@@ -28,12 +31,21 @@ _WORDS = {
 }
 
 reason_option = click.option("--reason", metavar="TEXT", help="What `why` and `show` will say.")
-_TERMS = (
+selection_options = together(
+    click.argument("ids", type=IDS, nargs=-1, metavar="[ID]..."),
+    words_option("--status", choices=Status, help="Only these, such as idle,held."),
+    name_option,
+    cause_option,
+    click.option("--all", is_flag=True, help="All your jobs, in place of ids."),
+)
+terms_options = together(
     click.option("--cpus", type=COUNT, help="CPUs for each job."),
     click.option("--memory", "memory_mib", type=SIZE, help="Memory for each job, such as 8G."),
     click.option("--gpus", type=NUMBER, help="GPUs for each job."),
     click.option(
-        "--time", "time_limit_seconds", type=WHOLE_SECONDS, help="The whole time limit, such as 4h."
+        "--time",
+        type=Parsed("duration", time_terms),
+        help="The whole time limit, such as 4h, or so much more: +1h.",
     ),
     click.option(
         "--queue", metavar="QUEUE", shell_complete=complete_queue, help="Move to this queue."
@@ -56,14 +68,8 @@ _TERMS = (
 )
 
 
-def terms_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_TERMS):
-        command = option(command)
-    return command
-
-
 @click.command()
-@ids_argument
+@selection_options
 @reason_option
 @json_option
 def rm(**given: Any) -> None:
@@ -73,12 +79,13 @@ def rm(**given: Any) -> None:
     Examples:
       clustermgr rm 12
       clustermgr rm 12.3 12.10-19 --reason 'wrong input'
+      clustermgr rm --name train --status idle,held
     """
     _act("remove", **given)
 
 
 @click.command()
-@ids_argument
+@selection_options
 @reason_option
 @json_option
 def hold(**given: Any) -> None:
@@ -92,7 +99,7 @@ def hold(**given: Any) -> None:
 
 
 @click.command()
-@ids_argument
+@selection_options
 @json_option
 def release(**given: Any) -> None:
     """Let held jobs run.
@@ -101,20 +108,23 @@ def release(**given: Any) -> None:
     Examples:
       clustermgr release 12.0    # try one job first
       clustermgr release 12
+      clustermgr release --all
     """
     _act("release", **given)
 
 
 @click.command()
-@ids_argument
+@selection_options
 @terms_options
+@click.option("--wait", is_flag=True, help="Then wait for them, as `clustermgr wait` does.")
 @json_option
 def retry(**given: Any) -> None:
     """Run the failed jobs again, under the same ids, and leave the others alone.
 
     \b
     Examples:
-      clustermgr retry 12 && clustermgr wait 12
+      clustermgr retry 12 --wait
+      clustermgr retry 12 --cause out-of-memory --memory 16G
       clustermgr retry 12.7 --memory 8G --time 4h
     """
     _act("retry", **given)
@@ -130,26 +140,52 @@ def edit(ids: tuple[str, ...], as_json: bool, **terms: Any) -> None:
     \b
     Examples:
       clustermgr edit 12 --memory 2G --max-running 50
-      clustermgr edit 12.3 --time 6h
+      clustermgr edit 12.3 --time +1h
     """
     if all(value is None for value in terms.values()):
         raise BadInput("Say what to change, such as --memory 8G, --time 4h or --queue gpu.")
     _act("edit", ids, as_json, **terms)
 
 
-def _act(action: str, ids: tuple[str, ...], as_json: bool, **terms: Any) -> None:
+def _act(
+    action: str, ids: tuple[str, ...], as_json: bool, wait: bool = False, **given: Any
+) -> None:
+    chosen = _check_selection(ids, given)
+    terms = (given.pop("time", None) or {}) | given | {"all": given.get("all") or None}
     connection = Connection.configured()
-    outcome = act(connection, action, select(connection, ids), **terms)
+    ranges = select(connection, ids)
+    try:
+        outcome = act(connection, action, ranges, **terms)
+    except ServerTooOld as error:
+        if error.field == "extra_seconds":
+            error.field = "--time with a +"
+        raise
     deed, rule = _WORDS[action]
     if as_json:
         print_json(outcome)
     if not outcome["changed"] and not outcome["stopping"]:
-        raise Refused(f"Nothing changed in {' '.join(ids)}. {rule}")
-    if as_json:
-        return
-    if outcome["changed"]:
+        raise Refused(f"Nothing changed in {chosen}. {rule}")
+    if outcome["changed"] and not as_json:
         say(f"{deed} {plural(outcome['changed'], 'job')}.")
-    if outcome["stopping"]:
+    if outcome["stopping"] and not as_json:
         say(f"Stopping {plural(outcome['stopping'], 'running job')}.")
-    if outcome["skipped"] and action == "edit":
+    if outcome["skipped"] and action == "edit" and not as_json:
         notice(f"Left {plural(outcome['skipped'], 'job')} unchanged. {rule}", "yellow")
+    if wait:
+        from clustermgr.cli.waiting import wait_for_all  # late: few actions wait
+
+        waited = ranges or [*map(JobRange, outcome["clusters"])]
+        wait_for_all(Poller(connection), waited, notice if as_json else say)
+
+
+def _check_selection(ids: tuple[str, ...], given: dict[str, Any]) -> str:
+    """Return the selection in words."""
+    filters = [name for name in ("status", "name", "cause") if given.get(name) is not None]
+    if empty := next((name for name in filters if not "".join(given[name]).strip()), None):
+        raise BadInput(f"--{empty} is empty. To mean every job of yours, write --all.")
+    if ids and given.get("all"):
+        raise BadInput("--all stands in place of ids. Give one or the other.")
+    if not (ids or filters or given.get("all")):
+        raise BadInput("Say which jobs: give ids, or --status, --name, --cause or --all.")
+    whose = " ".join(ids) or "your jobs"
+    return f"{whose} with that {' and '.join(filters)}" if filters else whose

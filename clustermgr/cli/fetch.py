@@ -5,7 +5,7 @@ import os
 import click
 
 from clustermgr.cli.main import Exit
-from clustermgr.cli.output import notice, progress_bar, say
+from clustermgr.cli.output import notice, progress_bar, say, warn
 from clustermgr.cli.selection import ids_argument, select
 from clustermgr.client.connection import Connection
 from clustermgr.client.follower import fetching
@@ -38,6 +38,8 @@ def fetch(ids: tuple[str, ...], folder: str | None) -> None:
         fetched = fetching.fetch(connection, jobs, folder, progress_bar)
         paths += fetched.paths
         problems += fetched.problems
+        for text in fetched.warnings:
+            warn(text)
     for problem in problems:
         notice(problem, "yellow")
     if paths:

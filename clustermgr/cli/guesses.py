@@ -1,6 +1,10 @@
-"""Answers to the commands that people guess, or bring from other batch systems."""
+"""Answers to what people guess, or bring from other batch systems."""
+
+from collections import Counter
 
 import click
+
+from clustermgr.cli.output import warn
 
 _QUEUE_ADVICE = "Do that in the admin, at /admin/ on the server, or with `queues import`."
 _ADVICE = {
@@ -31,7 +35,23 @@ class GuessedGroup(click.Group):
         is_unknown = args[0] not in known and not ctx.resilient_parsing
         if is_unknown and (advice := _advice(self.name if ctx.parent else None, args[0], known)):
             ctx.fail(f"No such command {args[0]!r}. {advice}")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and len(rest) > 1 and not ctx.resilient_parsing:
+            _warn_of_repeats(command, rest)
+        return name, command, rest
+
+
+def options_given(command: click.Command, args: list[str]) -> list[click.Parameter]:
+    """One for each time that it was typed, in that order."""
+    ctx = click.Context(command, resilient_parsing=True, **command.context_settings)
+    return command.make_parser(ctx).parse_args(list(args))[2]
+
+
+def _warn_of_repeats(command: click.Command, args: list[str]) -> None:
+    for option, times in Counter(options_given(command, args)).items():
+        is_single = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+        if times > 1 and is_single:
+            warn(f"{option.opts[-1]} is given {times} times, and only the last counts.")
 
 
 def _advice(group: str | None, word: str, known: list[str]) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from clustermgr.cli.options import Parsed
-from clustermgr.cli.output import notice, say
+from clustermgr.cli.output import notice, say, warn
 from clustermgr.client import config
 from clustermgr.client.connection import Connection
 from clustermgr.client.text_files import read_text
@@ -50,7 +50,7 @@ def login(address: str, user: str | None, token: str | None, pin: str | None) ->
     certificate = Connection(url, pin=pin).link.certificate()
     config.config_path().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not certificate and not is_local(url):
-        notice(f"Warning: {url} is plain HTTP, so others on the network can read it.", "yellow")
+        warn(f"{url} is plain HTTP, so others on the network can read it.")
 
     if token == "-":
         token = read_text("-")
@@ -63,7 +63,7 @@ def login(address: str, user: str | None, token: str | None, pin: str | None) ->
         _save_certificate(certificate, path.with_name(CERTIFICATE_NAME), url)
     for variable in ("CLUSTERMGR_URL", "CLUSTERMGR_TOKEN"):
         if os.environ.get(variable):
-            notice(f"Warning: {variable} is set, and overrides this login.", "yellow")
+            warn(f"{variable} is set, and overrides this login.")
 
 
 def _read_address(address: str) -> join.JoinCode:

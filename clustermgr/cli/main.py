@@ -1,7 +1,9 @@
 """The entry point: it loads only the command that was asked for, and turns errors into a line."""
 
+import errno
 import gc
 import io
+import os
 import sys
 from enum import IntEnum
 from importlib import import_module
@@ -11,7 +13,9 @@ import click
 from click.shell_completion import CompletionItem
 
 from clustermgr.cli.guesses import GuessedGroup
-from clustermgr.cli.output import notice
+from clustermgr.cli.output import notice, warn
+from clustermgr.cli.standard_streams import reopen_closed
+from clustermgr.client.versions import ServerTooOld
 from clustermgr.core.errors import BadInput, ClusterError, JobsHeld, Unreachable
 from clustermgr.core.version import VERSION
 
@@ -51,7 +55,7 @@ SECTIONS = {
         "doctor": ("operations", "Check this installation."),
         "backup": ("operations", "Save the database, files and secrets."),
         "restore": ("operations", "Bring back a backup."),
-        "service": ("operations", "Install systemd units."),
+        "service": ("operations", "Install and remove systemd units."),
     },
     "Run one part": {
         "server": ("up", "Serve the pages and the API."),
@@ -111,18 +115,42 @@ class LazyGroup(GuessedGroup):
             if name.startswith(incomplete)
         ] + click.Command.shell_complete(self, ctx, incomplete)
 
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if reopen_closed():
+            warn("standard output is closed, so no result is shown.")
+        return super().main(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # `clustermgr q | head`, which click ends quietly
         except (ClusterError, OSError) as error:
-            is_down = isinstance(error.__cause__, ConnectionRefusedError)
-            hint = " Check the address, or start it with `clustermgr up`." if is_down else ""
-            notice(f"Error: {error}{hint}")
+            name = ctx.invoked_subcommand or ""
+            # Only the commands that start servers quote their logs.
+            quotes_logs = name in COMMANDS and COMMANDS[name][0] in ("up", "agent", "operations")
+            notice(f"Error: {_explain(error, self.get_command(ctx, name))}", lines=quotes_logs)
             ctx.exit(next((_EXITS[k] for k in _EXITS if isinstance(error, k)), Exit.FAILED))
         except KeyboardInterrupt:
             ctx.exit(Exit.INTERRUPTED)
+
+
+def _explain(error: Exception, command: click.Command | None) -> str:
+    if isinstance(error.__cause__, ConnectionRefusedError):
+        return f"{error} Check the address, or start it with `clustermgr up`."
+    if isinstance(error, ServerTooOld) and command:
+        # An option has the name of the field or parameter that it fills.
+        commands = [command, *getattr(command, "commands", {}).values()]
+        flags = {param.name: param.opts[-1] for each in commands for param in each.params}
+        return error.about(flags.get(error.field) or error.field or f"`{command.name}`")
+    if os.strerror(errno.ENOENT) in str(error):
+        from clustermgr.client.files import current_folder
+
+        try:
+            current_folder()
+        except BadInput as cause:
+            return str(cause) if isinstance(error, OSError) else f"{error} {cause}"
+    return str(error)
 
 
 @click.group(

@@ -1,12 +1,13 @@
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from clustermgr.cli.completion import complete_label, complete_node
 from clustermgr.cli.guesses import GuessedGroup
-from clustermgr.cli.options import WHOLE_SECONDS, Words, json_option
+from clustermgr.cli.options import WHOLE_SECONDS, json_option, words_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table, say
-from clustermgr.cli.wording import relative, seconds_since
+from clustermgr.cli.wording import dated, relative, seconds_since
 from clustermgr.client.connection import Connection, Row, segment
 from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.core.states import NodeState
@@ -27,7 +28,7 @@ names_argument = click.argument(
 
 
 @click.group(cls=GuessedGroup, invoke_without_command=True)
-@click.option("--state", type=Words(NodeState), help="Only these, such as lost,unhealthy.")
+@words_option("--state", choices=NodeState, help="Only these, such as lost,unhealthy.")
 @click.option(
     "--label", metavar="LABEL", shell_complete=complete_label, help="Only nodes with this label."
 )
@@ -59,15 +60,12 @@ def nodes(ctx: click.Context, state: list[str] | None, label: str | None, as_jso
 def _print_nodes(rows: list[Row]) -> None:
     columns: dict[str, list[object]] = {
         "NAME": [row["name"] for row in rows],
-        "STATE": [Styled(row["state"], _STYLES.get(row["state"])) for row in rows],
+        "STATE": [_state(row) for row in rows],
         ">JOBS": [row["container_count"] for row in rows],
-        ">CPUS": [f"{row['booked_cpus']} of {row['cpus']}" for row in rows],
-        ">MEMORY": [
-            f"{format_size(row['booked_memory_mib'])} of {format_size(row['memory_mib'])}"
-            for row in rows
-        ],
+        ">CPUS": [_booked(row, "cpus") for row in rows],
+        ">MEMORY": [_booked(row, "memory_mib", format_size) for row in rows],
         ">GPUS": [
-            f"{row['booked_gpus']} of {row['gpus']}" if row["gpus"] else None for row in rows
+            _booked(row, "gpus") if row["gpus"] or row["booked_gpus"] else None for row in rows
         ],
         "LABEL": [row["label"] for row in rows],
         "NOTES": ["; ".join(_notes(row)) for row in rows],
@@ -78,10 +76,29 @@ def _print_nodes(rows: list[Row]) -> None:
     print_table([*columns], zip(*columns.values(), strict=True))
 
 
+def _state(node: Row) -> Styled:
+    """YARN's word, with the plain one where that says more."""
+    state, plain = node["state"], node.get("condition")
+    text = f"{state} ({plain})" if plain and plain != state.lower() else state
+    return Styled(text, "yellow" if plain == "silent" else _STYLES.get(state))
+
+
+def _booked(node: Row, resource: str, format: Callable[[int], str] = str) -> str:
+    booked, whole = node[f"booked_{resource}"], node[resource]
+    return f"{format(booked)}{', above its' if booked > whole else ' of'} {format(whole)}"
+
+
 def _notes(node: Row) -> list[str]:
     notes = [node["health_report"]] if node["health_report"] else []
     if node["state"] in (NodeState.LOST, NodeState.SHUTDOWN):
         notes.append(f"last heard {relative(node['heard_at'])}")
+    elif node.get("silent_since"):
+        notes.append(f"silent since {dated(node['silent_since'])}")
+    if node.get("lacks"):
+        versions = f"agent {node['agent_version']}"
+        if node["keeper_version"] not in (None, "", node["agent_version"]):
+            versions += f" with keeper {node['keeper_version']}"
+        notes.append(f"{versions} cannot {', or '.join(node['lacks'])}")
     if node["drained_at"]:
         drain = f"drained {relative(node['drained_at'])}"
         drain += f" by {node['drained_by']}" if node["drained_by"] else ""
@@ -141,6 +158,7 @@ def drain(names: tuple[str, ...], reason: str, deadline: int | None) -> None:
             say(f"Draining {node['name']}: {plural(running, 'job')} still running.")
         else:
             say(f"Drained {node['name']}: nothing runs there.")
+        _pass_on_notice(node)
 
 
 @nodes.command()
@@ -153,7 +171,13 @@ def resume(names: tuple[str, ...]) -> None:
       clustermgr nodes resume gpu-03
     """
     for node in _post_to_each(names, "resume"):
-        say(f"Resumed {node['name']}, which is {node['state']}.")
+        say(f"Resumed {node['name']}, which is {_state(node).text}.")
+        _pass_on_notice(node)
+
+
+def _pass_on_notice(node: Row) -> None:
+    if node.get("notice"):
+        notice(node["notice"], "yellow")
 
 
 @nodes.command()

@@ -3,13 +3,16 @@
 import math
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
 
 from clustermgr.core.errors import BadInput
 from clustermgr.core.units import parse_duration, parse_size
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class Parsed(click.ParamType):
@@ -61,6 +64,28 @@ class Words(Parsed):
         earlier, comma, last = incomplete.lower().rpartition(",")
         words = (word for word in self._known if word.startswith(last))
         return [CompletionItem(earlier + comma + word) for word in words]
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def words_option(*names: str, choices: Iterable[str], help: str) -> Callable[[Command], Command]:
+    """`--status a --status b` is `--status a,b`. The command gets one list, or None."""
+    return click.option(
+        *names,
+        type=Words(choices),
+        multiple=True,
+        callback=lambda ctx, param, lists: list(dict.fromkeys(chain(*lists))) or None,
+        help=help,
+    )
 
 
 COUNT = whole_number(least=1)

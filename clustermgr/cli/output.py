@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import click
 
+from clustermgr.cli.standard_streams import writing_results
+from clustermgr.core.errors import ClusterError
+
 # Control characters, which could drive the terminal; marks that reorder text; lone surrogates.
 _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _GAP = "  "
@@ -23,13 +26,19 @@ class Styled(NamedTuple):
     style: str | None
 
 
-def printable(text: str, *, lines: bool = False) -> str:
+def printable(text: str) -> str:
     """Spell out whatever a terminal would obey rather than show."""
-    if lines:
-        return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
     if text.isprintable():
         return text
     return re.sub(_UNPRINTABLE, lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def _message(text: str, lines: bool) -> str:
+    """Blank lines around a message are ours. A line break within it may be a user's."""
+    if lines:
+        return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
+    body = text.strip("\n")
+    return text.replace(body, printable(body), 1)
 
 
 def paint(text: str, style: str | None) -> str:
@@ -40,20 +49,47 @@ def paint(text: str, style: str | None) -> str:
     return click.style(text, fg=style)
 
 
-def say(text: str = "", style: str | None = None) -> None:
-    """Print a result."""
-    click.echo(paint(printable(text, lines=True), style))
+def say(text: str = "", style: str | None = None, *, lines: bool = False) -> None:
+    """Print a result: one line, unless `lines` vouches for its line breaks."""
+    write(paint(_message(text, lines), style))
 
 
-def notice(text: str, style: str | None = None) -> None:
+def notice(text: str, style: str | None = None, *, lines: bool = False) -> None:
     """Print progress, a hint or a warning, which a script that reads stdout does not see."""
-    click.echo(paint(printable(text, lines=True), style), err=True)
+    click.echo(paint(_message(text, lines), style), err=True)
+
+
+def announce(result: str, deed: str) -> None:
+    """Print the result of a deed, which has to be told even if stdout fails."""
+    try:
+        say(result)
+    except (BrokenPipeError, ClusterError):
+        notice(deed)
+        raise
+
+
+def warn(text: str) -> None:
+    notice(f"Warning: {text}", "yellow")
+
+
+def write(data: str | bytes, *, nl: bool = True) -> None:
+    """Put it on stdout as it is."""
+    with writing_results():
+        click.echo(data, nl=nl)
+
+
+def write_bytes(data: bytes) -> None:
+    write(data, nl=False)
+
+
+def write_error_bytes(data: bytes) -> None:
+    click.echo(data, nl=False, err=True)
 
 
 def print_json(value: Any) -> None:
     import json
 
-    click.echo(json.dumps(value, indent=2, default=str))
+    write(json.dumps(value, indent=2, default=str))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut: str = "") -> None:
@@ -82,7 +118,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut
 
     for row in table:
         cells = zip(headers, widths, row, strict=True)
-        click.echo(_GAP.join(aligned(name, width, *cell) for name, width, cell in cells).rstrip())
+        write(_GAP.join(aligned(name, width, *cell) for name, width, cell in cells).rstrip())
 
 
 def print_fields(fields: Mapping[str, object]) -> None:

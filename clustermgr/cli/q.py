@@ -7,11 +7,20 @@ import click
 
 from clustermgr.cli import wording
 from clustermgr.cli.completion import complete_queue, complete_user
-from clustermgr.cli.options import COUNT, DURATION, Words, json_option
+from clustermgr.cli.options import COUNT, DURATION, json_option, words_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table
-from clustermgr.cli.selection import IDS, PAGE_SIZE, cluster_of, rows_of, select
+from clustermgr.cli.selection import (
+    IDS,
+    PAGE_SIZE,
+    cause_option,
+    cluster_of,
+    name_option,
+    rows_of,
+    select,
+)
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.polling import ENDED
+from clustermgr.core.errors import BadInput
 from clustermgr.core.specs import MAX_SECONDS
 from clustermgr.core.states import Status
 from clustermgr.core.units import format_duration, format_size
@@ -33,7 +42,9 @@ _ONLY_IF_ANY = (Status.REMOVED, Status.HELD)
     shell_complete=complete_queue,
     help="Only this queue, and those below it.",
 )
-@click.option("--status", type=Words(Status), help="Only these, such as failed,held.")
+@name_option
+@words_option("--status", choices=Status, help="Only these, such as failed,held.")
+@cause_option
 @click.option(
     "--since", type=DURATION, help="Keep in view what has ended in this time. The default is 1d."
 )
@@ -44,7 +55,9 @@ def q(
     everyone: bool,
     user: str | None,
     queue: str | None,
+    name: str | None,
     status: list[str] | None,
+    cause: str | None,
     since: float | None,
     limit: int | None,
     as_json: bool,
@@ -55,22 +68,27 @@ def q(
     Examples:
       clustermgr q
       clustermgr q --all --queue gpu
-      clustermgr q --since 7d --status failed
+      clustermgr q --since 7d --name train --status failed
       clustermgr q 12 --status failed --json
     """
     connection = Connection.configured()
     filters = {"queue": queue, "status": ",".join(status) if status else None, "owner": user}
+    filters["name"] = name
     if ids:
         ranges = select(connection, ids)
         for jobs in ranges:
             cluster_of(connection, jobs)
-        rows = (row for jobs in ranges for row in rows_of(connection, jobs, **filters))
+        rows = (row for jobs in ranges for row in rows_of(connection, jobs, cause=cause, **filters))
         if as_json:
             print_json(list(islice(rows, limit)))
         else:
             print_jobs(rows, limit or ROWS_SHOWN)
         return
 
+    if cause is not None:
+        raise BadInput(
+            "--cause picks jobs of a job cluster. Give its id: clustermgr q 12 --cause ..."
+        )
     filters["owner"] = user or (None if everyone else "me")
     window = 86400 if since is None else min(since, MAX_SECONDS)
     if as_json:
@@ -82,7 +100,7 @@ def q(
     if clusters:
         _print_clusters(clusters, with_owner=everyone)
     else:
-        which = "matching job clusters" if user or queue or status else "job clusters"
+        which = "matching job clusters" if user or queue or name or status else "job clusters"
         notice(f"No {which} are live, or ended in the last {format_duration(window)}.")
         notice("--since looks further back, and --all shows everyone's.", "dim")
     if has_more:
@@ -125,8 +143,8 @@ def _print_clusters(clusters: list[Row], *, with_owner: bool) -> None:
     }
     if with_owner:
         columns["OWNER"] = [row["owner"] for row in clusters]
-    if any(row["queue"] != "root.default" for row in clusters):
-        columns["QUEUE"] = [wording.short_queue(row["queue"]) for row in clusters]
+    if any(wording.queues_of(row) != "default" for row in clusters):
+        columns["QUEUE"] = [wording.queues_of(row) for row in clusters]
     columns["SUBMITTED"] = [wording.relative(row["submitted_at"]) for row in clusters]
     for status in statuses:
         counts = (row["counts"][status] for row in clusters)

@@ -1,5 +1,6 @@
 """`clustermgr queues`: the tree, and YARN's files for it."""
 
+import math
 from typing import IO, Any
 
 import click
@@ -7,7 +8,7 @@ import msgspec
 
 from clustermgr.cli.guesses import GuessedGroup
 from clustermgr.cli.options import json_option
-from clustermgr.cli.output import Styled, notice, print_json, print_table, say
+from clustermgr.cli.output import Styled, notice, print_json, print_table, say, warn, write_bytes
 from clustermgr.client.connection import Connection
 from clustermgr.core.errors import BadInput
 from clustermgr.core.resources import Resources
@@ -51,7 +52,7 @@ def queues(context: click.Context, as_json: bool) -> None:
                 "  " * row["path"].count(".") + row["name"],
                 Styled(row["state"], None if row["state"] == "RUNNING" else "yellow"),
                 *own.values(),
-                *(_amount(row["used"]), f"{row['running']:,}", f"{row['waiting']:,}"),
+                *(_used(row), f"{row['running']:,}", f"{row['waiting']:,}"),
             ]
             for row, own in zip(rows, shares, strict=True)
         ],
@@ -62,17 +63,20 @@ def _shares(row: dict[str, Any]) -> dict[str, str | None]:
     if row["scheduler"] == "fifo":
         return {}
     if row["scheduler"] == "fair":
+        minimum, amount = row.get("minimum", row["guarantee"]), _amount(row["fair_share"])
+        # Amounts are rounded down, so half of one GPU shows only as a fraction.
+        fraction = row.get("fair_fraction") and _percent(row["fair_fraction"])
         return {
             ">WEIGHT": f"{row['weight']:g}",
-            "MINIMUM": _amount(row["guarantee"]) if row["path"] != "root" else None,
+            "MINIMUM": _amount(minimum) if row["path"] != "root" else None,
             "MAXIMUM": _amount(row["maximum"]),
-            "FAIR SHARE": _amount(row["fair_share"]),
+            "FAIR SHARE": f"{fraction} ({amount})" if fraction and amount else fraction or amount,
         }
 
     def percentages(name: str) -> str:
         """Of the unlabelled nodes, then of each label on which the queue has a guarantee."""
         return ", ".join(
-            f"{label} {round(share[name] * 100, 2):g}%".lstrip()
+            f"{label} {_percent(share[name])}".lstrip()
             for label, share in row["shares"].items()
             if not label or share["guarantee_fraction"]
         )
@@ -82,6 +86,16 @@ def _shares(row: dict[str, Any]) -> dict[str, str | None]:
         "MAXIMUM": percentages("maximum_fraction"),
         "GUARANTEED NOW": _amount(row["guarantee"]),
     }
+
+
+def _percent(fraction: float) -> str:
+    """Rounded down, so that shares never add up to more than the whole."""
+    return f"{math.floor(round(fraction * 10_000, 6)) / 100:g}%"
+
+
+def _used(row: dict[str, Any]) -> str | None:
+    used, apart = _amount(row["used"]), _amount(row.get("out_of_service") or {})
+    return f"{used} ({apart} on nodes out of service)" if apart else used
 
 
 def _amount(figures: dict[str, int]) -> str | None:
@@ -125,7 +139,7 @@ def import_file(file: IO[bytes], dry_run: bool, as_json: bool) -> None:
     for key in result["not_honoured"]:
         notice(f"Not honoured: {key}.", "yellow")
     for warning in result["warnings"]:
-        notice(f"Warning: {warning}", "yellow")
+        warn(warning)
     count = plural(len(result["changes"]), "change")
     if not result["changes"]:
         notice("The queues are already as the file says.")
@@ -144,4 +158,4 @@ def export() -> None:
       clustermgr queues export > queues.xml
     """
     with Connection.configured().stream("GET", "queues/export/") as (_, chunks):
-        click.echo(b"".join(chunks), nl=False)
+        write_bytes(b"".join(chunks))

@@ -1,44 +1,50 @@
 import os
-import re
-import shutil
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import click
 from msgspec.structs import replace
 
-from clustermgr.cli.completion import complete_label, complete_node, complete_queue
-from clustermgr.cli.options import ASSIGNMENT, COUNT, NUMBER, SIZE, WHOLE_SECONDS
-from clustermgr.cli.output import notice, progress_bar, say
-from clustermgr.cli.selection import CLUSTER_IDS
-from clustermgr.cli.sweeps import Sweep, mentions, plan_sweep, template
+from clustermgr.cli import programs, redirections, run_options, wording
+from clustermgr.cli.guesses import options_given
+from clustermgr.cli.output import announce, notice, progress_bar, say, warn
+from clustermgr.cli.run_files import RunFiles
+from clustermgr.cli.sweeps import Axis, Sweep, mentions, plan_sweep, template
 from clustermgr.cli.waiting import watch
 from clustermgr.client.client import Client
+from clustermgr.client.files import current_folder
+from clustermgr.client.interruptions import uninterrupted
 from clustermgr.client.variables import sendable
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import literal
 from clustermgr.core.sharing import origin_of
-from clustermgr.core.specs import Input, Submission, Transfer
+from clustermgr.core.specs import OutputMode, Submission, Transfer
 from clustermgr.core.units import plural
-
-_INTERPRETERS = r"python[0-9.]*|bash|sh|Rscript|julia|perl|ruby|node"
 
 
 class _RunCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """In `run ./train --memory 8G`, the option goes to the job, which few people mean."""
-        is_marked = "--" in args
+        is_marked, given = "--" in args, options_given(self, args)
         rest = super().parse_args(ctx, args)
-        if not is_marked and not ctx.resilient_parsing:
-            own = {flag for param in self.params for flag in param.opts if flag.startswith("--")}
-            flags = (word.partition("=")[0] for word in ctx.params["command"])
-            if late := next((flag for flag in flags if flag in own), None):
-                notice(
-                    f"Warning: {late} comes after the command, so it goes to the command. "
-                    "Put clustermgr's options first, then --, then the command.",
-                    "yellow",
-                )
+        if ctx.resilient_parsing:
+            return rest
+        # Whichever of --each and --range came last changes fastest.
+        axes = {name: iter(ctx.params.pop(name)) for name in ("each", "ranges")}
+        ctx.params["axes"] = [next(axes[option.name]) for option in given if option.name in axes]
+        if not is_marked:
+            self._warn_of_late_option(ctx.params["command"])
         return rest
+
+    def _warn_of_late_option(self, command: tuple[str, ...]) -> None:
+        """In `run ./train --memory 8G`, the option goes to the job, which few people mean."""
+        own = {flag for param in self.params for flag in param.opts if flag.startswith("--")}
+        flags = (word.partition("=")[0] for word in command)
+        if late := next((flag for flag in flags if flag in own), None):
+            warn(
+                f"{late} comes after the command, so it goes to the command. "
+                "Put clustermgr's options first, then --, then the command."
+            )
 
 
 @click.command(
@@ -46,144 +52,128 @@ class _RunCommand(click.Command):
     context_settings={"allow_interspersed_args": False},
     options_metavar="[OPTIONS] --",
 )
-@click.option("--array", type=COUNT, help="Run N jobs; {index} counts from 0.")
-@click.option(
-    "--each",
-    type=ASSIGNMENT,
-    multiple=True,
-    metavar="NAME=A,B",
-    help="Run a job per value, as {NAME}. Several are crossed.",
-)
-@click.option(
-    "--each-line",
-    type=click.Path(allow_dash=True),
-    metavar="FILE",
-    help="Run a job per line, as {line}. - reads stdin.",
-)
-@click.option("--max-running", type=COUNT, help="Run at most N jobs at a time.")
-@click.option("--cpus", type=COUNT, help="CPUs for each job. The default is 1.")
-@click.option("--memory", "memory_mib", type=SIZE, help="Memory for each job, such as 4G.")
-@click.option("--gpus", type=NUMBER, help="GPUs for each job.")
-@click.option("--gpu-memory", "gpu_memory_mib", type=SIZE, help="The least that a GPU must have.")
-@click.option("--nodes", type=COUNT, help="Start N copies of each job together.")
-@click.option(
-    "--time",
-    "time_limit_seconds",
-    type=WHOLE_SECONDS,
-    help="Stop a job after this long, such as 2h.",
-)
-@click.option(
-    "--grace",
-    "grace_seconds",
-    type=WHOLE_SECONDS,
-    help="Time from SIGTERM to SIGKILL. The default is 10s.",
-)
-@click.option(
-    "--queue", metavar="QUEUE", shell_complete=complete_queue, help="The queue to wait in."
-)
-@click.option(
-    "--label", metavar="LABEL", shell_complete=complete_label, help="Run on nodes with this label."
-)
-@click.option(
-    "--on", "host", metavar="HOST", shell_complete=complete_node, help="Run on this node."
-)
-@click.option("--priority", type=int, metavar="N", help="Higher goes first in its queue.")
-@click.option("--name", metavar="TEXT", help="What listings call it.")
-@click.option("--env", type=ASSIGNMENT, multiple=True, help="Set a variable for the jobs.")
-@click.option("--image", metavar="IMAGE", help="Run inside this image, through Apptainer.")
-@click.option(
-    "--send",
-    type=click.Path(),
-    multiple=True,
-    help="Copy this to a scratch folder, run there and bring new files back.",
-)
-@click.option("--output", "stdout", type=click.Path(), help="Also write stdout to this file.")
-@click.option(
-    "--retries",
-    type=NUMBER,
-    help="Run a job that fails up to N more times.",
-)
-@click.option("--no-requeue", is_flag=True, help="Do not start again if the node is lost.")
-@click.option(
-    "--after", type=CLUSTER_IDS, multiple=True, help="Start when this job cluster has succeeded."
-)
-@click.option(
-    "--after-any",
-    type=CLUSTER_IDS,
-    multiple=True,
-    help="Start when this job cluster has ended in any way.",
-)
-@click.option("--hold", is_flag=True, help="Submit held, until `clustermgr release`.")
+@run_options.sweep_options
+@run_options.needs_options
+@run_options.surroundings_options
+@run_options.timing_options
 @click.option("--terse", is_flag=True, help="Print only the job cluster's id.")
 @click.option("--wait", is_flag=True, help="Wait, and show the output or the progress.")
+@click.option("--dry-run", is_flag=True, help="Show the jobs, and submit nothing.")
 @click.argument("command", nargs=-1, required=True)
 def run(
-    command: tuple[str, ...],
     array: int | None,
-    each: tuple[tuple[str, str], ...],
+    axes: list[Axis],
     each_line: str | None,
-    env: tuple[tuple[str, str], ...],
     send: tuple[str, ...],
-    stdout: str | None,
-    no_requeue: bool,
-    after: tuple[list[int], ...],
-    after_any: tuple[list[int], ...],
     terse: bool,
     wait: bool,
-    **spec_fields: Any,
+    dry_run: bool,
+    **options: Any,
 ) -> None:
     """Run a command as one job, or as many.
 
-    Jobs start in this folder, with this environment and no shell. In the command, --output and
-    --env, {index}, {line} and each --each name are filled in for every job.
+    Jobs start in this folder, with this environment, no shell and no input. In the command,
+    --stdin, --output, --error and --env, {index}, {line} and each --each or --range name are
+    filled in for every job.
 
     \b
     Examples:
       clustermgr run --wait -- hostname
       clustermgr run --cpus 4 --memory 8G --time 2h -- python train.py
-      clustermgr run --each lr=0.1,0.01 --each seed=1,2,3 -- python train.py {lr} {seed}
+      clustermgr run --each lr=0.1,0.01 --range seed=1..5 -- python train.py {lr} {seed}
       ls *.fastq | clustermgr run --each-line - --output 'counts/{line}.txt' -- wc -l {line}
       clustermgr run --after 12 -- sh -c 'cat counts/*.txt > total.txt'
     """
-    sweep = plan_sweep(array, each, each_line)
-    _check_placeholders(sweep, [*command, stdout or "", *(value for _, value in env)], stdout)
-    if not spec_fields["image"]:
-        _check_program(command[0], sweep, dict(env).get("PATH"))
-    spec_fields["name"] = spec_fields["name"] or _script_name(command)
-    folder = Path.cwd()
+    if each_line == "-" == options["stdin"]:
+        raise BadInput("--each-line and --stdin cannot both read this command's input.")
+    folder = Path(current_folder())
+    sweep = plan_sweep(array, axes, each_line)
+    _check_placeholders(sweep, options, is_array=array is not None)
+    submission = _describe(sweep, folder, is_sent=bool(send), **options)
+    files = RunFiles(submission, sweep, folder, dry_run=dry_run)
+    files.add(send, options["command"][0], options["stdin"])
+    if dry_run:
+        _print_jobs(submission, options["stdin"])
+        return
+    client = Client()
+    files.upload(client.connection, progress_bar)
+    with uninterrupted(notice) as signals:
+        cluster = client.send(submission)
+        submitted = f"Submitted job cluster {cluster.id} with {plural(len(cluster), 'job')}."
+        if wait and not terse:
+            notice(submitted, "dim")
+        else:
+            announce(str(cluster.id) if terse else submitted, submitted)
+        for text in cluster.notices:
+            notice(text, "yellow")
+        if signals or not (wait or terse):
+            notice(f"Next: {_next_step(cluster.id, submission)}", "dim")
+    if wait:
+        watch(cluster, with_output=not terse)
+
+
+def _describe(
+    sweep: Sweep,
+    folder: Path,
+    *,
+    is_sent: bool,
+    command: tuple[str, ...],
+    env: tuple[tuple[str, str], ...],
+    stdin: str | None,
+    stdout: str | None,
+    stderr: str | None,
+    no_requeue: bool,
+    after: tuple[list[int], ...],
+    after_any: tuple[list[int], ...],
+    **spec_fields: Any,
+) -> Submission:
+    redirections.check_output("--output", stdout, sweep)
+    redirections.check_output("--error", stderr, sweep)
+    if stdout and stderr and os.path.normpath(stdout) == os.path.normpath(stderr):
+        stderr = stdout  # the node then opens it once, for both
+    if stdin and not redirections.is_stream(stdin):
+        for path in sweep.each(stdin) if sweep.varies(stdin) else [stdin]:
+            redirections.check_input(path, may_come_later=bool(after or after_any))
+        redirections.check_apart(stdin, [stdout, stderr])
+    if not spec_fields["image"] and not sweep.varies(command[0]):
+        programs.check_program(command[0], dict(env).get("PATH"))
+    spec_fields["name"] = spec_fields["name"] or programs.script_name(command)
+    inherited = sendable(os.environ, warn)
     submission = Submission(
         command=[template(word) for word in command],
-        env=_own_environment() | {name: template(value) for name, value in env},
+        env={literal(name): literal(value) for name, value in inherited.items()}
+        | {name: template(value) for name, value in env},
         folder=literal(str(folder)),
         origin=origin_of(folder),
-        transfer=Transfer.ALWAYS if send else Transfer.AUTO,
+        transfer=Transfer.ALWAYS if is_sent else Transfer.AUTO,
+        return_folders=True,
         stdout=template(stdout) if stdout else None,
+        stderr=template(stderr) if stderr else None,
+        output_mode=OutputMode.CONTINUE if stdout or stderr else OutputMode.REPLACE,
         count=sweep.size,
         variables=sweep.variables,
         items=sweep.items,
         requeue=not no_requeue,
-        after=[cluster for clusters in after for cluster in clusters],
-        after_any=[cluster for clusters in after_any for cluster in clusters],
+        after=[*chain(*after)],
+        after_any=[*chain(*after_any)],
         **{name: value for name, value in spec_fields.items() if value is not None},
     )
-    client = Client()
-    if send:
-        submission.inputs = _upload(client, [*send, *_local_program(command[0])], folder)
-    cluster = client.send(submission)
+    texts = chain(submission.command, submission.env.values(), *sweep.items)
+    submission.literal = any("$$(" in text for text in texts)
+    return submission
 
-    submitted = f"Submitted job cluster {cluster.id} with {plural(len(cluster), 'job')}."
-    if terse:
-        say(str(cluster.id))
-    elif wait:
-        notice(submitted, "dim")
-    else:
-        say(submitted)
-    for text in cluster.notices:
-        notice(text, "yellow")
-    if wait:
-        watch(cluster, with_output=not terse)
-    elif not terse:
-        notice(f"Next: {_next_step(cluster.id, submission)}", "dim")
+
+def _check_placeholders(sweep: Sweep, options: dict[str, Any], *, is_array: bool) -> None:
+    paths = (options[name] or "" for name in ("stdin", "stdout", "stderr"))
+    texts = [*options["command"], *paths, *(value for _, value in options["env"])]
+    for name in sweep.variables:
+        if not any(mentions(text, name) for text in texts):
+            warn(f"the command does not use {{{name}}}.")
+    if not is_array and not sweep.variables and any(mentions(text, "index") for text in texts):
+        warn(
+            "{index} becomes 0, the number of this one job. Add --array 1 if that is meant. "
+            "To keep the text, write {text} and add --each 'text={index}'."
+        )
 
 
 def _next_step(cluster: int, submission: Submission) -> str:
@@ -192,62 +182,16 @@ def _next_step(cluster: int, submission: Submission) -> str:
     return f"clustermgr {'logs -f' if submission.size == 1 else 'wait'} {cluster}"
 
 
-def _script_name(command: tuple[str, ...]) -> str | None:
-    """In a listing, `train.py` says more than the `python` that the server would choose."""
-    is_interpreter = re.fullmatch(_INTERPRETERS, os.path.basename(command[0]))
-    script = next((word for word in command[1:] if not word.startswith("-")), "")
-    return os.path.basename(script) if is_interpreter and os.path.isfile(script) else None
+def _print_jobs(submission: Submission, stdin: str | None) -> None:
+    """As `submit --dry-run` does, which numbers job clusters from 1."""
+    from clustermgr.client.submit_file.dry_run import specs_of
 
-
-def _check_placeholders(sweep: Sweep, texts: list[str], stdout: str | None) -> None:
-    for name in sweep.variables:
-        if not any(mentions(text, name) for text in texts):
-            notice(f"Warning: the command does not use {{{name}}}.", "yellow")
-    if sweep.size == 1 or stdout in (None, os.devnull) or mentions(stdout, "index"):
-        return
-    named = [column for column, name in enumerate(sweep.variables) if mentions(stdout, name)]
-    if len({tuple(row[column] for column in named) for row in sweep.items}) < sweep.size:
-        raise BadInput(
-            f"Several jobs would write over each other in --output {stdout}. "
-            "Put {index} in the file's name."
-        )
-
-
-def _check_program(program: str, sweep: Sweep, search_path: str | None) -> None:
-    """Catch here what would otherwise fail every job, one by one."""
-    if any(mentions(program, name) for name in ("index", *sweep.variables)):
-        return
-    if shutil.which(program, path=search_path):
-        return
-    if os.path.isdir(program) and "/" in program:
-        raise BadInput(f'"{program}" is a folder, not a program.')
-    if os.path.isfile(program) and not os.access(program, os.X_OK):
-        advice = f"Run `chmod +x {program}`, or put its interpreter before it."
-        raise BadInput(f'"{program}" is not executable. {advice}')
-    if os.path.isfile(program):
-        advice = f"For the file in this folder, write ./{program}."
-    elif " " in program or "=" in program:
-        advice = "No shell is used: give each word apart, or write sh -c '...'."
-    else:
-        advice = "If only the nodes have it, put `env` before it."
-    raise BadInput(f'There is no command "{program}" on this machine. {advice}')
-
-
-def _upload(client: Client, paths: list[str], folder: Path) -> list[Input]:
-    from clustermgr.client.files import Uploads  # late: most runs send nothing
-
-    uploads = Uploads()
-    inputs = uploads.inputs_for(paths, folder)
-    uploads.send(client.connection, progress_bar)
-    return [replace(entry, name=literal(entry.name)) for entry in inputs]
-
-
-def _local_program(program: str) -> list[str]:
-    """A program named by a relative path would be missing from a scratch folder."""
-    is_local = "/" in program and not os.path.normpath(program).startswith(("/", "../"))
-    return [program] if is_local and os.path.isfile(program) else []
-
-
-def _own_environment() -> dict[str, str]:
-    environment = sendable(os.environ, lambda warning: notice(f"Warning: {warning}", "yellow"))
-    return {literal(name): literal(value) for name, value in environment.items()}
+    for index, spec in enumerate(specs_of(replace(submission, env={}, inputs=[]), 1)):
+        line = wording.shell_line(spec.command, spec.stdin or stdin, spec.stdout, spec.stderr)
+        say(f"1.{index}  {line}")
+    place = "in this folder"
+    if submission.transfer is Transfer.ALWAYS:
+        place = f"in a scratch folder with {plural(len(submission.inputs), 'file')}"
+    notice(
+        f"Nothing was submitted. That would run {plural(submission.size, 'job')} {place}.", "dim"
+    )

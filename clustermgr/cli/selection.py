@@ -44,6 +44,10 @@ def _cluster_ids(text: str) -> list[int]:
 IDS = Ids("id", _checked)
 CLUSTER_IDS = Ids("id", _cluster_ids)
 ids_argument = click.argument("ids", type=IDS, nargs=-1, required=True, metavar="ID...")
+name_option = click.option("--name", metavar="TEXT", help="Only those whose name holds this.")
+cause_option = click.option(
+    "--cause", metavar="CAUSE", help="Only jobs that failed so, such as exit-1. `show` lists them."
+)
 
 
 def select(connection: Connection, texts: Iterable[str]) -> list[JobRange]:

@@ -8,6 +8,7 @@ from clustermgr.cli.options import json_option
 from clustermgr.cli.output import Styled, print_fields, print_json, print_table, printable, say
 from clustermgr.cli.q import print_jobs
 from clustermgr.cli.selection import IDS, cluster_of, rows_of, select
+from clustermgr.client import follower
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.polling import ENDED, describe_counts
 from clustermgr.core.errors import Forbidden
@@ -18,6 +19,7 @@ from clustermgr.core.states import Status
 from clustermgr.core.units import format_duration, format_size, plural
 
 EVENTS_SHOWN = 30
+_SPEC_SHOWN = ("command", "folder", "stdin", "stdout", "stderr", "image")
 
 
 @click.command()
@@ -59,6 +61,8 @@ def _read_cluster(connection: Connection, cluster: Row) -> Row:
         "waiting": _private(connection, f"{path}why/").get("results"),
         "failures": summary.get("failures"),
         "measures": summary.get("measures"),
+        "notes": summary.get("notes"),
+        "overwritten": follower.overwritten(connection, cluster),
     }
 
 
@@ -66,7 +70,7 @@ def _read_job(connection: Connection, jobs: JobRange) -> Row:
     path = f"applications/{jobs.cluster}.{jobs.first or 0}/"
     spec = _private(connection, f"{path}spec/")
     return connection.get(path) | {
-        **{name: spec.get(name) for name in ("command", "folder", "stdout", "stderr", "image")},
+        **{name: spec.get(name) for name in _SPEC_SHOWN},
         "why": _private(connection, f"{path}why/") or None,
         "events": connection.get(f"{path}events/")["results"],
     }
@@ -86,7 +90,7 @@ def _print_cluster(cluster: Row) -> None:
             "Command": command and wording.command_line(command, unfilled=True),
             "Folder": folder and fill(folder, cluster=cluster["id"], index=0, values={}),
             "Owner": cluster["owner"],
-            "Queue": wording.short_queue(cluster["queue"]),
+            "Queue": wording.queues_of(cluster),
             "At a time": cluster["max_running"] and f"at most {cluster['max_running']:,}",
             "After": ", ".join(after),
             "Submitted": wording.dated(cluster["submitted_at"]),
@@ -96,10 +100,19 @@ def _print_cluster(cluster: Row) -> None:
         }
     )
     for reason in cluster["waiting"] or ():
-        say(f"\n{plural(reason['count'], 'job')} waiting", "yellow")
+        fate = reason["code"] if reason["code"] in ("removed", "held") else "waiting"
+        say(f"\n{plural(reason['count'], 'job')} {fate}", "yellow")
         say(f"  {wording.reason(reason)}")
     for failure in cluster["failures"] or ():
         _print_failure(failure)
+    _print_notes([wording.note(note) for note in cluster["notes"] or ()] + cluster["overwritten"])
+
+
+def _print_notes(notes: list[str]) -> None:
+    if notes:
+        say("\nNotes", "yellow")
+    for text in notes:
+        say(f"  {printable(text)}")
 
 
 def _spread(measures: Row, used: str, asked: str, format: Callable[[float], str]) -> str | None:
@@ -113,7 +126,8 @@ def _spread(measures: Row, used: str, asked: str, format: Callable[[float], str]
 
 def _print_failure(failure: Row) -> None:
     say(f"\n{plural(failure['jobs'], 'job')} failed: {wording.id_list(failure, 20)}", "red")
-    say(f"  {failure['cause']}")
+    say(f"  {printable(failure['cause'])}")
+    choice = f"--cause {failure['key']}" if "key" in failure else "--status failed"
     examples = [example for example in failure["examples"] if example["values"]]
     print_table(
         ["", ""],
@@ -121,8 +135,10 @@ def _print_failure(failure: Row) -> None:
     )
     if examples and (more := failure["jobs"] - len(examples)):
         cluster = examples[0]["job"].partition(".")[0]
-        say(f"    and {more:,} more: `clustermgr q {cluster} --status failed`", "dim")
+        say(f"    and {more:,} more: `clustermgr q {cluster} {choice}`", "dim")
     say(f"  {failure['advice']}")
+    if "key" in failure:
+        say(f"  To pick these jobs: {choice}", "dim")
 
 
 def _print_job(job: Row) -> None:
@@ -144,7 +160,9 @@ def _print_job(job: Row) -> None:
             "Command": job["command"] and wording.command_line(job["command"]),
             "Values": wording.sweep_values(job["values"]),
             "Folder": job["folder"],
+            "Input": job["stdin"],
             "Output": job["stdout"],
+            "Errors": job["stderr"],
             "Image": job["image"],
             "Owner": job["owner"],
             "Queue": wording.short_queue(job["queue"]),
@@ -157,6 +175,7 @@ def _print_job(job: Row) -> None:
             "YARN id": job["yarn_id"],
         }
     )
+    _print_notes(job.get("notes") or [])
     say("\nHistory", "bold")
     if (earlier := len(job["events"]) - EVENTS_SHOWN) > 0:
         say(f"  {plural(earlier, 'earlier event')}: see --json", "dim")

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from clustermgr.cli.options import json_option
-from clustermgr.cli.output import notice, progress_bar, say
-from clustermgr.client.files import Uploads
+from clustermgr.cli.output import announce, notice, progress_bar, say, warn, write
+from clustermgr.cli.wording import shell_line
+from clustermgr.client.files import Uploads, current_folder
+from clustermgr.client.interruptions import uninterrupted
 from clustermgr.client.submit_file import dry_run
 from clustermgr.client.submit_file.context import Context
 from clustermgr.client.submit_file.expansion import Expansion, expand
@@ -44,7 +46,7 @@ class _CondorCommand(click.Command):
             if word in _REFUSED_FLAGS:
                 raise click.UsageError(f"{word} is not supported. {_REFUSED_FLAGS[word]}", ctx)
             if word in _IGNORED_FLAGS:
-                notice(f"Warning: {word} has no effect here.", "yellow")
+                warn(f"{word} has no effect here.")
         return super().parse_args(ctx, [w for w in args if w not in (*_IGNORED_FLAGS, "-file")])
 
 
@@ -101,19 +103,20 @@ def submit(
         "clustermgr_after_any": " ".join(map(str, after_any)),
     }
     appended = [*appended, *(f"{key} = {value}" for key, value in overrides.items() if value)]
-    table = Table(Context(os.getcwd(), os.environ, Uploads(dry_run=dry), file.name))
+    table = Table(Context(current_folder(), os.environ, Uploads(dry_run=dry), file.name))
     Reader(table).add_lines([word for word in words if _is_macro(word)])
     statement = None if queue is None else " ".join((queue, *extra))
     queues = file.queues(table, appended=appended, statement=statement)
     expansion = expand(table, queues, one_cluster=False)
     for warning in expansion.warnings:
-        notice(f"Warning: {warning}", "yellow")
+        warn(warning)
 
     if dry:
         (_print_json if as_json else _print_jobs)(expansion)
         return
-    clusters = _send(expansion) if expansion.submissions else []
-    _print_ids(clusters, terse)
+    clusters = _send(expansion, terse) if expansion.submissions else []
+    if not clusters and not terse:
+        say("Submitting job(s)\n0 job(s) submitted.", lines=True)
     if wait:
         _wait(clusters)
 
@@ -124,52 +127,49 @@ def _is_macro(word: str) -> bool:
 
 def _print_json(expansion: Expansion) -> None:
     """One job per line, as they are made, since there may be a million."""
-    sys.stdout.write('{"jobs": [')
+    write('{"jobs": [', nl=False)
     for number, job in enumerate(dry_run.jobs(expansion)):
-        sys.stdout.write((",\n" if number else "\n") + json.dumps(job))
-    sys.stdout.write("\n]}\n")
+        write((",\n" if number else "\n") + json.dumps(job), nl=False)
+    write("\n]}")
 
 
 def _print_jobs(expansion: Expansion) -> None:
-    import shlex
-
     for job in dry_run.jobs(expansion):
-        streams = ((" <", job["input"]), (" >", job["output"]), (" 2>", job["error"]))
-        redirections = "".join(f"{sign} {shlex.quote(path)}" for sign, path in streams if path)
-        command = shlex.join([job["executable"] or job["image"], *job["args"]])
-        say(f"{job['cluster']}.{job['proc']}  {command}{redirections}")
+        command = [job["executable"] or job["image"], *job["args"]]
+        line = shell_line(command, job["input"], job["output"], job["error"])
+        say(f"{job['cluster']}.{job['proc']}  {line}")
 
 
-def _send(expansion: Expansion) -> "list[JobCluster]":
+def _send(expansion: Expansion, terse: bool) -> "list[JobCluster]":
     """A file may make several job clusters. If one is refused, the others are taken back."""
     from clustermgr import Client
 
     client, clusters = Client(), []
     expansion.prepare(client.connection, progress_bar)
-    try:
-        for submission in expansion.submissions:
-            clusters.append(client.send(submission))
-    except ClusterError:
-        for cluster in clusters:
-            cluster.remove()
-            notice(f"Cluster {cluster.id}, from the same file, was removed again.")
-        raise
-    for cluster in clusters:
-        for text in cluster.notices:
+    with uninterrupted(notice):
+        try:
+            for submission in expansion.submissions:
+                clusters.append(client.send(submission))
+        except ClusterError:
+            for cluster in clusters:
+                cluster.remove()
+                notice(f"Cluster {cluster.id}, from the same file, was removed again.")
+            raise
+        for text in dict.fromkeys(text for cluster in clusters for text in cluster.notices):
             notice(text)
+        _print_ids(clusters, terse)
     return clusters
 
 
 def _print_ids(clusters: "list[JobCluster]", terse: bool) -> None:
     if terse:
-        for cluster in clusters:
-            say(f"{cluster.id}.0 - {cluster.id}.{len(cluster) - 1}")
-        return
-    say("Submitting job(s)" + "." * min(sum(map(len, clusters)), _MOST_DOTS))
-    for cluster in clusters:
-        say(f"{len(cluster)} job(s) submitted to cluster {cluster.id}.")
-    if not clusters:
-        say("0 job(s) submitted.")
+        lines = [f"{cluster.id}.0 - {cluster.id}.{len(cluster) - 1}" for cluster in clusters]
+    else:
+        lines = ["Submitting job(s)" + "." * min(sum(map(len, clusters)), _MOST_DOTS)]
+        lines += (f"{len(each)} job(s) submitted to cluster {each.id}." for each in clusters)
+    ids = ", ".join(str(cluster.id) for cluster in clusters)
+    for line in lines:
+        announce(line, f"Submitted job cluster {ids}.")
 
 
 def _wait(clusters: "list[JobCluster]") -> None:

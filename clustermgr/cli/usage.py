@@ -1,13 +1,12 @@
 import os
-import sys
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, available_timezones
 
 import click
 
 from clustermgr.cli.completion import complete_queue, complete_user
-from clustermgr.cli.options import Parsed, Words, json_option
-from clustermgr.cli.output import Styled, notice, print_json, print_table
+from clustermgr.cli.options import Parsed, json_option, words_option
+from clustermgr.cli.output import Styled, notice, print_json, print_table, warn, write_bytes
 from clustermgr.cli.wording import short_queue
 from clustermgr.client.connection import Connection, Row
 from clustermgr.core.errors import BadInput
@@ -32,10 +31,9 @@ MOMENT = Parsed("time", _parse_moment)
 
 
 @click.command()
-@click.option(
+@words_option(
     "--by",
-    type=Words(["user", "queue", *PERIOD_FORMATS]),
-    multiple=True,
+    choices=["user", "queue", *PERIOD_FORMATS],
     help="Any of user, queue, and one of hour, day, month. The default is user.",
 )
 @click.option("--since", type=MOMENT, help="A date, or a time ago. The default is 30d.")
@@ -49,7 +47,7 @@ MOMENT = Parsed("time", _parse_moment)
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
 @json_option
-def usage(by: tuple[list[str], ...], as_csv: bool, as_json: bool, **filters: str | None) -> None:
+def usage(by: list[str] | None, as_csv: bool, as_json: bool, **filters: str | None) -> None:
     """Add up the CPU, memory and GPU hours that jobs have booked, running ones included.
 
     \b
@@ -58,14 +56,17 @@ def usage(by: tuple[list[str], ...], as_csv: bool, as_json: bool, **filters: str
       clustermgr usage --by queue,day --since 7d
       clustermgr usage --by user,month --since 2026-01-01 --csv > usage.csv
     """
-    groupings = list(dict.fromkeys(name for names in by for name in names)) or ["user"]
+    groupings = by or ["user"]
     if sum(name in PERIOD_FORMATS for name in groupings) > 1:
         raise BadInput("--by takes only one of hour, day and month.")
     zone = _local_zone()
     connection, query = Connection.configured(), {"by": groupings, "time_zone": zone, **filters}
+    if (as_csv or as_json) and PERIOD_FORMATS.keys() & groupings:
+        notice(f"Periods are those of the time zone {zone}.", "dim")
     if as_csv:
         with connection.stream("GET", "usage/csv/", query=query) as (_, chunks):
-            sys.stdout.buffer.writelines(chunks)
+            for chunk in chunks:
+                write_bytes(chunk)
         return
     report = connection.get("usage/", **query)
     if as_json:
@@ -103,5 +104,10 @@ def _in_zone(moment: str, zone: str, period: str) -> str:
 
 def _local_zone() -> str:
     """The server needs the zone's name to know where days start, which Python does not give."""
-    name = os.environ.get("TZ") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]
-    return name if name in available_timezones() else "UTC"
+    setting = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
+    name = os.path.realpath(setting).partition("zoneinfo/")[2] if setting[:1] == "/" else setting
+    if name in available_timezones():
+        return name
+    if datetime.now().astimezone().utcoffset():
+        warn("this machine's time zone has no name, so UTC is used. Set TZ, as in TZ=Asia/Tokyo.")
+    return "UTC"

@@ -68,6 +68,8 @@ def add(name: str, unix_account: str | None, admin: bool, as_json: bool) -> None
 def invite(name: str, as_json: bool) -> None:
     """Print a new invitation, for someone who lost their login or was disabled.
 
+    Earlier ones stop working.
+
     \b
     Examples:
       clustermgr users invite alice
@@ -95,6 +97,8 @@ def edit(name: str, **changes: str | bool | None) -> None:
     role = "an administrator" if user["admin"] else "a user"
     account = f"the Unix account {user['unix_account']}" if user["unix_account"] else None
     say(f"{user['username']} is {role}, with {account or 'no Unix account'}.")
+    if "unix_account" in given:
+        _pass_on_warnings(user, user)
 
 
 @users.command()
@@ -114,16 +118,23 @@ def disable(name: str) -> None:
 def _print_invitation(invitation: Row, as_json: bool) -> None:
     if as_json:
         print_json(invitation)
+        _pass_on_warnings(invitation, invitation["user"])
         return
     name = invitation["user"]["username"]
     notice(f"Send these to {name}: the link is for a browser, the line for a terminal.\n")
     say(f"  {invitation['link']}")
     say(f"  clustermgr login {invitation['code']}")
     notice(f"\nEach works once, and expires {relative(invitation['expires_at'])}.")
-    if not invitation["user"]["unix_account"]:
-        notice(
-            f"{name} has no Unix account, so their jobs run only on nodes with a shared one. "
-            f"To set it: clustermgr users edit {name} --unix ACCOUNT",
-            "yellow",
-        )
+    _pass_on_warnings(invitation, invitation["user"])
     warn_if_local(invitation["code"])
+
+
+def _pass_on_warnings(answer: Row, user: Row) -> None:
+    warnings, name = answer.get("warnings", []), user["username"]
+    if "warnings" not in answer and not user["unix_account"]:  # an older server gives none
+        warnings = [
+            f"{name} has no Unix account, so their jobs run only on nodes with a shared one. "
+            f"To set it: clustermgr users edit {name} --unix ACCOUNT"
+        ]
+    for text in warnings:
+        notice(text, "yellow")

@@ -2,8 +2,8 @@ import click
 
 from clustermgr.cli.options import DURATION
 from clustermgr.cli.output import say
-from clustermgr.cli.selection import cluster_of, ids_argument, select
-from clustermgr.cli.waiting import conclude, detaching, report, wait_for
+from clustermgr.cli.selection import ids_argument, select
+from clustermgr.cli.waiting import wait_for_all
 from clustermgr.client.connection import Connection
 from clustermgr.client.polling import Poller
 
@@ -14,8 +14,8 @@ from clustermgr.client.polling import Poller
 def wait(ids: tuple[str, ...], timeout: float | None) -> None:
     """Wait until jobs have ended and their files are home.
 
-    The exit status is 0 if all of them succeeded, 1 if not, 4 on a time-out, and 5 if only held
-    jobs are left. Ctrl-C stops waiting and removes nothing.
+    The exit status is 0 if all of them succeeded, 1 if not, 4 on a time-out, and 5 if the jobs that
+    are left are held, or wait for ones that cannot go on. Ctrl-C stops waiting and removes nothing.
 
     \b
     Examples:
@@ -23,10 +23,4 @@ def wait(ids: tuple[str, ...], timeout: float | None) -> None:
       clustermgr wait --timeout 2h 12.0-9 13
     """
     connection = Connection.configured()
-    sizes = {jobs: cluster_of(connection, jobs)["size"] for jobs in select(connection, ids)}
-    poller, waited = Poller(connection, timeout), {}
-    with detaching(f"clustermgr wait {' '.join(ids)}"):
-        for jobs, size in sizes.items():
-            waited[jobs] = wait_for(poller, jobs, size)
-            report(say, jobs, waited[jobs])
-        conclude(poller, waited)
+    wait_for_all(Poller(connection, timeout), select(connection, ids), say)

@@ -1,27 +1,30 @@
-"""Waiting at the command line, for `wait`, `run --wait` and `submit --wait`."""
+"""Waiting at the command line, for `wait` and for --wait."""
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-
-import click
+from contextlib import ExitStack, contextmanager, suppress
 
 from clustermgr.cli import wording
-from clustermgr.cli.main import Exit
-from clustermgr.cli.output import notice, progress_bar
-from clustermgr.cli.selection import rows_of
-from clustermgr.cli.streams import QUIET_SECONDS, follow_output
+from clustermgr.cli.outcomes import Outcome, conclude, report
+from clustermgr.cli.output import notice, progress_bar, write_bytes, write_error_bytes
+from clustermgr.cli.selection import cluster_of, rows_of
+from clustermgr.cli.streams import QUIET_SECONDS, OutputCopier
 from clustermgr.client import follower
 from clustermgr.client.cluster import JobCluster
-from clustermgr.client.connection import Connection
-from clustermgr.client.polling import ACTIVE, ENDED, Poller, describe_counts, is_active
+from clustermgr.client.connection import Connection, Row
+from clustermgr.client.polling import (
+    ACTIVE,
+    ENDED,
+    POLL_SECONDS,
+    Poller,
+    cluster_situation,
+    describe_counts,
+    wait_for_job,
+)
 from clustermgr.core.errors import Forbidden
 from clustermgr.core.ids import JobRange
 from clustermgr.core.states import Status, Stream
-from clustermgr.core.units import plural
 
-Counts = dict[str, int]
 SECONDS_BEFORE_BAR = 0.3
 
 
@@ -30,14 +33,30 @@ def watch(cluster: JobCluster, *, with_output: bool = True) -> None:
     poller, jobs = Poller(Connection.configured()), JobRange(cluster.id)
     with detaching(f"clustermgr wait {jobs}"):
         if len(cluster) == 1 and with_output:
-            sinks = {Stream.STDOUT: sys.stdout.buffer, Stream.STDERR: sys.stderr.buffer}
-            on_idle = explainer(poller, f"job-clusters/{jobs}/why/")
-            status = follow_output(poller, f"{jobs}.0", sinks, attempt=1, on_idle=on_idle)
-            counts = {status.value: 1}
+            sinks = {Stream.STDOUT: write_bytes, Stream.STDERR: write_error_bytes}
+            copier = OutputCopier(poller, f"{jobs}.0", sinks, attempt=1)
+            last = copier.follow(explainer(poller, f"job-clusters/{jobs}/why/"))
+            outcome = Outcome.of_jobs(jobs, [last | {"id": f"{jobs}.0"}])
         else:
-            counts = wait_for(poller, jobs, len(cluster))
-            report(notice, jobs, counts)
-        conclude(poller, {jobs: counts})
+            outcome = _wait_for_cluster(poller, jobs)
+            report(notice, outcome)
+        conclude(poller, [outcome])
+
+
+def wait_for_all(
+    poller: Poller, selected: list[JobRange], write: Callable[[str, str | None], None]
+) -> None:
+    """Say how each range came out, and exit unless all of them succeed."""
+    clusters = [cluster_of(poller.connection, jobs) for jobs in selected]
+    if any(cluster["blocked"] for cluster in clusters):
+        follower.revive(poller.connection)
+    outcomes = []
+    with detaching(f"clustermgr wait {' '.join(map(str, selected))}"):
+        for jobs in selected:
+            wait = _wait_for_cluster if jobs.first is None else _wait_for_range
+            outcomes.append(wait(poller, jobs))
+            report(write, outcomes[-1])
+        conclude(poller, outcomes)
 
 
 @contextmanager
@@ -51,7 +70,7 @@ def detaching(way_back: str) -> Iterator[None]:
 
 def explainer(poller: Poller, path: str) -> Callable[[], None]:
     """A function that says why jobs wait, whenever there is a new kind of reason."""
-    said = {"new", "standby", "starting", "running", "completed", "held"}
+    said = {"new", "standby", "starting", "running", "completed", "held", "removed"}
 
     def explain() -> None:
         with suppress(Forbidden):  # someone else's
@@ -64,81 +83,37 @@ def explainer(poller: Poller, path: str) -> Callable[[], None]:
     return explain
 
 
-def wait_for(poller: Poller, jobs: JobRange, size: int) -> Counts:
-    """Wait until none of the jobs is idle or running, and count them by status."""
-    if jobs.first is None:
-        return _wait_for_cluster(poller, jobs.cluster, size)
+def _wait_for_range(poller: Poller, jobs: JobRange) -> Outcome:
     active = {"first": jobs.first, "last": jobs.last, "status": ",".join(ACTIVE), "page_size": 1}
     while rows := poller.get(f"job-clusters/{jobs.cluster}/jobs/", **active)["results"]:
-        poller.check_time(f"Job {rows[0]['id']} is {rows[0]['status']}.")
-        poller.poll(f"applications/{rows[0]['id']}/", while_status=ACTIVE)
-    return Counter(row["status"] for row in rows_of(poller.connection, jobs))
+        if wait_for_job(poller, rows[0]["id"]).get("stuck"):
+            break
+    return Outcome.of_jobs(jobs, rows_of(poller.connection, jobs))
 
 
-def _wait_for_cluster(poller: Poller, cluster_id: int, size: int) -> Counts:
-    path = f"job-clusters/{cluster_id}/"
+def _wait_for_cluster(poller: Poller, jobs: JobRange) -> Outcome:
+    path = f"job-clusters/{jobs}/"
     explain = explainer(poller, f"{path}why/")
-    # A short wait is over before a bar could be loaded.
-    row = poller.poll(path, seconds=SECONDS_BEFORE_BAR)
-    if not is_active(row["counts"]):
-        return row["counts"]
-    seen = None
     until = "changed" if sys.stderr.isatty() else "ended"
-    with progress_bar(f"Job cluster {cluster_id}", size) as update:
-        while is_active(counts := row["counts"]):
+    update, seen = None, None
+
+    def show(row: Row) -> str | None:
+        nonlocal update, seen
+        if awaited := cluster_situation(row):
+            counts = row["counts"]
+            update = update or bar.enter_context(progress_bar(f"Job cluster {jobs}", row["size"]))
             update(sum(counts[status] for status in ENDED), describe_counts(counts))
             is_quiet = row["last_event"] == seen or poller.seconds_left == 0
             if is_quiet and not counts[Status.RUNNING]:
                 explain()
-            poller.check_time(f"Job cluster {cluster_id} has {describe_counts(counts)}.")
             seen = row["last_event"]
-            seconds = 30 if counts[Status.RUNNING] else QUIET_SECONDS
-            row = poller.poll(path, seconds=seconds, until=until, after=seen)
-    return counts
+        return awaited
 
+    def query(last: Row | None) -> Row:
+        if last is None:  # a short wait is over before a bar could be loaded
+            return {"seconds": SECONDS_BEFORE_BAR}
+        seconds = POLL_SECONDS if last["counts"][Status.RUNNING] else QUIET_SECONDS
+        return {"seconds": seconds, "until": until, "after": last["last_event"]}
 
-def report(write: Callable[[str, str | None], None], jobs: JobRange, counts: Counts) -> None:
-    subject = "Job cluster" if jobs.first is None else "Job" if jobs.first == jobs.last else "Jobs"
-    outcome = describe_counts(counts)
-    if subject == "Job":
-        outcome = outcome.removeprefix("1 ")
-    write(f"{subject} {jobs}: {outcome}.", "green" if _succeeded(counts) else None)
-
-
-def conclude(poller: Poller, waited: dict[JobRange, Counts]) -> None:
-    """Bring files home, say what went wrong, and exit with the status that fits."""
-    problems = [
-        problem
-        for cluster_id in dict.fromkeys(jobs.cluster for jobs in waited)
-        for problem in follower.catch_up(poller.connection, cluster_id)
-    ]
-    for problem in problems:
-        notice(problem, "red")
-    for jobs, counts in waited.items():
-        if not _succeeded(counts):
-            with suppress(Forbidden):
-                _explain_trouble(poller, jobs, counts)
-    if any(counts.get(Status.HELD) for counts in waited.values()):
-        raise click.exceptions.Exit(Exit.HELD)
-    if problems or not all(map(_succeeded, waited.values())):
-        raise click.exceptions.Exit(Exit.FAILED)
-
-
-def _succeeded(counts: Counts) -> bool:
-    return counts.get(Status.COMPLETED) == sum(counts.values())
-
-
-def _explain_trouble(poller: Poller, jobs: JobRange, counts: Counts) -> None:
-    if sum(counts.values()) == 1:
-        job = f"{jobs.cluster}.{jobs.first or 0}"
-        notice(f"{job}: {poller.get(f'applications/{job}/why/')['text']}", "red")
-    elif jobs.first is not None:
-        notice(f"Next: clustermgr why {jobs}", "dim")
-    else:
-        if counts.get(Status.HELD):
-            for why in poller.get(f"job-clusters/{jobs}/why/")["results"]:
-                notice(f"{jobs} ({plural(why['count'], 'job')}): {why['text']}", "yellow")
-        if counts.get(Status.FAILED):
-            for failure in poller.get(f"job-clusters/{jobs}/summary/")["failures"]:
-                notice(f"{wording.id_list(failure)}: {failure['cause']}", "red")
-            notice(f"Next: clustermgr show {jobs}", "dim")
+    with ExitStack() as bar:
+        return Outcome.of_cluster(poller.poll_while(path, show, query))

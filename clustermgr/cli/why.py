@@ -13,7 +13,13 @@ from clustermgr.core.states import Status
 from clustermgr.core.units import plural
 
 MAX_JOBS_IN_RANGE = 1000  # each costs a request, unlike the jobs of a whole job cluster
-_STYLES = {"failed": "red", "held": "yellow", "completed": "green", "running": "cyan"}
+_STYLES = {
+    "failed": "red",
+    "held": "yellow",
+    "completed": "green",
+    "running": "cyan",
+    "note": "yellow",
+}
 
 
 @click.command()
@@ -48,15 +54,21 @@ def why(ids: tuple[str, ...], as_json: bool) -> None:
 def _of_cluster(connection: Connection, cluster: Row) -> list[Row]:
     path, whole = f"job-clusters/{cluster['id']}/", str(cluster["id"])
     reasons = [{"ids": whole, **reason} for reason in connection.get(f"{path}why/")["results"]]
-    if cluster["counts"][Status.FAILED]:
-        for failure in connection.get(f"{path}summary/")["failures"]:
-            ids = whole if failure["more_ids"] else ",".join(failure["ids"])
-            text = f"{failure['cause']} {failure['advice']}"
-            reasons.append(_reason(ids, failure["jobs"], "failed", text))
+    has_summary = cluster["counts"][Status.FAILED] or cluster.get("has_notes")
+    summary = connection.get(f"{path}summary/") if has_summary else {}
+
+    def about(group: Row, code: str, text: str) -> Row:
+        ids = whole if group["more_ids"] else ",".join(group["ids"]) or whole
+        return _reason(ids, group["jobs"], code, text)
+
+    for failure in summary.get("failures", ()):
+        reasons.append(about(failure, "failed", f"{failure['cause']} {failure['advice']}"))
     for status in (Status.RUNNING, Status.COMPLETED, Status.REMOVED):
-        if count := cluster["counts"][status]:
-            reasons.append(_reason(whole, count, status.lower(), f"{status.capitalize()}."))
-    return reasons
+        code = status.lower()
+        explained = sum(reason["count"] for reason in reasons if reason["code"] == code)
+        if (count := cluster["counts"][status] - explained) > 0:
+            reasons.append(_reason(whole, count, code, f"{status.capitalize()}."))
+    return reasons + [about(note, "note", note["text"]) for note in summary.get("notes", ())]
 
 
 def _of_jobs(connection: Connection, cluster_id: int, indexes: range) -> list[Row]:
@@ -69,6 +81,8 @@ def _of_jobs(connection: Connection, cluster_id: int, indexes: range) -> list[Ro
     for index in indexes:
         reason = connection.get(f"applications/{cluster_id}.{index}/why/")
         alike[reason["code"], reason["text"], reason["expected_start"]].append(index)
+        for text in reason.get("notes") or ():
+            alike["note", text, None].append(index)
     return [
         _reason(",".join(str(JobRange(cluster_id, *run)) for run in runs(same)), len(same), *key)
         for key, same in alike.items()

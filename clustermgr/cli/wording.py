@@ -5,7 +5,7 @@ import shlex
 import signal
 from datetime import UTC, datetime
 
-from clustermgr.cli.output import Styled
+from clustermgr.cli.output import Styled, printable
 from clustermgr.client.connection import Row
 from clustermgr.core.states import Ending, Status
 from clustermgr.core.units import format_duration
@@ -54,6 +54,10 @@ def short_queue(path: str) -> str:
     return path.removeprefix("root.")
 
 
+def queues_of(cluster: Row) -> str:
+    return ", ".join(map(short_queue, cluster.get("queues") or [cluster["queue"]]))
+
+
 def command_line(words: list[str], *, unfilled: bool = False) -> str:
     """As it could be typed. Placeholders that programs wrote are shown as people write them."""
     if unfilled:
@@ -61,6 +65,12 @@ def command_line(words: list[str], *, unfilled: bool = False) -> str:
     return " ".join(
         word if re.fullmatch(r"[\w@%+=:,./{}-]+", word) else shlex.quote(word) for word in words
     )
+
+
+def shell_line(words: list[str], stdin: str | None, stdout: str | None, stderr: str | None) -> str:
+    streams = ((" <", stdin), (" >", stdout), (" 2>", stderr))
+    redirections = (f"{sign} {shlex.quote(path)}" for sign, path in streams if path)
+    return shlex.join(words) + "".join(redirections)
 
 
 def _as_typed(match: re.Match[str]) -> str:
@@ -71,10 +81,19 @@ def sweep_values(values: dict[str, str] | None) -> str:
     return " ".join(f"{name}={value}" for name, value in (values or {}).items())
 
 
+def heading(job: Row) -> str:
+    title = f"{job['id']} {sweep_values(job['values'])}".rstrip()
+    return f"==> {title} <=="
+
+
 def run_time(job: Row) -> str | None:
-    if job["status"] == Status.RUNNING and job["started_at"]:
+    is_old_server = "notes" not in job  # which does not time a job until it has ended
+    if is_old_server and job["status"] == Status.RUNNING and job["started_at"]:
         return format_duration(max(round(seconds_since(job["started_at"])), 0))
-    return None if job["run_seconds"] is None else format_duration(job["run_seconds"])
+    if job["run_seconds"] is None:
+        return None
+    is_running = job["status"] == Status.RUNNING
+    return format_duration(round(job["run_seconds"]) if is_running else job["run_seconds"])
 
 
 def result(ended: Row) -> str | None:
@@ -90,7 +109,12 @@ def result(ended: Row) -> str | None:
 
 def reason(why: Row) -> str:
     expected = why["expected_start"] and f" Expected to start {relative(why['expected_start'])}."
-    return why["text"] + (expected or "")
+    return printable(why["text"]) + (expected or "")
+
+
+def note(note: Row) -> str:
+    """One of a job cluster's notes, with the jobs that it is about."""
+    return f"{id_list(note)}: {note['text']}" if note["ids"] else note["text"]
 
 
 def id_list(failure: Row, most: int = 6) -> str:

@@ -2,11 +2,13 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from clustermgr.client import follower
+from clustermgr.client import follower, submitting
 from clustermgr.client.cluster import JobCluster
 from clustermgr.client.connection import Connection, segment
 from clustermgr.client.handlers import Callback, Handler, HandlerList
+from clustermgr.client.interruptions import uninterrupted
 from clustermgr.client.job import Event, Job
+from clustermgr.client.polling import warn
 from clustermgr.core.errors import BadInput
 from clustermgr.core.specs import Submission
 
@@ -50,7 +52,10 @@ class Client:
         for text in expansion.warnings:
             warnings.warn(text, stacklevel=2)
         expansion.prepare(self.connection)
-        cluster = self.send(expansion.submissions[0], [*description.handlers, *given.handlers])
+        with uninterrupted(warn) as signals:
+            cluster = self.send(expansion.submissions[0], [*description.handlers, *given.handlers])
+            if signals:
+                warn(f"Job cluster {cluster.id} was submitted, and carries on.")
         for text in cluster.notices:
             warnings.warn(text, stacklevel=2)
         return cluster
@@ -70,6 +75,6 @@ class Client:
 
     def send(self, submission: Submission, handlers: Sequence[Handler] = ()) -> JobCluster:
         """Internal: store a submission whose inputs are already uploaded."""
-        row = self.connection.post_once("job-clusters/", submission)
+        row = submitting.store(self.connection, submission)
         follower.follow(self.connection, row, submission)
         return JobCluster(self.connection, row, handlers)

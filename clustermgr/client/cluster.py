@@ -2,6 +2,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, overload
 
+from clustermgr.client import follower
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.control import Controllable
 from clustermgr.client.handlers import Handler
@@ -9,12 +10,14 @@ from clustermgr.client.job import Event, Job
 from clustermgr.client.polling import (
     ENDED,
     Poller,
-    describe_counts,
-    is_active,
+    cluster_situation,
     refuse_held,
+    refuse_stuck,
     status_after,
+    warn,
 )
 from clustermgr.client.tracker import Tracker
+from clustermgr.core.ids import JobRange
 from clustermgr.core.states import EventType, Status
 from clustermgr.core.units import plural
 
@@ -71,13 +74,13 @@ class JobCluster(Controllable[Event], Sequence[Job]):
         poller = Poller(self._tracker.connection, timeout)
         while True:
             action_count = self._tracker.action_count
-            row = poller.poll(self._tracker.path)
-            if is_active(row["counts"]):
-                poller.check_time(self._situation(row["counts"]))
-                continue
+            row = poller.poll_while(self._tracker.path, cluster_situation)
             self._tracker.settle(poller, row["last_event"])
             # A handler may have retried or released a job, and then there is more to wait for.
             if action_count == self._tracker.action_count:
+                for text in follower.overwritten(self._tracker.connection, row):
+                    warn(text)
+                refuse_stuck(poller, JobRange(self.id), row)
                 refuse_held(self.id, row["counts"])
                 return row["counts"][Status.COMPLETED] == len(self)
 
@@ -100,19 +103,17 @@ class JobCluster(Controllable[Event], Sequence[Job]):
                 given[index] = True
                 yield self[index]
             ended.clear()
-            if not is_active(page["counts"]):
+            if not (awaited := cluster_situation(page | {"id": self.id})):
+                refuse_stuck(poller, JobRange(self.id), page)
                 refuse_held(self.id, page["counts"])
                 return
             if all(given):
                 return
-            poller.check_time(self._situation(page["counts"]))
+            poller.check_time(awaited)
 
     def _event(self, row: Row, index: int) -> Event:
         at, detail = datetime.fromisoformat(row["at"]), dict(row["detail"])
         return Event(self[index], EventType(row["type"]), at, status_after(row), detail)
-
-    def _situation(self, counts: dict[str, int]) -> str:
-        return f"Job cluster {self.id} has {describe_counts(counts)}."
 
     def _act(self, action: str, **terms: Any) -> int:
         return self._tracker.act(action, None, **terms)

@@ -10,9 +10,10 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import msgspec
 
-from clustermgr.client import config
+from clustermgr.client import config, versions
 from clustermgr.core import http
 from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused, Unreachable
+from clustermgr.core.version import VERSION_HEADER
 
 T = TypeVar("T")
 Row = dict[str, Any]  # an object as the API gives it
@@ -32,6 +33,7 @@ class Connection:
         if not (token.isascii() and token.isprintable()):
             raise BadInput("The token holds characters that no token has. Copy it again.")
         self.url, self.token, self.pin = url, token, pin
+        self.server_version: str | None = None  # as of its last answer
         self._local = threading.local()
 
     @classmethod
@@ -116,9 +118,18 @@ class Connection:
         wait = (query or {}).get("wait")
         timeout = ANSWER_SECONDS if wait is None else wait + LATE_POLL_SECONDS
         with link.stream(method, target, body, headers, timeout) as response:
+            if response.status not in _SERVER_AWAY:  # else a proxy may have answered
+                self.server_version = response.headers.get(VERSION_HEADER, versions.WITHOUT_HEADER)
             if response.status >= 300:
                 raise self._error(response.status, b"".join(link.chunks(response)))
             yield response.headers, link.chunks(response)
+
+    def require_current(self, what: str) -> None:
+        """For what an older server would not refuse, but get wrong."""
+        if self.server_version is None:
+            self.get("users/me/")
+        if self.server_version and versions.is_older(self.server_version):
+            raise versions.ServerTooOld(self.server_version, what)
 
     def close(self) -> None:
         self.link.close()
@@ -128,10 +139,14 @@ class Connection:
             error = msgspec.json.decode(answer)["error"]
             message, field = error["message"], error.get("field")
         except (msgspec.DecodeError, LookupError, TypeError):
+            if status == 413:
+                return BadInput(http.proxy_limit(self.url, "The request"))
             kind = Unreachable if status in _SERVER_AWAY else Refused
             return kind(f"{self.url} answered with HTTP status {status}, and no explanation.")
         if status in _SERVER_AWAY:
             return Unreachable(message)
+        if self.server_version and versions.is_refusal_of_news(self.server_version, message):
+            return versions.ServerTooOld(self.server_version, field)
         return _ERRORS.get(status, Refused)(message, field=field)
 
 

@@ -1,5 +1,6 @@
 """HTCondor's job event log, in the form that condor_wait and htcondor2.JobEventLog read."""
 
+import errno
 import fcntl
 import os
 import re
@@ -96,6 +97,8 @@ def size_of(path: str) -> int:
 
 def append(path: str, blocks: Sequence[bytes], *, maybe_written_from: int | None = None) -> None:
     """Add events in one write. After a crash, leave out those already past an offset."""
+    if os.path.exists(path) and not os.path.isfile(path) and not os.path.samefile(path, os.devnull):
+        raise OSError(errno.EINVAL, "it is not a regular file")
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "a+b") as log:
         fcntl.flock(log, fcntl.LOCK_EX)

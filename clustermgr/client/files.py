@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from clustermgr.core.errors import BadInput
+from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.specs import Input
-from clustermgr.core.units import plural
+from clustermgr.core.units import format_size, plural
 
 if TYPE_CHECKING:
     from clustermgr.client.connection import Connection
@@ -27,9 +27,23 @@ def no_progress_bar(*_: object, **__: object) -> AbstractContextManager[Callable
     return nullcontext(lambda done: None)
 
 
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise BadInput(
+            "The current folder has been deleted. Change to one that exists, "
+            'or if it was made again, run `cd "$PWD"`.'
+        ) from None
+
+
 class _Source(NamedTuple):
     path: str
     size: int
+
+
+class _Unreadable(BadInput):
+    """Its message names the file, which the server's and a proxy's cannot."""
 
 
 class Uploads:
@@ -40,15 +54,20 @@ class Uploads:
         self.sources: dict[str, _Source] = {}  # by digest
         self._digests: dict[tuple[int, int], str] = {}  # by device and inode
 
+    @staticmethod
+    def name_for(path: str, folder: str | Path) -> str:
+        """What is inside the folder keeps its place; the rest arrives flat."""
+        name = os.path.relpath(os.path.join(folder, path), folder)
+        if name.split("/")[0] == "..":
+            return os.path.basename(os.path.abspath(os.path.join(folder, path)))
+        return "" if name == "." else name
+
     def inputs_for(self, paths: Iterable[str | Path], folder: str | Path) -> list[Input]:
-        """For `run --send`. What is inside the folder keeps its place; the rest arrives flat."""
+        """For `run --send`."""
         inputs: dict[str, Input] = {}
         for path in paths:
             source = os.path.abspath(os.path.join(folder, path))
-            name = os.path.relpath(source, folder)
-            if name.split("/")[0] == "..":
-                name = os.path.basename(source)
-            for entry in self.add(source, "" if name == "." else name):
+            for entry in self.add(source, self.name_for(source, folder)):
                 if inputs.setdefault(entry.name, entry) != entry:
                     raise BadInput(f"Two different files would both arrive as {entry.name}.")
         return list(inputs.values())
@@ -124,8 +143,14 @@ class Uploads:
                     "Content-Type": "application/octet-stream",
                 }
                 body = counted(_content(source, digest))
-                with connection.stream("PUT", f"files/{digest}/", body, headers=headers) as reply:
-                    b"".join(reply[1])
+                try:
+                    with connection.stream("PUT", f"files/{digest}/", body, headers=headers) as put:
+                        b"".join(put[1])
+                except _Unreadable:
+                    raise
+                except (BadInput, Refused) as error:
+                    size = format_size(source.size / 2**20)
+                    raise type(error)(f"Cannot send {source.path} ({size}). {error}") from None
 
 
 def _content(source: _Source, digest: str) -> Iterator[bytes]:
@@ -138,6 +163,6 @@ def _content(source: _Source, digest: str) -> Iterator[bytes]:
                 left -= len(chunk)
                 yield chunk
     except OSError as error:  # the connection would take it for a network failure
-        raise BadInput(f"Cannot send {source.path}: {error.strerror}.") from None
+        raise _Unreadable(f"Cannot send {source.path}: {error.strerror}.") from None
     if content.hexdigest() != digest:
-        raise BadInput(f"{source.path} changed while it was being sent. Submit again.")
+        raise _Unreadable(f"{source.path} changed while it was being sent. Submit again.")

@@ -7,9 +7,17 @@ from msgspec import Struct
 from clustermgr.client.connection import Row
 from clustermgr.client.control import Controllable
 from clustermgr.client.handlers import Handler
-from clustermgr.client.polling import ACTIVE, Poller, refuse_held
+from clustermgr.client.output import KeptOutput
+from clustermgr.client.polling import (
+    ACTIVE,
+    Poller,
+    refuse_held,
+    refuse_stuck,
+    wait_for_job,
+)
 from clustermgr.client.tracker import Tracker
-from clustermgr.core.ids import job_id
+from clustermgr.core.errors import BadInput
+from clustermgr.core.ids import JobRange, job_id
 from clustermgr.core.states import EventType, Status, Stream
 
 
@@ -48,16 +56,23 @@ class Job(Controllable["Event"]):
         """Its own values in a sweep."""
         return dict(self._row["values"] or {})
 
+    @property
+    def notes(self) -> list[str]:
+        """What its owner should know even if it succeeded, such as what had to be killed."""
+        return list(self._row.get("notes") or ())
+
     def why(self) -> str:
         """Why it waits, or how it ended and what to do."""
         return self._tracker.read(f"{self._path}why/")["text"]
 
-    def output(self, *, stderr: bool = False) -> str:
-        """What its latest attempt has printed so far."""
-        query = {"stream": Stream.STDERR if stderr else Stream.STDOUT}
-        connection = self._tracker.connection
-        with connection.stream("GET", f"{self._path}output/text/", query=query) as (_, chunks):
-            return b"".join(chunks).decode(errors="replace")
+    def output(self, *, stderr: bool = False, tail: int | None = None) -> str:
+        """What its latest attempt has printed so far, or the last `tail` lines of that."""
+        if tail is not None and (type(tail) is not int or tail < 0):
+            raise BadInput(f"tail is a number of lines, such as 20, and not {tail!r}.")
+        stream = Stream.STDERR if stderr else Stream.STDOUT
+        kept = KeptOutput(self._tracker.connection, self.id, stream)
+        text = b"".join(kept.chunks()) if tail is None else kept.tail(tail).text
+        return text.decode(errors="replace")
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for its end, and return whether it succeeded. Raises TimeoutError or JobsHeld."""
@@ -76,10 +91,10 @@ class Job(Controllable["Event"]):
         return status
 
     def _wait_while(self, statuses: Sequence[Status], poller: Poller) -> Status:
-        while (status := poller.poll(self._path, while_status=statuses)["status"]) in statuses:
-            poller.check_time(f"Job {self.id} is {status}.")
+        row = wait_for_job(poller, self.id, statuses)
         self._tracker.settle(poller)
-        return Status(status)
+        refuse_stuck(poller, JobRange(self._tracker.id, self.index, self.index), row)
+        return Status(row["status"])
 
     @property
     def _row(self) -> Row:

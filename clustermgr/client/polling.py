@@ -1,13 +1,14 @@
 """Long polls that keep to a deadline, outlast a server's restart and never come too fast."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 from clustermgr.client.connection import Connection, Row, retry_while_away
 from clustermgr.core.errors import BadInput, JobsHeld, Unreachable
 from clustermgr.core.http import WrongCertificate
+from clustermgr.core.ids import JobRange
 from clustermgr.core.states import Status, status_of
 from clustermgr.core.units import format_duration, plural
 
@@ -45,6 +46,21 @@ class Poller:
 
         return self._outlasting_outages(ask)
 
+    def poll_while(
+        self,
+        path: str,
+        situation: Callable[[Row], str | None],
+        query: Callable[[Row | None], Row] = lambda last: {},
+    ) -> Row:
+        """Poll for as long as `situation` has words for what is awaited, and give the last answer.
+
+        `query` makes each poll's parameters from the answer before it.
+        """
+        last = None
+        while awaited := situation(last := self.poll(path, **query(last))):
+            self.check_time(awaited)
+        return last
+
     def get(self, path: str, **query: Any) -> Any:
         return self._outlasting_outages(lambda: self.connection.get(path, **query))
 
@@ -72,6 +88,25 @@ class Poller:
             time.sleep(self._next_turn - now)
 
 
+def cluster_situation(cluster: Row) -> str | None:
+    """For `poll_while`, until a job cluster can get no further by itself."""
+    if not is_active(cluster["counts"]) or cluster.get("stuck"):
+        return None
+    return f"Job cluster {cluster['id']} has {describe_counts(cluster['counts'])}."
+
+
+def wait_for_job(poller: Poller, job: str, statuses: Sequence[Status] = ACTIVE) -> Row:
+    """Wait while the job has one of these statuses, and may lose it by itself."""
+
+    def situation(row: Row) -> str | None:
+        is_waiting = row["status"] in statuses and not row.get("stuck")
+        return f"Job {job} is {row['status']}." if is_waiting else None
+
+    return poller.poll_while(
+        f"applications/{job}/", situation, lambda _: {"while_status": statuses}
+    )
+
+
 def is_active(counts: Mapping[str, int]) -> bool:
     return any(counts.get(status) for status in ACTIVE)
 
@@ -88,6 +123,13 @@ def refuse_held(ids: object, counts: Mapping[str, int]) -> None:
             f"Only held jobs are left ({plural(held, 'job')}). "
             f"`clustermgr why {ids}` says why, and `clustermgr release {ids}` lets them run."
         )
+
+
+def refuse_stuck(poller: Poller, jobs: JobRange, last_answer: Row) -> None:
+    """Jobs at the end of a broken chain are idle, but as far from running as held ones."""
+    if last_answer.get("stuck"):
+        reasons = poller.get(f"job-clusters/{jobs.cluster}/why/")["results"]
+        raise JobsHeld(" ".join([f"{jobs} cannot start.", *(why["text"] for why in reasons[:1])]))
 
 
 def status_after(event: Row) -> Status:

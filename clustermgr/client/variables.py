@@ -1,17 +1,20 @@
 """Which of the caller's environment variables may travel with a job."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
+
+from clustermgr.core import job_variables
 
 # The server stores an environment as it is, and backs it up.
 SECRETS = ("CLUSTERMGR_TOKEN", "CLUSTERMGR_JOIN_CODE", "CLUSTERMGR_SECRET_KEY")
 
 
 def sendable(variables: Mapping[str, str], warn: Callable[[str], None]) -> dict[str, str]:
-    kept = {}
+    kept, own = {}, job_variables.inherited(os.environ)
     for name, value in variables.items():
         if re.search("[\udc80-\udcff]", name + value):
             warn(f"the variable {name!a} is not UTF-8, so jobs do not get it.")
-        elif name not in SECRETS:
+        elif name not in SECRETS and (name in own or name not in os.environ):
             kept[name] = value
     return kept

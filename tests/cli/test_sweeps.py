@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clustermgr.cli.sweeps import mentions, plan_sweep, template
+from clustermgr.cli.sweeps import mentions, parse_each, plan_sweep, template
 from clustermgr.core.placeholders import fill
 
 
@@ -22,7 +22,7 @@ def test_a_list_gives_the_same_jobs_however_it_was_saved(tmp_path, saved):
 
 
 def test_an_array_repeats_each_combination():
-    assert plan_sweep(2, [("x", "1, 2")], None) == (4, ["x"], [["1"], ["1"], ["2"], ["2"]])
+    assert plan_sweep(2, [parse_each("x=1, 2")], None) == (4, ["x"], [["1"], ["1"], ["2"], ["2"]])
 
 
 def test_a_plain_array_needs_no_items():

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import IO, Any
 
 from clustermgr.client.connection import Connection
-from clustermgr.client.follower import delivery, tickets
+from clustermgr.client.follower import delivery, overwrites, tickets
 from clustermgr.client.follower.tickets import Ticket
 from clustermgr.core import locks
 from clustermgr.core.specs import Submission, Transfer
@@ -57,6 +57,14 @@ def catch_up(connection: Connection, cluster_id: int) -> list[str]:
         return problems
 
 
+def overwritten(connection: Connection, cluster: Mapping[str, Any]) -> list[str]:
+    """A warning for each file here that several of its jobs returned, with different contents."""
+    ticket = Ticket.of(cluster)
+    if cluster["size"] == 1 or not cluster.get("has_results", True) or not ticket.exists():
+        return []
+    return overwrites.warnings(connection, ticket)
+
+
 def resume(connection: Connection, cluster_id: int) -> None:
     """Follow a job cluster again: its jobs were retried, or the follower has died."""
     if not tickets.may_exist(cluster_id):
@@ -68,6 +76,12 @@ def resume(connection: Connection, cluster_id: int) -> None:
             return
         ticket.mark_live(connection)
     _start(connection)
+
+
+def revive(connection: Connection) -> None:
+    """Jobs may be waiting for files that a follower was bringing home when it died."""
+    if Ticket.live(connection):
+        _start(connection)
 
 
 def take_lock(connection: Connection) -> IO[bytes] | None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from clustermgr.client import event_log
 from clustermgr.client.connection import Connection
 from clustermgr.client.follower import results
+from clustermgr.client.follower.attempts import earlier_output
 from clustermgr.client.follower.tickets import Progress, Ticket
 
 _JOBS_PER_WRITE = 10_000
@@ -53,7 +54,9 @@ def bring_home(connection: Connection, ticket: Ticket, *, retry_failed: bool) ->
     def delivered(result: results.Result) -> bool:
         try:
             spec_of_rank = partial(ticket.destinations().spec, result["index"])
-            results.download(connection, result, results.destination(result["path"], spec_of_rank))
+            target = results.destination(result["path"], spec_of_rank)
+            start = earlier_output(connection, ticket.cluster_id, result)
+            results.download(connection, result, target, start)
         except results.Undeliverable as cause:
             problems.append(results.problem(ticket.cluster_id, result, cause))
             return False

@@ -11,6 +11,7 @@ from clustermgr.client import follower
 from clustermgr.client.connection import Connection
 from clustermgr.client.files import ProgressBar
 from clustermgr.client.follower import results
+from clustermgr.client.follower.attempts import earlier_output
 from clustermgr.client.follower.results import Result, Undeliverable
 from clustermgr.client.follower.tickets import Ticket
 from clustermgr.core.ids import JobRange
@@ -20,6 +21,7 @@ from clustermgr.core.specs import JobSpec
 class Fetched(msgspec.Struct):
     paths: list[str] = []
     problems: list[str] = []
+    warnings: list[str] = []
 
 
 def fetch(
@@ -35,6 +37,7 @@ def fetch(
     place: Callable[[Result], str]
     if followed:
         fetched.problems = follower.catch_up(connection, jobs.cluster)
+        fetched.warnings = follower.overwritten(connection, cluster)
         if not cluster["ended_at"]:
             follower.resume(connection, jobs.cluster)
         place = partial(_by_ticket, ticket)
@@ -60,7 +63,8 @@ def fetch(
         for target, result in latest.items():
             try:
                 if not (followed and os.path.lexists(target)):
-                    results.download(connection, result, target)
+                    start = earlier_output(connection, jobs.cluster, result)
+                    results.download(connection, result, target, start)
                 fetched.paths.append(target)
             except Undeliverable as cause:
                 fetched.problems.append(results.problem(jobs.cluster, result, cause))

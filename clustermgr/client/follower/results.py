@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
@@ -71,13 +71,15 @@ def destination(path: str, spec_of_rank: Callable[[int], JobSpec]) -> str:
     return target
 
 
-def download(connection: Connection, result: Result, target: str) -> None:
-    """The file appears whole or not at all."""
+def download(
+    connection: Connection, result: Result, target: str, start: Iterable[bytes] = ()
+) -> None:
+    """The file appears whole or not at all, with `start` before its own content."""
     try:
         if result["digest"] is None:
             os.makedirs(target, exist_ok=True)
         elif os.path.isfile(target) or os.path.islink(target) or not os.path.exists(target):
-            _replace(connection, result, target)
+            _replace(connection, result, target, start)
         elif target != os.devnull:
             raise Undeliverable("something other than a file is in its place")
     except OSError as error:
@@ -86,7 +88,12 @@ def download(connection: Connection, result: Result, target: str) -> None:
         raise Undeliverable("the server no longer has it") from None
 
 
-def _replace(connection: Connection, result: Result, target: str) -> None:
+def content_of(connection: Connection, result: Result) -> Iterator[bytes]:
+    with connection.stream("GET", f"files/{result['digest']}/") as (_, chunks):
+        yield from chunks
+
+
+def _replace(connection: Connection, result: Result, target: str, start: Iterable[bytes]) -> None:
     os.makedirs(os.path.dirname(target), exist_ok=True)
     part = os.path.join(os.path.dirname(target), f".clustermgr-{result['id']}.part")
     mode = 0o777 if result["executable"] else 0o666
@@ -94,11 +101,9 @@ def _replace(connection: Connection, result: Result, target: str) -> None:
     with suppress(FileNotFoundError):
         os.unlink(part)  # left by a process that was killed
     try:
-        with (
-            open(part, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file,
-            connection.stream("GET", f"files/{result['digest']}/") as (_, chunks),
-        ):
-            for chunk in chunks:
+        with open(part, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+            file.writelines(start)
+            for chunk in content_of(connection, result):
                 content.update(chunk)
                 file.write(chunk)
         if content.hexdigest() != result["digest"]:

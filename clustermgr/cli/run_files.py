@@ -1,0 +1,79 @@
+"""The files that `run` sends along: those of --send, the program and the jobs' input."""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import IO
+
+from msgspec.structs import replace
+
+from clustermgr.cli import programs, redirections
+from clustermgr.cli.output import notice
+from clustermgr.cli.sweeps import Sweep, template
+from clustermgr.client.connection import Connection
+from clustermgr.client.files import ProgressBar, Uploads
+from clustermgr.core.placeholders import literal
+from clustermgr.core.specs import Submission, Transfer
+
+STREAM_INPUT = ".clustermgr-stdin"
+
+
+class RunFiles:
+    """Adds them to a submission."""
+
+    def __init__(
+        self, submission: Submission, sweep: Sweep, folder: Path, *, dry_run: bool
+    ) -> None:
+        self._submission, self._sweep, self._folder = submission, sweep, folder
+        self._in_scratch = submission.transfer is Transfer.ALWAYS
+        self._uploads = Uploads(dry_run=dry_run)
+        self._spool: IO[bytes] | None = None
+
+    def add(self, send: Sequence[str], program: str, stdin: str | None) -> None:
+        submission, paths = self._submission, [*send]
+        if self._in_scratch:
+            paths += self._program(program)
+        is_stream = bool(stdin and redirections.is_stream(stdin))
+        if stdin and not is_stream:
+            submission.stdin = template(stdin)
+            if self._in_scratch and stdin != os.devnull:
+                paths += self._input_files(stdin)
+        inputs = self._uploads.inputs_for(paths, self._folder)
+        if stdin and is_stream and not self._uploads.dry_run:
+            self._spool = redirections.spool(stdin)
+            inputs += self._uploads.add(self._spool.name, STREAM_INPUT)
+            submission.stdin_input = STREAM_INPUT
+        submission.inputs = [replace(entry, name=literal(entry.name)) for entry in inputs]
+
+    def upload(self, connection: Connection, progress_bar: ProgressBar) -> None:
+        with self._spool or nullcontext():
+            if self._spool and not self._in_scratch:
+                # An older server takes the same fields, and its nodes would give the job no input.
+                connection.require_current("--stdin from a pipe, without --send,")
+            self._uploads.send(connection, progress_bar)
+
+    def _program(self, program: str) -> list[str]:
+        submission = self._submission
+        if search_path := submission.env.get("PATH"):
+            submission.env["PATH"] = os.pathsep.join(map(_anchored, search_path.split(os.pathsep)))
+        if programs.is_local(program) and not programs.is_installed(os.path.dirname(program)):
+            return [program]
+        if "/" in program and not os.path.isabs(program) and os.path.isfile(program):
+            # Not resolved: a virtual environment's python is a link that leads out of it.
+            path = os.path.abspath(program)
+            submission.command[0] = literal(path)
+            notice(f"{program} cannot travel by itself, so nodes need it at {path}.", "yellow")
+        return []
+
+    def _input_files(self, stdin: str) -> list[str]:
+        self._submission.stdin_input = template(Uploads.name_for(stdin, self._folder))
+        return list(
+            dict.fromkeys(self._sweep.each(stdin) if self._sweep.varies(stdin) else [stdin])
+        )
+
+
+def _anchored(entry: str) -> str:
+    """From a scratch folder, `.venv/bin` on the PATH would be passed over for the system's."""
+    is_lost = not os.path.isabs(entry) and programs.is_installed(entry)
+    return literal(os.path.abspath(entry)) if is_lost else entry

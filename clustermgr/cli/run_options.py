@@ -1,0 +1,108 @@
+"""The options that describe jobs to run."""
+
+import click
+
+from clustermgr.cli.completion import complete_label, complete_node, complete_queue
+from clustermgr.cli.options import ASSIGNMENT, COUNT, NUMBER, SIZE, WHOLE_SECONDS, Parsed, together
+from clustermgr.cli.selection import CLUSTER_IDS
+from clustermgr.cli.sweeps import parse_each, parse_range
+from clustermgr.core.specs import DEFAULT_SPEC
+
+sweep_options = together(
+    click.option("--array", type=COUNT, help="Run N jobs; {index} counts from 0."),
+    click.option(
+        "--each",
+        type=Parsed("name=a,b", parse_each),
+        multiple=True,
+        help="Run a job per value, as {NAME}. Several are crossed.",
+    ),
+    click.option(
+        "--range",
+        "ranges",
+        type=Parsed("name=1..5", parse_range),
+        multiple=True,
+        help="Run a job per number, as {NAME}. 0..100..10 has a step.",
+    ),
+    click.option(
+        "--each-line",
+        type=click.Path(allow_dash=True),
+        metavar="FILE",
+        help="Run a job per line, as {line}. - reads stdin.",
+    ),
+    click.option("--max-running", type=COUNT, help="Run at most N jobs at a time."),
+)
+
+needs_options = together(
+    click.option(
+        "--cpus", type=COUNT, help=f"CPUs for each job. The default is {DEFAULT_SPEC.cpus}."
+    ),
+    click.option("--memory", "memory_mib", type=SIZE, help="Memory for each job, such as 4G."),
+    click.option("--gpus", type=NUMBER, help="GPUs for each job."),
+    click.option(
+        "--gpu-memory", "gpu_memory_mib", type=SIZE, help="The least that a GPU must have."
+    ),
+    click.option("--nodes", type=COUNT, help="Start N copies of each job together."),
+    click.option(
+        "--time",
+        "time_limit_seconds",
+        type=WHOLE_SECONDS,
+        help="Stop a job after this long, such as 2h.",
+    ),
+    click.option(
+        "--grace",
+        "grace_seconds",
+        type=WHOLE_SECONDS,
+        help=f"Time from SIGTERM to SIGKILL. The default is {DEFAULT_SPEC.grace_seconds}s.",
+    ),
+    click.option(
+        "--queue", metavar="QUEUE", shell_complete=complete_queue, help="The queue to wait in."
+    ),
+    click.option(
+        "--label",
+        metavar="LABEL",
+        shell_complete=complete_label,
+        help="Run on nodes with this label.",
+    ),
+    click.option(
+        "--on", "host", metavar="HOST", shell_complete=complete_node, help="Run on this node."
+    ),
+    click.option("--priority", type=int, metavar="N", help="Higher goes first in its queue."),
+)
+
+surroundings_options = together(
+    click.option("--name", metavar="TEXT", help="What listings call it."),
+    click.option("--env", type=ASSIGNMENT, multiple=True, help="Set a variable for the jobs."),
+    click.option("--image", metavar="IMAGE", help="Run inside this image, through Apptainer."),
+    click.option(
+        "--send",
+        type=click.Path(),
+        multiple=True,
+        help="Copy this to a scratch folder, run there and bring new files back.",
+    ),
+    click.option(
+        "--stdin",
+        type=click.Path(allow_dash=True, readable=False),
+        metavar="FILE",
+        help="What the jobs read. - is this command's own input.",
+    ),
+    click.option("--output", "stdout", type=click.Path(), help="Also write stdout to this file."),
+    click.option("--error", "stderr", type=click.Path(), help="Also write stderr to this file."),
+)
+
+timing_options = together(
+    click.option("--retries", type=NUMBER, help="Run a job that fails up to N more times."),
+    click.option("--no-requeue", is_flag=True, help="Do not start again if the node is lost."),
+    click.option(
+        "--after",
+        type=CLUSTER_IDS,
+        multiple=True,
+        help="Start when this job cluster has succeeded.",
+    ),
+    click.option(
+        "--after-any",
+        type=CLUSTER_IDS,
+        multiple=True,
+        help="Start when this job cluster has ended in any way.",
+    ),
+    click.option("--hold", is_flag=True, help="Submit held, until `clustermgr release`."),
+)
