@@ -13,6 +13,7 @@ from clustermgr.cli.run_files import RunFiles
 from clustermgr.cli.sweeps import Axis, Sweep, mentions, plan_sweep, template
 from clustermgr.cli.waiting import watch
 from clustermgr.client.client import Client
+from clustermgr.client.collisions import shared_files
 from clustermgr.client.files import current_folder
 from clustermgr.client.interruptions import uninterrupted
 from clustermgr.client.variables import sendable
@@ -90,6 +91,8 @@ def run(
     sweep = plan_sweep(array, axes, each_line)
     _check_placeholders(sweep, options, is_array=array is not None)
     submission = _describe(sweep, folder, is_sent=bool(send), **options)
+    for text in shared_files(submission):
+        warn(text)
     files = RunFiles(submission, sweep, folder, dry_run=dry_run)
     files.add(send, options["command"][0], options["stdin"])
     if dry_run:

@@ -1,7 +1,7 @@
 """The files that `run` sends along: those of --send, the program and the jobs' input."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import IO
@@ -14,7 +14,7 @@ from clustermgr.cli.sweeps import Sweep, template
 from clustermgr.client.connection import Connection
 from clustermgr.client.files import ProgressBar, Uploads
 from clustermgr.core.placeholders import literal
-from clustermgr.core.specs import Submission, Transfer
+from clustermgr.core.specs import Source, Submission, Transfer
 
 STREAM_INPUT = ".clustermgr-stdin"
 
@@ -28,30 +28,46 @@ class RunFiles:
         self._submission, self._sweep, self._folder = submission, sweep, folder
         self._in_scratch = submission.transfer is Transfer.ALWAYS
         self._uploads = Uploads(dry_run=dry_run)
+        self._uploads.follows_parents = bool(submission.after or submission.after_any)
         self._spool: IO[bytes] | None = None
 
     def add(self, send: Sequence[str], program: str, stdin: str | None) -> None:
         submission, paths = self._submission, [*send]
+        sources = [self._source(path, literal) for path in send]
         if self._in_scratch:
-            paths += self._program(program)
+            paths += (own := self._program(program))
+            sources += (self._source(path, literal) for path in own)
         is_stream = bool(stdin and redirections.is_stream(stdin))
         if stdin and not is_stream:
             submission.stdin = template(stdin)
             if self._in_scratch and stdin != os.devnull:
                 paths += self._input_files(stdin)
+                sources.append(self._source(stdin, template))
         inputs = self._uploads.inputs_for(paths, self._folder)
         if stdin and is_stream and not self._uploads.dry_run:
             self._spool = redirections.spool(stdin)
             inputs += self._uploads.add(self._spool.name, STREAM_INPUT)
             submission.stdin_input = STREAM_INPUT
         submission.inputs = [replace(entry, name=literal(entry.name)) for entry in inputs]
+        if self._uploads.follows_parents:
+            submission.sources = sources
+        if awaited := self._uploads.awaited_notice():
+            notice(awaited, "yellow")
 
     def upload(self, connection: Connection, progress_bar: ProgressBar) -> None:
         with self._spool or nullcontext():
             if self._spool and not self._in_scratch:
                 # An older server takes the same fields, and its nodes would give the job no input.
                 connection.require_current("--stdin from a pipe, without --send,")
+            if self._uploads.awaited_notice():
+                connection.require_current("Sending a file that does not exist yet")
             self._uploads.send(connection, progress_bar)
+        if self._submission.sources:
+            self._submission.sources_age_seconds = self._uploads.age_seconds
+
+    def _source(self, path: str, encode: Callable[[str], str]) -> Source:
+        whole = os.path.normpath(os.path.join(literal(str(self._folder)), encode(path)))
+        return Source(name=encode(Uploads.name_for(path, self._folder)), path=whole)
 
     def _program(self, program: str) -> list[str]:
         submission = self._submission

@@ -17,6 +17,7 @@ from clustermgr.client.submit_file import dry_run
 from clustermgr.client.submit_file.context import Context
 from clustermgr.client.submit_file.expansion import Expansion, expand
 from clustermgr.client.submit_file.file import SubmitFile
+from clustermgr.client.submit_file.flags import spelled_out
 from clustermgr.client.submit_file.macros import Table
 from clustermgr.client.submit_file.reader import Reader, is_assignment
 from clustermgr.core.errors import ClusterError
@@ -42,6 +43,7 @@ class _CondorCommand(click.Command):
     """Click would read an unknown -word as a row of one-letter options."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = spelled_out(args)
         for word in args:
             if word in _REFUSED_FLAGS:
                 raise click.UsageError(f"{word} is not supported. {_REFUSED_FLAGS[word]}", ctx)

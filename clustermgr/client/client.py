@@ -46,7 +46,7 @@ class Client:
             given.on_failure(on_failure)
         if on_event is not None:
             given.on_event(on_event)
-        expansion = description.expand()
+        expansion = description.expand(self.connection)
         if not expansion.submissions:
             raise BadInput(" ".join(["The description queues no jobs.", *expansion.warnings]))
         for text in expansion.warnings:

@@ -48,15 +48,20 @@ class Connection:
             self._local.pid = os.getpid()
         return self._local.link
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the server has shown itself to be of an earlier release than this client."""
+        return self.server_version is not None and versions.is_older(self.server_version)
+
     def get(self, path: str, **query: Any) -> Any:
         return self.call("GET", path, query=query)
 
     def post(self, path: str, body: object = None) -> Any:
         return self.call("POST", path, body or {})
 
-    def post_once(self, path: str, body: object) -> Any:
+    def post_once(self, path: str, body: object, headers: Mapping[str, str] | None = None) -> Any:
         """Post, and again if the answer is lost. One key makes the server act only once."""
-        headers = {"Idempotency-Key": os.urandom(16).hex()}
+        headers = {"Idempotency-Key": os.urandom(16).hex(), **(headers or {})}
         self.link.local_address()  # nothing was sent yet, so a server that is down fails at once
         try:
             return retry_while_away(
@@ -128,8 +133,8 @@ class Connection:
         """For what an older server would not refuse, but get wrong."""
         if self.server_version is None:
             self.get("users/me/")
-        if self.server_version and versions.is_older(self.server_version):
-            raise versions.ServerTooOld(self.server_version, what)
+        if self.is_outdated:
+            raise versions.ServerTooOld(str(self.server_version), what)
 
     def close(self) -> None:
         self.link.close()

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -51,8 +52,23 @@ class Uploads:
 
     def __init__(self, *, dry_run: bool = False) -> None:
         self.dry_run = dry_run
+        self.follows_parents = False  # then a path that is missing may be one of their results
+        self._awaited: dict[str, None] = {}
+        self._started = time.monotonic()
         self.sources: dict[str, _Source] = {}  # by digest
         self._digests: dict[tuple[int, int], str] = {}  # by device and inode
+
+    @property
+    def age_seconds(self) -> float:
+        """A parent that has ended since then may have changed what was read."""
+        return round(time.monotonic() - self._started, 3)
+
+    def awaited_notice(self) -> str | None:
+        if not self._awaited:
+            return None
+        first, *others = self._awaited
+        more = f" Nor do {plural(len(others), 'other input')}." if others else ""
+        return f"{first} does not exist yet, so the jobs that come first must make it.{more}"
 
     @staticmethod
     def name_for(path: str, folder: str | Path) -> str:
@@ -74,6 +90,9 @@ class Uploads:
 
     def add(self, path: str, name: str) -> list[Input]:
         """A file, or a whole folder, as `name`. With no name, the folder's contents."""
+        if self.follows_parents and not os.path.exists(path):
+            self._awaited[path] = None
+            return []
         try:
             status = os.stat(path)
             if stat.S_ISDIR(status.st_mode):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from clustermgr.client import process_settings
 from clustermgr.client.connection import Connection, Row
+from clustermgr.client.follower.tickets import Ticket
 from clustermgr.client.versions import ServerTooOld, release_of
 from clustermgr.core import job_variables
 from clustermgr.core.specs import Submission
@@ -34,6 +35,10 @@ _ADDITIONS = {
         lambda submission: bool(submission.limits.keys() - {"nofile", "core"}),
     ),
     "literal": Addition("1.1", "$$(...) in the jobs' text is filled in as HTCondor does", bool),
+    "sources": Addition(
+        "1.1", "jobs get what you send as it is now, not as their parents leave it", bool
+    ),
+    "sources_age_seconds": Addition("1.1"),
     "output_mode": Addition(
         "1.1",
         "each retry empties the jobs' output files",
@@ -58,14 +63,22 @@ def store(connection: Connection, submission: Submission) -> Row:
         umask=process_settings.unusual_umask(),
         limits=process_settings.unusual_limits(notices.append),
     )
+    # Dependents then wait for our word that the files are home.
+    headers = {"Clustermgr-Follower": "1"} if submission.folder else {}
     try:
-        row = connection.post_once("job-clusters/", submission)
+        row = connection.post_once("job-clusters/", submission, headers)
     except ServerTooOld as refusal:
         older, losses = _for_version(submission, refusal.server_version)
         if older == submission:
             raise
-        row = connection.post_once("job-clusters/", older)
+        row = connection.post_once("job-clusters/", older, headers)
         notices += (f"The server runs {refusal.server_version}, so {loss}." for loss in losses)
+    parents = (*submission.after, *submission.after_any)
+    if connection.is_outdated and any(Ticket.live(connection, parent) for parent in parents):
+        notices.append(
+            f"The server runs {connection.server_version}, so these jobs may start before their "
+            "parents' files have come back."
+        )
     return row | {"notices": [*row["notices"], *notices]}
 
 

@@ -22,9 +22,13 @@ def follow(connection: Connection, cluster: Mapping[str, Any], submission: Submi
     """Take on a job cluster that was just submitted, if anything can come back from it."""
     differing = {name for change in submission.changes for name in change.fields}
     stays = cluster["transfer"] == Transfer.NEVER and "transfer" not in differing
-    if not submission.folder or (stays and not submission.log and "log" not in differing):
-        return
+    has_log = submission.log or "log" in differing
+    is_needed = submission.folder and (has_log or submission.sources or not stays)
     try:
+        if not is_needed:
+            if submission.after or submission.after_any:
+                revive(connection)
+            return
         with tickets.locked(cluster["id"]):
             ticket = Ticket.of(cluster)
             ticket.create(submission)
@@ -45,8 +49,11 @@ def catch_up(connection: Connection, cluster_id: int) -> list[str]:
         return []
     with tickets.locked(cluster_id):
         for ticket in Ticket.live(connection, cluster_id):
-            if ticket.exists() and not ticket.destinations().has_log:  # one request is enough
-                return delivery.bring_home(connection, ticket, retry_failed=True)
+            if ticket.exists() and ticket.destinations().has_only_files:  # one request is enough
+                problems = delivery.bring_home(connection, ticket, retry_failed=True)
+                if ticket.progress().last_result:
+                    _start(connection)  # to tell the server, should the follower have died
+                return problems
         cluster = connection.get(f"job-clusters/{cluster_id}/")
         ticket = Ticket.of(cluster)
         if not ticket.exists():

@@ -3,15 +3,17 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 from clustermgr.client import event_log
 from clustermgr.client.connection import Connection
-from clustermgr.client.follower import results
+from clustermgr.client.follower import inputs, results, tickets
 from clustermgr.client.follower.attempts import earlier_output
 from clustermgr.client.follower.tickets import Progress, Ticket
+from clustermgr.core.errors import NotFound
 
 _JOBS_PER_WRITE = 10_000
 _MOST_FAILURES_KEPT = 1000  # `fetch` finds the rest, as it looks for every missing file
@@ -34,9 +36,20 @@ def deliver(
 
     Files come first, so that whoever reads in the log that a job has ended finds its files.
     """
+    if cluster.get("has_results"):
+        _deliver_ancestors(connection, ticket)
     log_problems = log_submission(ticket, cluster)
     problems = bring_home(connection, ticket, retry_failed=retry_failed)
+    if cluster.get("awaits_inputs"):
+        problems += inputs.send_again(connection, ticket)
     progress = ticket.progress()
+    is_due = cluster.get("has_results") and cluster["ended_at"]
+    if is_due and progress.confirmed_event < cluster["last_event"]:
+        missing = [failed.get("problem", failed["path"]) for failed in progress.failed_results]
+        results.confirm(connection, cluster, missing)
+        if not missing:
+            progress.confirmed_event = cluster["last_event"]
+            ticket.save(progress)
     last = cluster["last_event"] if ticket.destinations().has_log else -1
     while progress.next_event <= last and not log_problems:
         after = progress.next_event - 1
@@ -46,6 +59,14 @@ def deliver(
             break
         log_problems = _log(ticket, progress, events)
     return problems + log_problems
+
+
+def _deliver_ancestors(connection: Connection, ticket: Ticket) -> None:
+    """Or a parent's file could arrive later, and replace the newer one of its dependent."""
+    for ancestor in ticket.live_ancestors(connection):
+        with tickets.locked(ancestor.cluster_id), suppress(NotFound):
+            if Ticket.of(connection.get(f"job-clusters/{ancestor.cluster_id}/")) == ancestor:
+                bring_home(connection, ancestor, retry_failed=False)
 
 
 def bring_home(connection: Connection, ticket: Ticket, *, retry_failed: bool) -> list[str]:
@@ -72,7 +93,7 @@ def bring_home(connection: Connection, ticket: Ticket, *, retry_failed: bool) ->
             if (old["index"], old["path"]) != (result["index"], result["path"])
         ]
         if not delivered(result) and len(progress.failed_results) < _MOST_FAILURES_KEPT:
-            progress.failed_results.append(dict(result))
+            progress.failed_results.append({**result, "problem": problems[-1]})
         progress.last_result = result["id"]
         ticket.save(progress)
     return problems

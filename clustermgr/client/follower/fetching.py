@@ -15,6 +15,7 @@ from clustermgr.client.follower.attempts import earlier_output
 from clustermgr.client.follower.results import Result, Undeliverable
 from clustermgr.client.follower.tickets import Ticket
 from clustermgr.core.ids import JobRange
+from clustermgr.core.sharing import this_machine
 from clustermgr.core.specs import JobSpec
 
 
@@ -34,6 +35,7 @@ def fetch(
     cluster = connection.get(f"job-clusters/{jobs.cluster}/")
     ticket, fetched = Ticket.of(cluster), Fetched()
     followed = folder is None and ticket.exists()
+    is_at_home = False
     place: Callable[[Result], str]
     if followed:
         fetched.problems = follower.catch_up(connection, jobs.cluster)
@@ -43,6 +45,8 @@ def fetch(
         place = partial(_by_ticket, ticket)
     elif folder is None and cluster["owner"] == connection.get("users/me/")["username"]:
         place = partial(_by_server, connection, cluster)
+        origin = _spec(connection, f"{cluster['id']}.0").origin
+        is_at_home = origin is not None and origin.machine == this_machine()
     else:  # another user's spec must not choose where our account writes
         place = partial(_below, folder or ".", cluster)
 
@@ -70,6 +74,8 @@ def fetch(
                 fetched.problems.append(results.problem(jobs.cluster, result, cause))
             show(done := done + (result["size"] or 0))
     fetched.problems = list(dict.fromkeys(fetched.problems))
+    if is_at_home and not followed and jobs.first is None and cluster["ended_at"]:
+        results.confirm(connection, cluster, fetched.problems)  # its ticket is lost
     return fetched
 
 

@@ -29,6 +29,16 @@ def listing(connection: Connection, cluster_id: int, after: int = 0) -> Iterator
         after = page[-1]["id"]
 
 
+def confirm(connection: Connection, cluster: Mapping[str, Any], problems: list[str]) -> None:
+    """Tell the server, for the sake of dependents, whether an ended job cluster's files are home.
+
+    `cluster` must have been read before its results were listed.
+    """
+    if cluster.get("has_results"):  # an older server does not say, and waits for no word
+        word = {"last_event": cluster["last_event"], "problem": "".join(problems[:1])[:1000]}
+        connection.post(f"job-clusters/{cluster['id']}/delivered/", word)
+
+
 def is_contained(path: str) -> bool:
     return not os.path.isabs(path) and ".." not in path.split("/") and "\0" not in path
 

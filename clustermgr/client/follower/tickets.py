@@ -1,8 +1,8 @@
 """What this machine remembers of the job clusters that were submitted from it.
 
-    following/12/STAMP.json         where job cluster 12's files belong
-    following/12/STAMP.progress     how far they have been delivered
-    following/live/ACCOUNT/12-STAMP an empty file for each one that the follower is to watch
+    following/12/STAMP.json             where job cluster 12's files belong
+    following/12/STAMP.progress         how far they have been delivered
+    following/watched/ACCOUNT/12-STAMP  an empty file for each one that the follower is to watch
 
 The stamp is the time of submission, which tells apart the clusters 12 of different servers.
 """
@@ -23,7 +23,7 @@ import msgspec
 
 from clustermgr.client.connection import Connection
 from clustermgr.core import locks
-from clustermgr.core.placeholders import placeholder
+from clustermgr.core.placeholders import fill, placeholder
 from clustermgr.core.specs import Change, JobSpec, Submission, changed, filled
 
 KEEP_SECONDS = 180 * 86400
@@ -40,7 +40,8 @@ def root() -> Path:
 
 def live_folder(connection: Connection) -> Path:
     account = hashlib.sha256(f"{connection.url} {connection.token}".encode()).hexdigest()[:16]
-    return root() / "live" / account
+    # Not "live": a follower of 1.0.0 may still watch that, and tells no server what has arrived.
+    return root() / "watched" / account
 
 
 def may_exist(cluster_id: int) -> bool:
@@ -69,6 +70,7 @@ class Progress(msgspec.Struct):
     # Saved before logs are written to: how long each was. If still set, writing was cut short.
     log_sizes: dict[str, int] = {}
     failed_results: list[dict[str, Any]] = []
+    confirmed_event: int = 0  # the server knows that the files up to this event are home
 
 
 class Destinations:
@@ -77,6 +79,7 @@ class Destinations:
     def __init__(self, cluster_id: int, submission: Submission) -> None:
         self.cluster_id, self.submission, self.shared = cluster_id, submission, submission.shared
         self.has_log = bool(submission.log or any("log" in c.fields for c in submission.changes))
+        self.has_only_files = not (self.has_log or submission.after or submission.after_any)
         text = f"{submission.folder} {submission.log}".replace(placeholder("cluster"), "")
         differs = any({"folder", "log"} & change.fields.keys() for change in submission.changes)
         self._one_for_all = None if differs or "{" in text else self.spec(0)
@@ -86,9 +89,21 @@ class Destinations:
         position = bisect_right(submission.changes, index, key=lambda change: change.first)
         if position and index <= submission.changes[position - 1].last:
             spec = changed(spec, submission.changes[position - 1].fields)
-        row = submission.items[index] if submission.items else []
-        values = {"_node": str(rank), **dict(zip(submission.variables, row, strict=False))}
-        return filled(spec, cluster=self.cluster_id, index=index, values=values)
+        return filled(spec, cluster=self.cluster_id, index=index, values=self._values(index, rank))
+
+    def source_paths(self) -> set[str]:
+        """Every path that some job was to be sent."""
+        paths = set()
+        for source in self.submission.sources:
+            last = self.submission.size - 1 if source.last is None else source.last
+            for index in range(source.first, last + 1) if "{" in source.path else [source.first]:
+                values = self._values(index)
+                paths.add(fill(source.path, cluster=self.cluster_id, index=index, values=values))
+        return {*paths, *map(os.path.normpath, paths)}
+
+    def _values(self, index: int, rank: int = 0) -> dict[str, str]:
+        row = self.submission.items[index] if self.submission.items else []
+        return {"_node": str(rank), **dict(zip(self.submission.variables, row, strict=False))}
 
     def log(self, index: int) -> tuple[str, str | None]:
         """A job's folder and its event log."""
@@ -126,6 +141,8 @@ class Ticket(NamedTuple):
         kept = Submission(
             command=[""], **{name: getattr(submission, name) for name in _KEPT_FIELDS}
         )
+        kept.count, kept.sources = submission.size, submission.sources
+        kept.after, kept.after_any = submission.after, submission.after_any
         for change in submission.changes:
             if fields := {name: own for name, own in change.fields.items() if name in _KEPT_FIELDS}:
                 kept.changes.append(Change(first=change.first, last=change.last, fields=fields))
@@ -136,6 +153,18 @@ class Ticket(NamedTuple):
 
     def destinations(self) -> Destinations:
         return _destinations(self.cluster_id, self._path("json"))
+
+    def live_ancestors(self, connection: Connection) -> list[Self]:
+        """The job clusters before this one whose files may still be on their way, oldest first."""
+        found: set[Self] = set()
+        pending = [self]
+        while pending:
+            submission = pending.pop().destinations().submission
+            for parent in (*submission.after, *submission.after_any):
+                new = [t for t in self.live(connection, parent) if t not in found and t.exists()]
+                found.update(new)
+                pending += new
+        return sorted(found)
 
     def progress(self) -> Progress:
         path = self._path("progress")
