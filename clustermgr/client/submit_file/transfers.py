@@ -1,7 +1,6 @@
 """A job's files: its folder, its streams, what travels with it and what comes back."""
 
 import os
-import re
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -10,8 +9,8 @@ from urllib.parse import unquote
 
 import msgspec
 
-from clustermgr.client.submit_file import quoting, values
-from clustermgr.client.submit_file.columns import ANY_MARK, Each, across, refuse_late_marks
+from clustermgr.client.submit_file import outputs, quoting, values
+from clustermgr.client.submit_file.columns import Each, across, refuse_late_marks
 from clustermgr.client.submit_file.context import Context, quoted
 from clustermgr.client.submit_file.program import Program
 from clustermgr.client.submit_file.settings import Settings
@@ -27,7 +26,6 @@ _TRANSFER = values.one_of(
     }
 )
 _WHEN = values.one_of({choice.name: choice for choice in ReturnOutputs})
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://([^/?#]*)([^?#]*)")
 
 Inputs = list[dict[str, Any]]  # specs.Input as plain JSON, which `Columns.fold` can work on
 
@@ -46,71 +44,6 @@ def _origin(context: Context, folder: str) -> dict[str, Any]:
     return context.origins[device]
 
 
-def _path(text: str) -> str | None:
-    if url := _URL.match(text):
-        raise BadInput(f"{url[1]}:// URLs are not supported here. Give a file name.")
-    return None if text == os.devnull else text
-
-
-def _plan_folder(context: Context, folder: str, path: str | None) -> None:
-    """Check that a file can be written, and note its folder if that is still to be made."""
-    if path is None:
-        return
-    target = os.path.join(folder, path)
-    if not ANY_MARK.search(target) and (os.path.isdir(target) or target.endswith("/")):
-        raise BadInput(f"{target} is a folder. Give a file name.")
-    # A folder whose name depends on the job is made when that job needs it.
-    wanted = existing = os.path.dirname(ANY_MARK.split(target)[0])
-    while not os.path.lexists(existing):
-        existing = os.path.dirname(existing)
-    if wanted != existing:
-        context.folders_to_make.add(wanted)
-    if not os.path.isdir(existing):
-        raise BadInput(f"cannot write {target}: {existing} is not a folder.")
-    if not os.access(existing, os.W_OK) and not os.path.exists(target.encode(errors="replace")):
-        raise BadInput(f"cannot write {target}: you may not write to {existing}.")
-
-
-def _check_not_a_pipe(settings: Settings, key: str, folder: str, path: str | None) -> None:
-    if not path or ANY_MARK.search(path) or path.startswith("/dev/"):
-        return
-    if Path(folder, path).is_fifo():
-        if key == "log":
-            raise BadInput(f"{path} is a named pipe, and the event log must be a file.")
-        settings.warn(key, f"{path} is a named pipe, so a job fails unless something reads it.")
-
-
-def read_outputs(settings: Settings, folder: Any) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, name in (("output", "stdout"), ("error", "stderr"), ("log", "log")):
-        fields[name] = settings.read(key, _path, special=quoting.IN_PATH)
-        if "$$(" in settings.text(key):
-            settings.warn(key, f"$$(...) is filled in what a job runs, but not in {key}.")
-        if fields[name]:
-            with settings.about(key):
-                across(cache(partial(_plan_folder, settings.context)), folder, fields[name])
-                across(cache(partial(_check_not_a_pipe, settings, key)), folder, fields[name])
-    return fields
-
-
-def _remaps(text: str) -> dict[str, str]:
-    remaps = quoting.split_remaps(text)
-    for target in remaps.values():
-        _path(target)
-    return remaps
-
-
-def _output_list(text: str) -> list[str]:
-    entries = quoting.split_list(text)
-    for entry in entries:
-        if os.path.isabs(entry) or ".." in entry.split("/"):
-            raise BadInput(
-                f"{quoted(entry)} is outside the job's scratch folder. Name the file as the job "
-                "writes it, and say where it goes with transfer_output_remaps."
-            )
-    return entries
-
-
 def _send(context: Context, path: str, name: str) -> Inputs:
     return context.spent_on(msgspec.to_builtins(context.uploads.add(path, name)))
 
@@ -119,7 +52,7 @@ def _listed_input(
     context: Context, send: Callable[[str, str], Inputs], folder: str, entry: str, keep_paths: bool
 ) -> Inputs:
     entry = refuse_late_marks(context.with_cluster_id(entry))
-    if url := _URL.match(entry):
+    if url := outputs.URL.match(entry):
         if url[1].lower() not in ("http", "https"):
             raise BadInput(f"{url[1]}:// URLs cannot be fetched. Use http, https or a file.")
         name = os.path.basename(unquote(url[3]))
@@ -198,7 +131,7 @@ def read_files(settings: Settings, program: Any, image: Any) -> dict[str, Any]:
     if type(asked) is Each and Transfer.NEVER in asked:
         with settings.about("should_transfer_files"):
             raise BadInput("NO cannot differ from job to job. Use one queue statement for each.")
-    stdin = settings.read("input", _path)
+    stdin = settings.read("input", outputs.file_name)
     with settings.about("input"):
         across(_check_stdin, folder, stdin)
     with settings.about("container_image"):
@@ -208,7 +141,7 @@ def read_files(settings: Settings, program: Any, image: Any) -> dict[str, Any]:
         "origin": across(partial(_origin, context), folder),
         "stdin": stdin,
         "image": image,
-        **read_outputs(settings, folder),
+        **outputs.read_streams(settings, folder),
     }
     if asked is not Transfer.NEVER:
         return fields | _read_travel(settings, asked, folder, program, stdin)
@@ -248,7 +181,9 @@ def _read_travel(
     context, fold = settings.context, settings.columns.fold
     keep_paths = settings.read("preserve_relative_paths", values.switch, False)
     when = settings.read("when_to_transfer_output", _WHEN, ReturnOutputs.ON_EXIT)
-    remaps = settings.read("transfer_output_remaps", _remaps, {}, special=quoting.IN_OUTPUT_LIST)
+    remaps = settings.read(
+        "transfer_output_remaps", outputs.remaps_of, {}, special=quoting.IN_OUTPUT_LIST
+    )
 
     @cache
     def program_input(program: Program) -> Inputs:
@@ -277,7 +212,7 @@ def _read_travel(
         "executable_input": fold(across(lambda own: own.name if own.travels else None, program)),
         "stdin_input": across(lambda sent: sent[0]["name"] if sent else None, stream),
         "outputs": settings.read(
-            "transfer_output_files", _output_list, special=quoting.IN_OUTPUT_LIST
+            "transfer_output_files", outputs.listed, special=quoting.IN_OUTPUT_LIST
         ),
         "output_remaps": remaps,
         "preserve_relative_paths": keep_paths,
