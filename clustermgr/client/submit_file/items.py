@@ -111,8 +111,11 @@ def parse_queue(text: str, lines: Lines, place: Place, context: Context) -> Queu
     positions = range(len(table if option == "table" else rows))[chosen]
     check_size(count * len(positions))
     context.spend(len(names) * count * len(positions))
-    if kind == "from" and option != "table":
-        for text in leftovers.warnings(rows[chosen], names):
+    if kind == "from":
+        odd = (
+            leftovers.in_table(table[chosen]) if option else leftovers.in_list(rows[chosen], names)
+        )
+        for text in odd:
             context.warn(place, text)
     if option == "table":
         fields = table[chosen]

@@ -20,6 +20,9 @@ from clustermgr.core.specs import Submission
         ("sep=,\na,1\n", ["sep="], "spreadsheet's note"),
         ("a,1,,\n", ["a", "1,,"], "ends in commas"),
         ("a,#N/A\n", ["a", "#N/A"], "spreadsheet's error"),
+        ("a,1\nTotal,1\n", ["a", "1"], "looks like a sum"),
+        ("# runs\na,1\n", ["#", "runs"], "has no comments"),
+        ("New York,1\nRome,2\n", ["New", "York,1"], "split at its blanks too"),
         ("a;1\nb;2\n", ["a;1"], "has semicolons"),
         ('"a,b",1\n', ['"a', 'b",1'], "has quotes"),
         ("a,1\xa0000\n", ["a", "1\xa0000"], "invisible character"),
@@ -33,9 +36,15 @@ def test_what_a_spreadsheet_leaves_in_a_list_is_kept_and_named(dry_run, rows, fi
     assert warning in result.warnings[0]
 
 
+def test_a_table_is_looked_over_too(dry_run):
+    [warning] = dry_run("arguments = $(x) $(y)\nqueue from table (\nx;y\na;#REF!\n)").warnings
+    assert 'the row "a,#REF!" holds a spreadsheet\'s error' in warning
+
+
 @pytest.mark.parametrize(
     ("statement", "rows"),
     [
+        ("x, y from", "a, two words\nb,1\n"),
         ("x, y from", "a,1\nb,\n,2\nc --flag 1,2\nd echo a; echo b\n"),
         ("x, y from [1:]", "x,y\na,1\n"),
         ("x from", "a;b\nc,d\n"),
