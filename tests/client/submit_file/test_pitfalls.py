@@ -127,7 +127,7 @@ def test_setting_the_gpus_by_hand_is_warned_of(dry_run):
     assert "CUDA_VISIBLE_DEVICES is not honoured" in warning
 
 
-@pytest.mark.parametrize("argument", ["$$(OpSys)"])
+@pytest.mark.parametrize("argument", ["plain", "$$(OpSys)"])
 def test_a_copied_variable_arrives_as_it_is(live, monkeypatch, tmp_path, argument):
     monkeypatch.setenv("RULE", "$$(Memory)")
     monkeypatch.chdir(tmp_path)
