@@ -35,7 +35,7 @@ FORMATS = {
     "to-keeper": ("clustermgr/agent/keeper", "ToKeeper"),
     "from-keeper": ("clustermgr/agent/keeper", "FromKeeper"),
     "to-starter": ("clustermgr/agent/keeper", "Program"),
-    "keeper-note": ("clustermgr/agent/local", "Harvest"),
+    "keeper-note": ("clustermgr/agent", "Harvest"),
     "pool-record": ("clustermgr/agent/htcondor", "Record"),
     "ticket-progress": ("clustermgr/client", "Progress"),
     "backup-manifest": ("clustermgr/launcher", "Manifest"),

@@ -22,15 +22,14 @@ from tests.release.pins import RELEASES
 
 REPOSITORY = Path(__file__).parents[2]
 OLDEST = next(iter(RELEASES))
-PACKAGES = ("clustermgr", "nodes", "jobs", "scheduler", "templates")
 TODAY = {"PYTHONPATH": ""}
 
 
 @functools.cache
-def source(version=OLDEST):
+def source(version):
     commit = RELEASES[version]
     try:
-        git = ["git", "-C", REPOSITORY, "archive", commit, *PACKAGES]
+        git = ["git", "-C", REPOSITORY, "archive", commit]
         archive = subprocess.run(git, capture_output=True, check=True).stdout
     except (FileNotFoundError, subprocess.CalledProcessError):
         pytest.skip(f"needs git, and a clone whose history has {version}, commit {commit}")

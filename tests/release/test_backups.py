@@ -1,6 +1,9 @@
 """What a release stored opens, whole, in this one."""
 
+import getpass
 import json
+import os
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -9,6 +12,7 @@ from clustermgr.core.errors import Forbidden
 from tests.live import Clusters
 from tests.release import backup
 from tests.release.pins import RELEASES
+from tests.waiting import wait_until
 
 FOLDERS = [backup.BACKUPS / version for version in RELEASES]
 
@@ -19,8 +23,14 @@ def folder(request):
 
 
 @pytest.fixture(scope="module")
-def api(folder):
-    with Clusters() as clusters, backup.restored(folder, clusters) as connection:
+def clusters(folder):
+    with Clusters() as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def api(folder, clusters):
+    with backup.restored(folder, clusters) as connection:
         yield connection
 
 
@@ -42,7 +52,7 @@ def test_a_released_backup_is_never_written_again(tmp_path):
     assert (tmp_path / "database.sql").read_text() == "as released"
 
 
-def test_an_old_backup_reads_as_it_did_and_its_work_goes_on(folder, api):
+def test_an_old_backup_reads_as_it_did_and_its_jobs_run(folder, clusters, api):
     for line in (folder / backup.ANSWERS).read_text().splitlines():
         path, known = json.loads(line)
         assert as_far_as(known, backup.read(api, path)) == known, path
@@ -55,6 +65,19 @@ def test_an_old_backup_reads_as_it_did_and_its_work_goes_on(folder, api):
         assert api.post(f"applications/{action}/", {"ids": ids})["changed"] == len(ids) > 0
     newest = max(job["cluster"] for job in jobs)
     assert api.post("job-clusters/", {"command": ["true"], "queue": "ml"})["id"] > newest
+
+    [head] = clusters.made
+    head.stop()
+    head.arguments, head.port = ["--no-agent"], urlsplit(api.url).port
+    account = getpass.getuser() if os.geteuid() else "nobody"
+    head.up().add_agent("--cpus=8", "--shared-account", account)
+
+    def end_of(job):
+        return wait_until(lambda: (now := api.get(f"applications/{job}/"))["ended_at"] and now)
+
+    held = [end_of("7.0"), end_of("7.1")]
+    assert [(job["status"], job["exit_code"]) for job in held] == [("COMPLETED", 0)] * 2
+    assert "train" in end_of("1.3")["diagnostics"]  # no node has its program
 
 
 def test_old_passwords_and_tokens_keep_exactly_their_rights(api):

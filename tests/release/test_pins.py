@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.live import Clusters
-from tests.release import answers, backup, formats, surface
+from tests.live import Clusters, Installation
+from tests.release import answers, backup, formats, released, surface
 from tests.release.pins import RELEASES, broken_promises, pinned
 
 each_release = pytest.mark.parametrize("version", RELEASES)
@@ -21,6 +21,21 @@ def test_specs_messages_and_state_files_keep_their_names_types_and_defaults(vers
     before = pinned(version, "formats")
     assert "format spec.grace_seconds defaults to 10" in before
     assert broken_promises(before, formats.current()) == []
+
+
+@each_release
+def test_the_pinned_formats_are_what_the_releases_own_code_says(version, tmp_path):
+    program = f"""
+import django, sys
+django.setup()
+sys.path.append({str(released.REPOSITORY)!r})
+from tests.release import formats
+print(*formats.current(), sep="\\n")
+"""
+    installation = Installation(tmp_path / "home")
+    installation.env["DJANGO_SETTINGS_MODULE"] = "clustermgr.settings"
+    said = released.python(installation, program, version=version)
+    assert set(said.splitlines()) == pinned(version, "formats")
 
 
 @each_release

@@ -1,0 +1,132 @@
+"""A lab upgrades its head with jobs running, and its nodes and laptops over the next month."""
+
+import json
+import re
+import shlex
+
+import psutil
+import pytest
+
+from tests.release import released
+from tests.terminal import Terminal
+from tests.waiting import wait_until
+
+OLD = released.OLDEST
+# It notes each start, so that a second run cannot pass for the first.
+UNTIL_GO = (
+    "echo $$ >> {0}/starts; echo before; until [ -e {0}/go ]; do sleep 0.05; done; echo after"
+)
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def started(work):
+    starts = work / "starts"
+    return psutil.Process(int(wait_until(lambda: starts.exists() and starts.read_text())))
+
+
+def is_released_code(process):
+    return process.environ().get("PYTHONPATH") == str(released.source(OLD))
+
+
+def keeper_of(job):
+    return [each for each in job.parents() if "clustermgr.agent.keeper" in each.cmdline()][-1]
+
+
+def test_a_state_folder_is_upgraded_in_place_with_jobs_of_every_kind(start_cluster, work):
+    cluster = released.cluster(start_cluster, "--cpus=1")
+
+    def run(line):
+        return int(cluster.run("run", "--terse", *shlex.split(line), cwd=work).stdout)
+
+    (work / "in.txt").write_text("sent\n")
+    (work / "copy.sub").write_text(
+        "shell = cat in.txt > copy$(Process).txt\ntransfer_input_files = in.txt\nlog = copy.log\n"
+        "should_transfer_files = YES\nqueue 2"
+    )
+    ended = run("-- echo done long ago")
+    cluster.run("wait", ended)
+    running = run(f"-- sh -c '{UNTIL_GO.format(work)}'")
+    job = started(work)
+    waiting = int(cluster.run("submit", "--terse", "copy.sub", cwd=work).stdout.split(".")[0])
+    held = run("--hold --each word=one,two -- echo {word}")
+    dependent = run(f"--after {running} -- echo at last")
+    assert is_released_code(keeper_of(job))
+
+    released.upgrade(cluster)
+
+    cli = Terminal(cluster.home)
+    assert not is_released_code(cluster.part("server"))
+    assert len(list(cluster.home.glob("backups/*"))) == 1
+    assert [cli.statuses(each) for each in (ended, running, waiting, held, dependent)] == [
+        *(["COMPLETED"], ["RUNNING"], ["IDLE"] * 2, ["HELD"] * 2, ["IDLE"])
+    ]
+    assert f"cluster {running}" in cli(f"why {dependent}").stdout
+    assert [node["state"] for node in cli.json("nodes")] == ["RUNNING"]
+
+    (work / "go").touch()
+    cli(f"release {held}")
+    cli(f"wait {running} {waiting} {held} {dependent} --timeout 2m")
+
+    assert [cli(f"logs {each}").stdout for each in (ended, running, f"{held}.1", dependent)] == [
+        *("done long ago\n", "before\nafter\n", "two\n", "at last\n")
+    ]
+    assert (work / "starts").read_text() == f"{job.pid}\n"
+    assert [(work / f"copy{index}.txt").read_text() for index in (0, 1)] == ["sent\n"] * 2
+    assert len(re.findall("^005 ", (work / "copy.log").read_text(), re.MULTILINE)) == 2
+    stored = (
+        "SELECT (SELECT sum(length(data)) FROM jobs_outputchunk), sum(size) FROM jobs_storedfile"
+    )
+    assert cluster.query("SELECT output_bytes, file_bytes FROM quotas_kept") == cluster.query(
+        stored
+    )
+
+
+def test_the_old_command_line_works_against_todays_server(live, work):
+    def old(line, status=0):
+        result = live.run(*shlex.split(line), cwd=work, env=released.env(), check=False)
+        assert result.returncode == status, result
+        return result.stdout
+
+    assert old("--version") == f"clustermgr {OLD}\n"
+    (work / "in.txt").write_text("sent\n")
+    assert old("run --wait --send in.txt -- sh -c 'cp in.txt out.txt; echo hi'") == "hi\n"
+    assert (work / "out.txt").read_text() == "sent\n"
+
+    sweep = int(old("run --terse --hold --each code=0,3 -- sh -c 'echo {code}; exit {code}'"))
+    assert "on hold" in old(f"why {sweep}")
+    old(f"edit {sweep} --time 1h")
+    old(f"release {sweep}")
+    old(f"wait {sweep}", status=1)
+    assert [job["status"] for job in json.loads(old(f"q {sweep} --json"))] == [
+        "COMPLETED",
+        "FAILED",
+    ]
+    assert "code 3" in old(f"show {sweep}")
+    assert "FAILED" in old(f"show {sweep}.1")
+    assert old(f"logs {sweep}.1") == "3\n"
+    for listing, word in (("q", str(sweep)), ("nodes", "RUNNING"), ("queues", "default")):
+        assert word in old(listing)
+    assert "CPU" in old("usage")
+
+
+def test_the_old_python_client_works_against_todays_server(live, work):
+    program = """
+from clustermgr import Client, JobDescription
+sweep = JobDescription(shell="echo $(Item); exit $(Process)", output="$(Item).txt", log="log")
+sweep.set(should_transfer_files="YES").queue(items=["a", "b"])
+failed = []
+cluster = Client().submit(sweep, on_failure=lambda event: failed.append(event.job.index))
+print(cluster.wait(timeout=100), failed, [(job.status.value, job.output()) for job in cluster])
+held = Client().submit(JobDescription(executable="/bin/true", hold=True))
+print(held[0].status.value, held.remove("enough"), held[0].status.value)
+"""
+    assert released.python(live, program, cwd=work).splitlines() == [
+        r"False [1] [('COMPLETED', 'a\n'), ('FAILED', 'b\n')]",
+        "HELD 1 REMOVED",
+    ]
+    assert (work / "b.txt").read_text() == "b\n"
