@@ -15,6 +15,7 @@ import psutil
 
 from clustermgr.core import locks, processes
 from clustermgr.core.errors import Refused
+from clustermgr.launcher.frozen_parts import FROZEN_SECONDS, Stillness
 from clustermgr.launcher.home import Home
 
 logger = logging.getLogger("up")
@@ -36,6 +37,7 @@ class Part:
     process: subprocess.Popen[bytes] | None = None
     starts_at: float = 0
     pause_seconds: float = 0
+    stillness: Stillness | None = None
 
     def start(self) -> None:
         prctl = ctypes.CDLL(None).prctl
@@ -49,6 +51,14 @@ class Part:
             start_new_session=True,
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
         )
+        self.stillness = Stillness(self.process.pid, self.starts_at)
+
+    def kill_if_frozen(self) -> None:
+        if not (self.process and self.stillness) or self.has_exited():
+            return
+        if self.stillness.seconds(time.monotonic()) >= FROZEN_SECONDS:
+            logger.warning("The %s has been frozen for %d seconds.", self.name, FROZEN_SECONDS)
+            self.process.kill()
 
     def has_exited(self) -> bool:
         return self.process is not None and self.process.poll() is not None
@@ -75,6 +85,7 @@ class Supervisor:
 
     def revive(self) -> None:
         for part in self.parts:
+            part.kill_if_frozen()
             if part.process and part.has_exited():
                 part.plan_restart(part.process.returncode)
             if part.process is None and time.monotonic() >= part.starts_at:
@@ -111,7 +122,8 @@ def supervising(home: Home) -> Iterator[Supervisor]:
         for leftover in recorded_processes(home).values():  # of a supervisor that was killed
             processes.end(leftover.pid, STOP_SECONDS)
         supervisor = Supervisor(home)
-        supervisor.record()
+        with suppress(OSError):  # `down` must work on a full disk
+            supervisor.record()
         yield supervisor
 
 
