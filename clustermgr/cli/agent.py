@@ -12,10 +12,13 @@ import click
 from click.core import ParameterSource
 
 from clustermgr.agent import control
+from clustermgr.agent.executor import Executor
+from clustermgr.agent.link import Link
 from clustermgr.agent.local.executor import LocalExecutor
 from clustermgr.agent.local.identity import check_shared_account
 from clustermgr.agent.local.options import Attribute, Options
 from clustermgr.agent.service import MakeExecutor, serve
+from clustermgr.cli import remembered
 from clustermgr.cli.options import ASSIGNMENT, SIZE
 from clustermgr.core import join
 from clustermgr.core.errors import BadInput
@@ -32,7 +35,7 @@ _MACHINE_ONLY = (
 )
 
 
-@click.command()
+@click.command(cls=remembered.Remembering)
 @click.option(
     "--join",
     "code",
@@ -103,6 +106,7 @@ _MACHINE_ONLY = (
     metavar="N",
     help="With --htcondor: jobs to keep in the pool per slot.",
 )
+@remembered.forget_option
 def agent(
     code: str | None,
     name: str | None,
@@ -113,12 +117,14 @@ def agent(
     htcondor: bool,
     schedd: str | None,
     depth: int,
+    forget: bool,
     **settings: Any,
 ) -> None:
     """Run jobs on this machine.
 
-    It offers all of the machine's CPUs, memory and GPUs unless told otherwise. Stopping it
-    leaves its jobs running, and the next agent takes them over; `clustermgr down` ends them.
+    It offers all of the machine's CPUs, memory and GPUs unless told otherwise, and remembers its
+    options for later starts. Stopping it leaves its jobs running, and the next agent takes them
+    over; `clustermgr down` ends them.
 
     \b
     Examples:
@@ -138,11 +144,20 @@ def agent(
     _check(options)
     decoded = join.decode(code) if code else None
     logging.config.dictConfig(LOGGING)
-    folder = Home.find().folder(control.FOLDER)
+    home = Home.find()
+    folder = home.path / control.FOLDER
+    make: MakeExecutor = partial(LocalExecutor, folder, options)
     if htcondor:
-        serve(folder, decoded, name, _pool_executor(folder, options, schedd, depth), POOL_NAME)
-    else:
-        serve(folder, decoded, name, partial(LocalExecutor, folder, options), socket.gethostname())
+        make = _pool_executor(folder, options, schedd, depth)
+
+    def begin(link: Link, node_name: str) -> Executor:
+        executor = make(link, node_name)
+        remembered.remember(home)  # only now: a start that is refused changes nothing
+        return executor
+
+    with home.naming_a_full_disk():
+        home.folder(control.FOLDER)
+        serve(folder, decoded, name, begin, POOL_NAME if htcondor else socket.gethostname())
 
 
 def _refuse_other_mode(htcondor: bool) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 import click
 
+from clustermgr.cli import remembered
 from clustermgr.cli.options import SIZE
 from clustermgr.cli.output import notice, say
 from clustermgr.core import processes
@@ -66,9 +67,15 @@ def agent_options(command: Command) -> Command:
     @click.option("--memory", type=SIZE, help="Offer this much memory, such as 64G.")
     @click.option("--gpus", type=click.IntRange(0), metavar="N", help="Offer this many GPUs.")
     @click.option("--no-agent", is_flag=True, help="Run no jobs on this machine.")
+    @remembered.forget_option
     @functools.wraps(command)
     def with_arguments(
-        cpus: int | None, memory: int | None, gpus: int | None, no_agent: bool, **options: Any
+        cpus: int | None,
+        memory: int | None,
+        gpus: int | None,
+        no_agent: bool,
+        forget: bool,
+        **options: Any,
     ) -> None:
         sizes = {"cpus": cpus, "memory": None if memory is None else f"{memory}M", "gpus": gpus}
         arguments = [f"--{name}={value}" for name, value in sizes.items() if value is not None]
@@ -76,6 +83,10 @@ def agent_options(command: Command) -> Command:
             raise click.UsageError(
                 "--cpus, --memory and --gpus size the agent that --no-agent omits."
             )
+        if no_agent and forget:
+            raise click.UsageError("--forget is for the agent that --no-agent omits.")
+        if forget:
+            arguments.append("--forget")
         command(agent_arguments=None if no_agent else arguments, **options)
 
     return with_arguments
@@ -88,7 +99,8 @@ def agent_options(command: Command) -> Command:
 def up(choices: Listening, agent_arguments: list[str] | None, with_demo: bool) -> None:
     """Start a whole cluster on this machine: database, server, scheduler and agent.
 
-    It stays in the foreground and restarts any part that dies. Stopping it leaves jobs running.
+    It stays in the foreground and restarts any part that dies or freezes. Stopping it leaves jobs
+    running. The agent remembers --cpus, --memory and --gpus for later starts.
 
     \b
     Examples:
@@ -100,6 +112,7 @@ def up(choices: Listening, agent_arguments: list[str] | None, with_demo: bool) -
     _stop_on_signals()
     with (
         suppress(KeyboardInterrupt),
+        home.naming_a_full_disk(),
         local_cluster.started(home, choices, agent_arguments) as cluster,
     ):
         _welcome(home, cluster, demo.submit() if with_demo else None)
@@ -134,7 +147,10 @@ def down() -> None:
     running, had_agent = supervisor.recorded_processes(home), control.has_agent(home.path)
     if "up" in running:
         processes.end(running["up"].pid, patience_seconds=5 * supervisor.STOP_SECONDS)
-    with supervisor.supervising(home):  # which ends the parts that a killed `up` left behind
+    with (
+        home.naming_a_full_disk(),
+        supervisor.supervising(home),
+    ):  # which ends the parts that a killed `up` left behind
         jobs = control.stop_jobs(home.path)
         postgres = Postgres(home)
         postgres.stop_if_unused()
@@ -159,8 +175,12 @@ def server(choices: Listening, descriptor: int | None) -> None:
     """
     from clustermgr.launcher import parts
 
-    with choices.bind() if descriptor is None else socket.socket(fileno=descriptor) as listener:
-        parts.serve(listener, address_of(listener, choices, Home.find()))
+    home = Home.find()
+    with (
+        home.naming_a_full_disk(),
+        choices.bind() if descriptor is None else socket.socket(fileno=descriptor) as listener,
+    ):
+        parts.serve(listener, address_of(listener, choices, home))
 
 
 @click.command()
@@ -173,7 +193,8 @@ def scheduler() -> None:
     """
     from clustermgr.launcher import parts
 
-    parts.schedule()
+    with Home.find().naming_a_full_disk():
+        parts.schedule()
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
@@ -205,15 +226,22 @@ def _welcome(home: Home, cluster: local_cluster.LocalCluster, demo_id: str | Non
     url, program = cluster.address.url, _how_to_call_us()
     if cluster.replaced_config:
         notice(f"Your login to another cluster is kept in {cluster.replaced_config}.", "yellow")
+    if cluster.was_open_at:
+        notice(
+            f"Last time it served {cluster.was_open_at}. Without --listen, no other machine can "
+            "reach it.",
+            "yellow",
+        )
     say(f"\nclustermgr is up at {url}\n", "bold")
-    say(f"  Log in    {url}{cluster.prepared.login_path}")
-    say(f"            (works once, as the administrator {cluster.prepared.user})")
+    say(f"  Log in    {url}{cluster.credentials.login_path}")
+    say(f"            (works once, as the administrator {cluster.credentials.user})")
     say(f"  State     {home.path}")
     if demo_id:
         say(f"  Demo      job cluster {demo_id}, a sweep that estimates pi")
     say("\nIn another terminal, try:\n")
     if demo_id:
-        say(f"  {program} q\n  {program} logs {demo_id}.11")
+        say(f"  {program} q")
+        say(f"  {program} logs {demo_id}.11")
     say(f"  {program} run --wait -- hostname")
     say("\nCtrl-C stops the cluster and leaves jobs running; `clustermgr down` stops them too.")
 

@@ -1,16 +1,20 @@
 """The state folder, which holds everything that an installation keeps outside its database."""
 
+import errno
 import json
 import os
 import secrets
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import platformdirs
 
-from clustermgr.core.errors import Refused
+from clustermgr.core.disks import full_disk
+from clustermgr.core.errors import Refused, Unreachable
 from clustermgr.core.private_files import write_private
 from clustermgr.core.sharing import network_mount
 
@@ -53,6 +57,22 @@ class Home:
         path.mkdir(mode=0o700, exist_ok=True)
         return path
 
+    @contextmanager
+    def naming_a_full_disk(self) -> Iterator[None]:
+        """Whatever fails on a full disk seldom says so: not even its log can be written."""
+        try:
+            yield
+        except (Refused, Unreachable, OSError) as error:
+            has_no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            disk = full_disk(self.path)
+            if not (disk or has_no_room):
+                raise
+            what = f"The disk at {disk} is full" if disk else "A disk or a quota is full"
+            raise Refused(
+                f"{what}, and the state folder {self.path} needs room. Free some, and try again."
+                + ("" if has_no_room else f" {error}")
+            ) from error
+
     def lock(self, name: str) -> Path:
         folder = self.folder("locks")
         # Root could go on, but would leave files behind that the owner cannot open.
@@ -68,10 +88,13 @@ class Home:
 
     def recall(self, name: str) -> dict[str, Any]:
         """What `record` last wrote under that name, or nothing."""
+        path = self.path / f"{name}.json"
         try:
-            return json.loads((self.path / f"{name}.json").read_bytes())
+            return json.loads(path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return {}
+        except ValueError:
+            raise Refused(f"{path} is damaged. Delete it.") from None
 
     def record(self, name: str, facts: dict[str, Any]) -> None:
         write_private(self.path / f"{name}.json", json.dumps(facts).encode())

@@ -17,13 +17,14 @@ from clustermgr.client.config import Config
 from clustermgr.core.errors import Refused, Unreachable
 from clustermgr.core.http import Connection
 from clustermgr.core.join import JoinCode
+from clustermgr.core.network import is_local
 from clustermgr.core.states import NodeState
 from clustermgr.launcher import owner
 from clustermgr.launcher.address import Address, Listening, address_of
 from clustermgr.launcher.django_project import uses_private_database
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
-from clustermgr.launcher.prepare import Prepared, Request, prepare
+from clustermgr.launcher.prepare import Credentials, Request, prepare
 from clustermgr.launcher.supervisor import Part, Supervisor, supervising
 
 logger = logging.getLogger("up")
@@ -42,20 +43,22 @@ HEARD_FROM = (
 @dataclass
 class LocalCluster:
     address: Address
-    prepared: Prepared
+    credentials: Credentials
     replaced_config: Path | None
+    was_open_at: str | None  # the last start's address, if other machines reached that but not this
     supervisor: Supervisor
     postgres: Postgres | None
     link: Connection
 
     def keep_running(self) -> None:
-        """Start again whatever dies. Only an exception, such as Ctrl-C's, ends this."""
+        """Start again whatever dies or freezes. Only an exception, such as Ctrl-C's, ends this."""
         while True:
             time.sleep(WATCH_SECONDS)
             if self.postgres and self.postgres.process() is None:
                 logger.warning("PostgreSQL has stopped. Starting it again.")
                 try:
-                    self.postgres.start()
+                    with self.postgres.home.naming_a_full_disk():
+                        self.postgres.start()
                 except (Refused, OSError) as error:
                     logger.error("%s", error)
                     time.sleep(DATABASE_RETRY_SECONDS)
@@ -66,7 +69,7 @@ class LocalCluster:
         for part in self.supervisor.parts:
             if part.name == "agent" and part.has_exited():
                 with closing(self.link):
-                    if _stays_out(self.link, self.prepared.node_name):
+                    if _stays_out(self.link, self.credentials.node_name):
                         self.supervisor.parts.remove(part)
 
 
@@ -85,22 +88,26 @@ def started(
         if postgres:
             stack.enter_context(postgres.in_use())
         stored = owner.stored_config()
-        prepared = prepare(Request(owner.account().pw_name, stored.token if stored else None))
+        credentials = prepare(Request(owner.account().pw_name, stored.token if stored else None))
+        last_url = home.recall("address").get("url", address.url)
+        was_open_at = last_url if is_local(address.url) and not is_local(last_url) else None
         home.record("address", {"url": address.url, "pin": address.pin})
-        replaced = owner.save_config(Config(address.local_url, prepared.token, address.local_pin))
+        replaced = owner.save_config(
+            Config(address.local_url, credentials.token, address.local_pin)
+        )
 
         stack.callback(supervisor.stop)
         supervisor.add(_server(listener, choices))
         supervisor.add(Part("scheduler", []))
-        link = Connection(address.local_url, token=prepared.token, pin=address.local_pin)
+        link = Connection(address.local_url, token=credentials.token, pin=address.local_pin)
         with closing(link):
             _wait_for(supervisor, "server", lambda: _get(link, "/healthz")[0] == HTTPStatus.OK)
-            if agent_arguments is not None and not _stays_out(link, prepared.node_name):
-                code = JoinCode(address.local_url, prepared.join_secret, address.local_pin)
+            if agent_arguments is not None and not _stays_out(link, credentials.node_name):
+                code = JoinCode(address.local_url, credentials.join_secret, address.local_pin)
                 environment = {"CLUSTERMGR_JOIN_CODE": code.encode()}  # not for `ps` to show
                 supervisor.add(Part("agent", agent_arguments, environment))
                 _wait_for(supervisor, "agent", lambda: _has_a_node(link))
-        yield LocalCluster(address, prepared, replaced, supervisor, postgres, link)
+        yield LocalCluster(address, credentials, replaced, was_open_at, supervisor, postgres, link)
 
 
 def _server(listener: socket.socket, choices: Listening) -> Part:

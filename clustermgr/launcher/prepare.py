@@ -19,7 +19,7 @@ class Request(msgspec.Struct):
     token: str | None  # what client.toml holds now
 
 
-class Prepared(msgspec.Struct):
+class Credentials(msgspec.Struct):
     user: str
     token: str
     join_secret: str
@@ -27,7 +27,7 @@ class Prepared(msgspec.Struct):
     node_name: str  # of this machine's agent
 
 
-def prepare(request: Request) -> Prepared:
+def prepare(request: Request) -> Credentials:
     """Migrate, and make sure that the account is an administrator with a token."""
     child = subprocess.run(
         [*PYTHON, __name__], input=msgspec.json.encode(request), stdout=subprocess.PIPE
@@ -35,17 +35,17 @@ def prepare(request: Request) -> Prepared:
     if child.returncode:
         kind = next((kind for kind, code in _EXITS.items() if code == child.returncode), Refused)
         raise kind(child.stdout.decode() or "The database could not be prepared.")
-    return msgspec.json.decode(child.stdout, type=Prepared)
+    return msgspec.json.decode(child.stdout, type=Credentials)
 
 
-def _prepare_here(request: Request) -> Prepared:
+def _prepare_here(request: Request) -> Credentials:
     django_project.set_up()
     from clustermgr.accounts import bootstrap
     from clustermgr.launcher import schema
 
     schema.migrate()
     user = bootstrap.first_administrator(request.account)
-    return Prepared(
+    return Credentials(
         user=user.username,
         token=bootstrap.client_token(user, request.token),
         join_secret=bootstrap.join_token(),
@@ -66,10 +66,10 @@ def _node_name() -> str:
 
 if __name__ == "__main__":
     try:
-        prepared = _prepare_here(msgspec.json.decode(sys.stdin.buffer.read(), type=Request))
+        credentials = _prepare_here(msgspec.json.decode(sys.stdin.buffer.read(), type=Request))
     except ClusterError as error:
         print(error, end="")
         sys.exit(_EXITS.get(type(error), 1))
     except KeyboardInterrupt:
         sys.exit(1)
-    sys.stdout.buffer.write(msgspec.json.encode(prepared))
+    sys.stdout.buffer.write(msgspec.json.encode(credentials))

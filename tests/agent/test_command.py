@@ -5,8 +5,10 @@ import signal
 import pytest
 from click.testing import CliRunner
 
+from clustermgr.cli import remembered
 from clustermgr.cli.main import main
 from clustermgr.core import join
+from clustermgr.launcher.home import Home
 from tests.agent.machine import SLEEP, UNTIL_GO, is_alive
 from tests.live import Clusters, Installation
 from tests.waiting import wait_until
@@ -50,6 +52,30 @@ def test_a_killed_agent_comes_back_to_its_job_with_no_code(cluster, tmp_path):
 
     assert agent.stop() == 0
     assert node(cluster, "kept") == "SHUTDOWN"
+
+
+def test_an_agent_remembers_each_option_until_it_is_given_again_or_forgotten(cluster):
+    options = ("--cpus=3", "--memory=2G", "--gpus=2", "--attribute=Rack=7", "--shared-path=data")
+    agent = cluster.add_agent(*options, name="sized")
+
+    def facts_after(*arguments):
+        agent.stop()
+        agent.start("agent", *arguments)
+        agent.wait_for(lambda: "is connected" in agent.log and node(cluster, "sized") == "RUNNING")
+        return node(cluster, "sized", "facts_json")
+
+    first = node(cluster, "sized", "facts_json")
+    assert "Another agent" in agent.run("agent", "--cpus=9", check=False).stderr
+    bare = facts_after()
+    assert (bare["capacity"], bare["sharing"]) == (first["capacity"], first["sharing"])
+    assert bare["attributes"]["Rack"] == 7
+    assert "keeps --cpus=3 --memory=2G --gpus=2 --attribute=Rack=7 --shared-path=/" in agent.log
+
+    assert facts_after("--cpus=5")["capacity"] == first["capacity"] | {"cpus": 5}
+    fresh = facts_after("--forget", "--cpus=4")
+    assert (fresh["capacity"]["cpus"], "Rack" in fresh["attributes"]) == (4, False)
+    assert fresh["capacity"]["memory_mib"] != 2048
+    assert Home(agent.home).recall(remembered.RECORD) == {"cpus": ["--cpus=4"]}
 
 
 def test_a_node_is_unhealthy_while_its_script_fails_and_down_ends_it_all(cluster, tmp_path):
