@@ -12,6 +12,9 @@ import logging
 import os
 import secrets
 import socket
+from contextlib import suppress
+
+from django.db import DatabaseError, connection
 
 from clustermgr.control import sql
 from jobs import sql as jobs_sql
@@ -21,12 +24,24 @@ PREFIX = "clustermgr server "
 # However busy or idle a server is, its listener sends a statement every ten seconds.
 SILENT_SECONDS = 20.0
 LOOK_SECONDS = 5.0
+END_OTHER_CONNECTIONS = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE application_name = current_setting('application_name') AND pid <> pg_backend_pid()
+"""
 
 
 def sign() -> None:
     """Give this server's later connections one name, which PostgreSQL cuts at 63 bytes."""
     name = f"{socket.gethostname()[:30]}:{os.getpid()}:{secrets.token_hex(3)}"
-    os.environ["PGAPPNAME"] = PREFIX + name
+    options = connection.settings_dict["OPTIONS"]  # which every thread's connection shares
+    from_the_url = options.get("application_name", "")
+    options["application_name"] = f"{PREFIX}{name} {from_the_url}".strip()
+
+
+def disconnect_this_one() -> None:
+    """Roll back what this server's other threads are in the middle of."""
+    with suppress(DatabaseError):
+        jobs_sql.run(END_OTHER_CONNECTIONS)
 
 
 def disconnect(silent_seconds: float = SILENT_SECONDS) -> None:

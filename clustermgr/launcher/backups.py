@@ -23,7 +23,7 @@ from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.private_files import new_private_file
 from clustermgr.core.states import ACTIVE_NODE_STATES
 from clustermgr.core.version import VERSION
-from clustermgr.launcher import programs
+from clustermgr.launcher import own_database, programs
 from clustermgr.launcher.django_project import uses_private_database
 from clustermgr.launcher.postgres import Postgres
 from nodes.models import Installation, new_epoch
@@ -116,6 +116,8 @@ def restore(archive: ZipFile, manifest: Manifest) -> None:
             else "Name an empty one in DATABASE_URL."
         )
         raise Refused(f"The database is not empty, and a restore overwrites nothing. {way_out}")
+    if trouble := own_database.unfit_for_tables():
+        raise Refused(str(trouble))
     if not uses_private_database() and _holds_other_secrets(archive):
         raise Refused(
             f"{settings.HOME.path} holds another cluster's secrets, and a restore overwrites "

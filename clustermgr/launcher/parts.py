@@ -13,6 +13,7 @@ from typing import cast
 
 import uvicorn
 
+from clustermgr.core.units import plural
 from clustermgr.launcher import django_project
 from clustermgr.launcher.address import BACKLOG, Address
 
@@ -25,6 +26,11 @@ STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
 class _Uvicorn(uvicorn.Server):
+    left_requests = False
+
+    def stop(self) -> None:
+        self.should_exit = True
+
     async def main_loop(self) -> None:
         """uvicorn's own wakes ten times a second, which is half of what an idle server costs."""
         told_to_stop = asyncio.Event()
@@ -38,7 +44,20 @@ class _Uvicorn(uvicorn.Server):
         from clustermgr.site.serving import Server
 
         cast(Server, self.config.app).stop_waiting()
-        await super().shutdown(sockets)
+        try:
+            await asyncio.wait_for(super().shutdown(sockets), SHUTDOWN_SECONDS)
+        except TimeoutError:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        """uvicorn would answer 500, which no client repeats. A cut connection they all do."""
+        self.left_requests = True
+        logger.warning(
+            "Stopping with %s unanswered.", plural(len(self.server_state.tasks), "request")
+        )
+        logging.disable()  # whatever fails from here on fails because it is cut short
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
 
 def serve(listener: socket.socket, address: Address) -> None:
@@ -50,9 +69,9 @@ def serve(listener: socket.socket, address: Address) -> None:
 
         from clustermgr.asgi import application
         from clustermgr.control import frozen_servers
-        from clustermgr.launcher import schema
+        from clustermgr.launcher import old_code, schema
 
-        schema.migrate()
+        applied = schema.migrate()
         frozen_servers.sign()  # only now: a migration may be silent for long
         get_resolver().check()  # loads every view now, rather than under the first request
         _set_start_up_aside()
@@ -67,22 +86,27 @@ def serve(listener: socket.socket, address: Address) -> None:
             server_header=False,
             proxy_headers=certificate is None and address.url.startswith("https:"),
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
             ssl_certfile=certificate.file if certificate else None,
             ssl_keyfile=certificate.key if certificate else None,
         )
         logger.info("Serving %s.", address.url)
-        _Uvicorn(config).run([listener])
+        server = _Uvicorn(config)
+        with old_code.stopped_by_migrations(applied, server.stop):
+            server.run([listener])
+            if server.left_requests:  # whose threads may wait for a lock, and keep us from exiting
+                frozen_servers.disconnect_this_one()
 
 
 def schedule() -> None:
     with django_project.entered():
         from clustermgr.control import leader, retention
-        from clustermgr.launcher import schema
+        from clustermgr.launcher import old_code, schema
 
-        schema.migrate()
+        applied = schema.migrate()
         _set_start_up_aside()
-        leader.run(_event_set_by_signals(), chores=[retention.chore()])
+        stop = _event_set_by_signals()
+        with old_code.stopped_by_migrations(applied, stop.set):
+            leader.run(stop, chores=[retention.chore()])
 
 
 def _set_start_up_aside() -> None:

@@ -13,7 +13,7 @@ from django.db.migrations.executor import MigrationExecutor
 from clustermgr.control import database_locks
 from clustermgr.core.errors import Refused, Unreachable
 from clustermgr.core.version import VERSION
-from clustermgr.launcher import backups, programs
+from clustermgr.launcher import backups, old_code, own_database, programs
 from clustermgr.launcher.django_project import uses_private_database
 
 logger = logging.getLogger("migrations")
@@ -34,19 +34,25 @@ def connect() -> None:
         )
 
 
-def migrate() -> None:
+def migrate() -> old_code.Applied:
     with migrating() as pending:
         if pending:
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+        if trouble := own_database.wrong_encoding():
+            logger.warning("%s", trouble)
+        return old_code.applied()
 
 
 @contextmanager
 def migrating() -> Iterator[bool]:
     """Hold off other processes' migrations, and yield whether there are any to apply."""
     connect()
-    with database_locks.locked(database_locks.MIGRATIONS):
+    with database_locks.locked(database_locks.MIGRATIONS), own_database.naming_missing_rights():
         applied, pending = progress()
+        if pending and (trouble := own_database.unfit_for_tables()):
+            raise Refused(str(trouble))
         if applied and pending:
+            old_code.refuse_under_first_release()
             if uses_private_database():
                 _back_up_first()
             logger.info("Migrating the database to clustermgr %s.", VERSION)

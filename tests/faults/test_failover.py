@@ -114,7 +114,9 @@ def test_a_server_that_freezes_with_a_job_cluster_locked_holds_nothing_up_for_lo
     start_cluster, tmp_path
 ):
     cluster = start_cluster("--cpus=1")
-    second = start_part(start_cluster, cluster, "server", "--port=0")
+    named = {"DATABASE_URL": f"{cluster.database_url}&application_name=lab"}
+    second = start_cluster.unstarted(env=named)
+    second.start("server", "--port=0")
     url = second.wait_for(lambda: re.search(r"Serving (\S+)\.$", second.log, re.M))[1]
     script = f"until [ -e {tmp_path}/end ]; do sleep 0.05; done"
     cluster.run("run", "--array=3", "--", "timeout", "120", "sh", "-c", script)
@@ -140,7 +142,7 @@ def test_a_server_that_freezes_with_a_job_cluster_locked_holds_nothing_up_for_lo
             second.process.send_signal(signal.SIGCONT)
         assert [removal.result() for removal in removals] == [503] * 3
 
-    assert cluster.log.count("which fell silent in a transaction") == 1
+    assert cluster.log.count(" lab, which fell silent in a transaction") == 1
     assert cluster.query("SELECT count(*), max(number) FROM jobs_attempt") == [(3, 1)]
     assert cluster.query("SELECT epoch FROM scheduler_lease") == [(1,)]
     woken = Client(url, cluster.token)

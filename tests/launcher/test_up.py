@@ -4,9 +4,14 @@ import ssl
 import subprocess
 import sys
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
+import psycopg
 import pytest
 
+from clustermgr.core.errors import Unreachable
+from clustermgr.core.http import Connection
 from tests.live import Installation
 
 PARTS = ("server", "scheduler", "agent", "postgres")
@@ -53,7 +58,9 @@ def test_a_job_outlives_every_part_and_up_itself_until_down(start_cluster, start
     assert not any(cluster.part(name) for name in PARTS)
     assert job.is_running
 
+    cluster.arguments = ()
     cluster.up()
+    assert "The agent keeps --cpus=2 from an earlier start" in cluster.log
     job.end()
     cluster.run("wait", job.id)
     assert len(job.starts) == 1
@@ -103,12 +110,25 @@ def test_a_bad_setting_stops_up_with_one_line(start_cluster, env, status, messag
     assert message in result.stderr
 
 
-def test_a_second_server_shares_the_database_and_leaves_it_running(live, start_cluster):
+def test_a_second_server_shares_the_database_and_stops_quietly_under_load(live, start_cluster):
     second = start_cluster.unstarted(env={"DATABASE_URL": live.database_url})
     second.start("server", "--port=0")
     url = second.wait_for(lambda: re.search(r"Serving (\S+)\.$", second.log, re.M))[1]
     live.run("run", "--wait", "--", "true", env={"CLUSTERMGR_URL": url})
-    assert second.stop() == 0
+
+    def ask():
+        with closing(Connection(url, token=live.token)) as link, suppress(Unreachable):
+            return link.request("GET", "/api/v1/users/", timeout=120)[0]
+
+    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    with ThreadPoolExecutor(12) as threads, psycopg.connect(live.database_url) as obstacle:
+        obstacle.execute("LOCK auth_user_groups")
+        answers = [threads.submit(ask) for _ in range(12)]
+        second.wait_for(lambda: live.query(waiting) >= [(8,)])
+        assert second.stop() == 0
+    assert {answer.result() for answer in answers} == {None}  # cut, so that a client repeats it
+    assert re.search(r"Stopping with \d+ requests unanswered.\n\Z", second.log)
+    assert "Traceback" not in second.log
     live.run("q")
 
 
