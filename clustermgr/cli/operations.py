@@ -66,6 +66,7 @@ def restore(file: Path) -> None:
     from clustermgr.launcher import backups, schema
 
     with (
+        home.naming_a_full_disk(),
         backups.opened(file) as (archive, manifest),
         supervisor.supervising(home),
         django_project.entered(),
@@ -149,12 +150,13 @@ def install(
     systemctl = shlex.join(services.systemctl())
     name = shlex.quote(str(unit.absolute())) if into else unit.name
     notice(f"Stop any `clustermgr {command}` that you started by hand, then start the unit:\n")
-    notice(f"  {systemctl} daemon-reload\n  {systemctl} enable {name}")
-    notice(f"  {systemctl} restart {unit.name}")
+    for step in ("daemon-reload", f"enable {name}", f"restart {unit.name}"):
+        notice(f"  {systemctl} {step}")
     if not services.is_system_wide():
         notice("  loginctl enable-linger    # so that it runs while you are logged out")
     elif (danger := logins.shared_memory()) and danger.fix:
-        notice(f"\n{danger.text}\n{danger.fix}", "yellow")
+        notice(f"\n{danger.text}", "yellow")
+        notice(danger.fix)
 
 
 @service.command()

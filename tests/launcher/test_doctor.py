@@ -5,11 +5,14 @@ from datetime import timedelta
 
 import pytest
 
+from clustermgr.core.abilities import TERMS, Ability
 from clustermgr.core.messages import NodeStatus
+from clustermgr.core.version import VERSION
 from clustermgr.launcher import tls
 from clustermgr.launcher.doctor import cluster, machine
 from clustermgr.launcher.doctor.findings import clock
 from clustermgr.launcher.home import Home
+from clustermgr.quotas.models import Kept
 from nodes.models import Node
 
 
@@ -44,12 +47,45 @@ def test_a_node_is_checked_against_the_server_that_it_joined(start_cluster):
 
 def test_nodes_that_need_attention_are_named(pool):
     pool.add_node("fine", enforcement="cgroup v2")
-    pool.add_node("old", enforcement="cgroup v1", agent_version="0.9")
     pool.add_node("loose", enforcement="process tree")
     pool.add_node("gone", enforcement="cgroup v2").go_silent()
     found = list(cluster.nodes(list(Node.objects.all())))
-    assert [finding.text.split()[-1] for finding in found] == ["gone.", "old.", "loose."]
+    assert [finding.text.split()[-1] for finding in found] == ["gone.", "loose."]
     assert all(finding.fix for finding in found)
+
+
+def test_older_agents_and_keepers_are_named_with_what_they_cannot_do(pool):
+    but_folders = [each.value for each in Ability if each != Ability.RETURN_FOLDERS]
+    pool.add_node("new")
+    pool.add_node("a", agent_version="1.0.0", abilities=[])
+    pool.add_node("b", agent_version="1.0.0", abilities=[])
+    pool.add_node("c", keeper_version="1.0.0", abilities=but_folders)
+    known = [(node, node.facts) for node in Node.objects.order_by("name")]
+
+    agents, keeper = (finding.text for finding in cluster.versions(known))
+
+    assert agents.startswith(f"The agent's version is 1.0.0, not {VERSION}, on a, b. They cannot ")
+    assert all(terms.deed in agents for terms in TERMS.values())
+    assert keeper == (
+        f"The keeper's version is 1.0.0, not {VERSION}, on c. It cannot bring back new subfolders."
+    )
+
+
+def test_storage_is_shown_against_the_quotas_and_the_floor(db, settings, django_user_model):
+    settings.OUTPUT_QUOTA_MIB, settings.FILES_QUOTA_MIB, settings.FREE_FLOOR_MIB = 100, 200, 1
+    for name, mib in (("al", 5), ("bo", 50)):
+        user = django_user_model.objects.create(username=name)
+        Kept.objects.create(user=user, output_bytes=mib * 2**20, file_bytes=2**20)
+    disk, quotas = cluster.storage()
+    assert (disk.level, disk.text.endswith("must keep 1 MiB.")) == ("ok", True)
+    assert quotas.text == (
+        "bo keeps the most: 50 MiB of 100 MiB of output and 1 MiB of 200 MiB of files."
+    )
+
+    settings.OUTPUT_QUOTA_MIB, settings.FREE_FLOOR_MIB = 50, 2**40
+    disk, quotas = cluster.storage()
+    assert (disk.level, quotas.level) == ("problem", "warning")
+    assert quotas.text == "At or near the quota: bo (50 MiB of 50 MiB of output)."
 
 
 def test_the_head_names_the_nodes_whose_clocks_are_wrong(start_cluster, tmp_path):

@@ -1,18 +1,22 @@
 """The checks that read the database. They change nothing in it."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from django.conf import settings
+from django.db.models import F
 
 from clustermgr.agent.local.health import SCRIPT_SECONDS
 from clustermgr.agent.service import LONGEST_LOOK_SECONDS
 from clustermgr.control import retention
 from clustermgr.control.membership import ABSENT_STATES
+from clustermgr.core import abilities
+from clustermgr.core.messages import NodeFacts
 from clustermgr.core.states import NodeState
 from clustermgr.core.units import format_duration, format_size, plural
 from clustermgr.core.version import VERSION
-from clustermgr.launcher import backups, schema
+from clustermgr.launcher import backups, own_database, schema
 from clustermgr.launcher.django_project import uses_private_database
 from clustermgr.launcher.doctor.findings import (
     CLOCK_TOLERANCE_SECONDS,
@@ -23,6 +27,8 @@ from clustermgr.launcher.doctor.findings import (
     warning,
 )
 from clustermgr.launcher.doctor.machine import CGROUPS_FIX
+from clustermgr.quotas import room
+from clustermgr.quotas.models import Kept
 from jobs import sql
 from nodes.models import Installation, Node
 from scheduler.models import Lease
@@ -33,8 +39,13 @@ DATABASE_FACTS = "SELECT current_setting('fsync'), extract(epoch FROM clock_time
 
 def check() -> Iterator[Finding]:
     schema.connect()
-    _, pending = schema.progress()
-    if pending:
+    with own_database.naming_missing_rights():
+        _, pending = schema.progress()
+    if trouble := (own_database.unfit_for_tables() if pending else own_database.wrong_encoding()):
+        yield problem("database", *trouble)
+        if pending:
+            return
+    elif pending:
         text = f"It lacks {plural(pending, 'migration')} of this version."
         yield problem(
             "database", text, "Restart `clustermgr up` or the server, which applies them."
@@ -42,6 +53,7 @@ def check() -> Iterator[Finding]:
         return
     yield from database()
     yield kept()
+    yield from storage()
     yield scheduler()
     rows = list(Node.objects.filter(retired=False).order_by("name"))
     yield from nodes(rows)
@@ -72,6 +84,28 @@ def kept() -> Finding:
     return warning("retention", f"{text} Nothing bounds them.", "Set CLUSTERMGR_RETENTION_DAYS.")
 
 
+def storage() -> Iterator[Finding]:
+    disk = room.disk()
+    if not disk.holds(0):
+        fix = "Free some space, or lower CLUSTERMGR_FREE_FLOOR."
+        yield problem("storage", f"{disk}, so uploads are refused.", fix)
+    elif disk.floor_bytes:
+        yield ok("storage", f"{disk}.")
+    nearly_full = defaultdict(list)
+    for kept, allowance in room.nearly_full():
+        nearly_full[allowance.setting].append(f"{kept.user} ({allowance})")
+    for setting, users in nearly_full.items():
+        fix = f"Raise {setting}, or keep less with CLUSTERMGR_RETENTION_DAYS."
+        yield warning("quotas", f"At or near the quota: {_some(users)}.", fix)
+    if not nearly_full:
+        largest = Kept.objects.order_by(-F("output_bytes") - F("file_bytes")).first()
+        text = "Nobody keeps any output or files."
+        if largest:
+            use = f"{room.output_of(largest)} and {room.files_of(largest)}"
+            text = f"{largest.user} keeps the most: {use}."
+        yield ok("quotas", text)
+
+
 def scheduler() -> Finding:
     lease = Lease.objects.first()
     if lease and lease.is_held:
@@ -98,18 +132,35 @@ def nodes(rows: Sequence[Node]) -> Iterator[Finding]:
             "`clustermgr nodes` says what is wrong with each.",
         ),
         (
-            [node for node, facts in known if facts.agent_version != VERSION],
-            f"The agent's version is not {VERSION} on",
-            "Upgrade clustermgr there and restart the agent. Its jobs keep running.",
-        ),
-        (
-            [node for node, facts in known if not facts.pool and "cgroup" not in facts.enforcement],
+            [
+                node
+                for node, facts in known
+                if not facts.picks_machines and "cgroup" not in facts.enforcement
+            ],
             "The agent has no cgroups to limit jobs with on",
             CGROUPS_FIX,
         ),
     ]
     found = [warning("nodes", f"{text} {_some(of)}.", fix) for of, text, fix in troubles if of]
+    found += versions(known)
     yield from found or [ok("nodes", f"{plural(len(rows), 'node')}, with agents of {VERSION}.")]
+
+
+def versions(known: Sequence[tuple[Node, NodeFacts]]) -> Iterator[Finding]:
+    """One finding for each other version that is in use, with what its nodes cannot do."""
+    alike = defaultdict(list)
+    for node, facts in known:
+        missing = tuple(abilities.missing_from(facts.abilities))
+        if facts.agent_version != VERSION:
+            alike["agent", facts.agent_version, missing].append(node)
+        elif facts.keeper_version not in ("", VERSION):
+            alike["keeper", facts.keeper_version, missing].append(node)
+    for (part, version, missing), rows in alike.items():
+        text = f"The {part}'s version is {version}, not {VERSION}, on {_some(rows)}."
+        if missing:
+            text += f" {'They' if rows[1:] else 'It'} cannot {abilities.deeds(missing)}."
+        step = "Install this version there and restart" if part == "agent" else "Restart"
+        yield warning("nodes", text, f"{step} the agent. Its jobs keep running.")
 
 
 def clocks(rows: Sequence[Node], heartbeat_seconds: float) -> Iterator[Finding]:

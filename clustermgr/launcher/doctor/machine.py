@@ -16,6 +16,7 @@ from clustermgr.agent import control
 from clustermgr.agent.enrolment import joined_server
 from clustermgr.agent.keeper.cgroups import usable_version
 from clustermgr.client import config
+from clustermgr.core.disks import full_disk
 from clustermgr.core.errors import ClusterError, Unreachable
 from clustermgr.core.http import Connection
 from clustermgr.core.network import is_local
@@ -55,6 +56,8 @@ def disk(home: Home) -> Finding:
     nearest = next(path for path in (home.path, *home.path.parents) if path.exists())
     free_mib = shutil.disk_usage(nearest).free / 2**20
     text = f"{format_size(free_mib)} is free under {nearest}."
+    if free_mib >= TOO_LITTLE_DISK_MIB and (full := full_disk(home.path)):
+        return problem("disk", f"The disk at {full} has no inodes left.", "Delete some files.")
     if free_mib >= LITTLE_DISK_MIB:
         return ok("disk", text)
     fix = "Free some space, or keep less with CLUSTERMGR_RETENTION_SIZE and _DAYS."
