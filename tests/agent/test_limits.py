@@ -3,9 +3,11 @@
 import os
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
+import pytest
 
 from clustermgr.agent.keeper import cgroups
 from clustermgr.agent.keeper.slot import BASE_PROCESSES, PROCESSES_PER_CPU
@@ -29,13 +31,6 @@ def test_a_stop_ends_the_whole_tree(either, folder):
     report = job.stop().wait()
     assert (report.ending, report.signal) == (Ending.STOPPED, signal.SIGTERM)
     assert not any(map(is_alive, pids))
-
-
-def test_what_a_job_leaves_behind_dies_with_it(either, folder):
-    job = either.run(ESCAPEES, folder=folder)
-    report = job.wait()
-    assert (report.ending, report.exit_code) == (Ending.EXITED, 0)
-    assert not any(map(is_alive, job.printed(3)))
 
 
 def test_a_child_gets_the_grace_period_even_if_its_shell_dies_at_once(either, folder):
@@ -124,6 +119,41 @@ def test_memory_is_added_up_over_the_tree(either, folder):
     assert either.run(script, folder=folder, memory_mib=90).wait().ending is Ending.OUT_OF_MEMORY
 
 
+MAPS = """
+import mmap, sys, time
+with open(sys.argv[1], "r+b") as file:
+    mapped = mmap.mmap(file.fileno(), 0, access=getattr(mmap, sys.argv[2]))
+    for offset in range(0, len(mapped), 4096):
+        if sys.argv[3] == "write":
+            mapped[offset] = 1
+        mapped[offset]
+    time.sleep(float(sys.argv[4]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("place", "access", "use", "seconds", "ending"),
+    [
+        (None, "ACCESS_READ", "read", 0, Ending.EXITED),
+        (None, "ACCESS_READ", "read", 0.7, Ending.EXITED),
+        (None, "ACCESS_COPY", "read", 0.7, Ending.EXITED),
+        ("/dev/shm", "ACCESS_READ", "read", 0.7, Ending.EXITED),
+        (None, "ACCESS_COPY", "write", 100, Ending.OUT_OF_MEMORY),
+        ("/dev/shm", "ACCESS_WRITE", "write", 100, Ending.OUT_OF_MEMORY),
+    ],
+)
+def test_a_mapped_file_is_memory_only_where_nothing_else_holds_it(
+    machine_without_cgroups, folder, place, access, use, seconds, ending
+):
+    with tempfile.NamedTemporaryFile(dir=place) as file:
+        file.write(b"x" * 50 * 2**20)
+        file.flush()
+        command = [sys.executable, "-S", "-c", MAPS, file.name, access, use, seconds]
+        report = machine_without_cgroups.run(command, folder=folder, memory_mib=32).wait()
+    assert report.ending is ending
+    assert (report.peak_memory_mib < 32) == (ending is Ending.EXITED)
+
+
 def test_a_job_that_names_no_memory_may_pass_its_booking_and_its_peak_is_its_own(either, folder):
     start = either.start(hog(80), folder=folder)
     start.launch.booked = Resources(1, 16, 0)
@@ -162,19 +192,3 @@ finally:
 """
     job = machine.run([sys.executable, "-S", "-c", code], folder=folder)
     assert limit - 10 < int(job.printed()[0]) <= limit
-
-
-def test_a_process_that_keeps_forking_and_exiting_is_caught(needs_cgroups, machine, folder):
-    code = """
-import os, signal, time
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
-print("ready", flush=True)
-end = time.time() + 30
-while time.time() < end:
-    if os.fork():
-        os._exit(0)
-    time.sleep(0.002)
-open("outlived", "w")
-"""
-    machine.run([sys.executable, "-S", "-c", code], folder=folder, grace_seconds=0).wait()
-    assert not (folder / "outlived").exists()

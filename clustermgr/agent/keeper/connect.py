@@ -34,6 +34,19 @@ logger = logging.getLogger(__name__)
 Greeted = tuple[Channel[FromKeeper], FromKeeper]
 
 
+def _pass_over(news: FromKeeper, part: Unreadable) -> None:
+    logger.error("Part of the keeper's %s cannot be read: %s", part.field, part.cause)
+    if part.field == "reports" and part.container is not None:
+        report = Report(part.container)
+        if part.ending:  # or the container would be live for ever
+            report.ending = Ending.LOST
+            report.message = f"its node's agent cannot read how it ended ({part.cause})."
+        news.reports.append(report)
+
+
+NEWS = SalvagingDecoder(FromKeeper, _pass_over)
+
+
 def connect(folder: Path, *, cgroups: bool) -> Greeted:
     if greeted := connect_if_running(folder):
         return greeted
@@ -72,9 +85,8 @@ def end_keepers(state: Path) -> None:
 
 
 def _greet(folder: Path) -> Greeted:
-    decoder = SalvagingDecoder(FromKeeper, _pass_over)
     with ExitStack() as undo, socket_address(folder) as address:
-        channel = Channel(undo.enter_context(socket.socket(socket.AF_UNIX)), decoder)
+        channel = Channel(undo.enter_context(socket.socket(socket.AF_UNIX)), NEWS)
         channel.socket.connect(address)
         _wait_for_greeting(channel, folder)
         hello = channel.receive_one()
@@ -94,16 +106,6 @@ def _wait_for_greeting(channel: Channel[FromKeeper], folder: Path) -> None:
 
 def _silent(folder: Path) -> Refused:
     return Refused(f"The process that runs jobs holds {folder / LOCK}, but is silent.")
-
-
-def _pass_over(news: FromKeeper, part: Unreadable) -> None:
-    logger.error("Part of the keeper's %s cannot be read: %s", part.field, part.cause)
-    if part.field == "reports" and part.container is not None:
-        report = Report(part.container)
-        if part.ending:  # or the container would be live for ever
-            report.ending = Ending.LOST
-            report.message = f"its node's agent cannot read how it ended ({part.cause})."
-        news.reports.append(report)
 
 
 def _start(folder: Path, cgroups: bool) -> None:

@@ -13,7 +13,7 @@ from clustermgr.core import processes
 
 
 def existing(state: Path) -> list[Path]:
-    return [state, *sorted(state.glob("keeper-[0-9]*/"))]
+    return [state, *sorted(filter(Path.is_dir, state.glob("keeper-[0-9]*")))]
 
 
 def first_free(state: Path, taken: Container[Path]) -> Path:

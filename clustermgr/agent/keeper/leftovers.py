@@ -1,5 +1,6 @@
 """What is still running when a job's first process has ended, as `gzip` is after `> >(gzip)`."""
 
+import os
 from collections import Counter
 
 from clustermgr.core import processes
@@ -13,6 +14,11 @@ WAITING = (
     f"it has exited, and what it left running gets {FINISH_SECONDS}s to finish, "
     f"or {LONGEST_FINISH_SECONDS}s if it is computing"
 )
+CUT_OFF = (
+    "The job left processes running in its image, which Apptainer can take away as soon as the "
+    "job exits. Anything still being written may be incomplete. Have the job wait for them."
+)
+_UNMOUNT_SECONDS = 1.0  # Apptainer ends up to this long after it has taken the image away
 
 
 class Leftovers:
@@ -30,6 +36,11 @@ class Leftovers:
             return False
         used = sum(seconds - before.get(pid, 0) for pid, seconds in self._cpu_seconds.items())
         return used < BUSY_CPU_SECONDS or now >= self._since + LONGEST_FINISH_SECONDS
+
+
+def were_cut_off(command: list[str], exited_at: float, last_orphan_at: float) -> bool:
+    in_image = os.path.basename(command[0]) in ("apptainer", "singularity")
+    return last_orphan_at > exited_at - _UNMOUNT_SECONDS and in_image
 
 
 def note_of_stopping(programs: list[str], after_seconds: float) -> str:

@@ -15,11 +15,12 @@ from pathlib import Path
 from msgspec import msgpack
 
 from clustermgr.agent.accounts import NoAccount, find_account
-from clustermgr.agent.keeper import temporary_folders
+from clustermgr.agent.keeper import leftovers, temporary_folders
 from clustermgr.agent.keeper.cgroups import Cgroup
 from clustermgr.agent.keeper.process_settings import soft_limits, take_umask
 from clustermgr.agent.keeper.streams import CannotStart, Streams
 from clustermgr.agent.keeper.wire import (
+    READ_BYTES,
     UNREADABLE,
     UNREADABLE_TASK,
     Channel,
@@ -112,6 +113,7 @@ class _Starter:
         self._child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
 
     def run_next(self) -> Done | NotStarted:
         try:
@@ -130,8 +132,8 @@ class _Starter:
                 streams = Streams(program, opened)
                 notes: list[str] = []
                 temporary_folders.replace_missing(program.env, notes, opened)
-                done = self._reap(self._spawn(program, streams, notes), streams)
-                done.notes, done.unwritten = notes, streams.finish()
+                done = self._reap(program, self._spawn(program, streams, notes), streams)
+                done.notes, done.unwritten = done.notes + notes, streams.finish()
                 return done
         except CannotStart as failure:
             return NotStarted(failure.ending, str(failure))
@@ -165,18 +167,20 @@ class _Starter:
         is_the_nodes = code in ((errno.ENFILE,) if self._kind.account else _SHORTAGES)
         return CannotStart(message, Ending.NODE_FAULT if is_the_nodes else Ending.CANNOT_START)
 
-    def _reap(self, first: int, streams: Streams) -> Done:
+    def _reap(self, program: Program, first: int, streams: Streams) -> Done:
         """Wait for every process of the job: its orphans are our children too."""
-        done, told = Done(Exited(0, 0), 0.0, 0), False
+        done, told, last_orphan_at = Done(Exited(0, 0), 0.0, 0), False, 0.0
         while True:
             try:
                 pid, status, usage = os.wait4(
                     -1, os.WNOHANG if done.exited.at or streams.copies else 0
                 )
             except ChildProcessError:
-                return done
+                break
             if pid == first and not done.exited.at:
                 done.exited = Exited(status, time.monotonic())
+            elif pid:
+                last_orphan_at = time.monotonic()
             if pid:
                 done.cpu_seconds += usage.ru_utime + usage.ru_stime
                 done.largest_process_bytes = max(done.largest_process_bytes, _own_peak(usage))
@@ -184,13 +188,13 @@ class _Starter:
             if done.exited.at and not told:
                 self._channel.send(done.exited)  # the keeper ends what is left
                 told = True
-            self._wait_for_a_child(streams)
-
-    def _wait_for_a_child(self, streams: Streams) -> None:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
-        streams.copy_until_readable(self._child_ended)
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
-        os.read(self._child_ended, 4096)
+            streams.copy_until_readable(self._child_ended)
+            os.read(self._child_ended, READ_BYTES)
+        if last_orphan_at and leftovers.were_cut_off(
+            program.command, done.exited.at, last_orphan_at
+        ):
+            done.notes.append(leftovers.CUT_OFF)
+        return done
 
 
 def _own_peak(usage: resource.struct_rusage) -> int:
