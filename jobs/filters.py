@@ -1,17 +1,21 @@
 """Which jobs and records to list. Pages, the API and YARN's dialect share these."""
 
-import operator
-from functools import reduce
+import re
 from typing import Any
 
-from django.db.models import BooleanField, F, Func, Q, QuerySet, Value
+from django import forms
+from django.contrib.auth.models import User
+from django.db.models import BooleanField, Exists, Func, Q, QuerySet, Value
+from django.db.models.fields.json import KT
 from django.db.models.functions import Lower
+from django.db.models.lookups import Exact
 from django_filters import BooleanFilter, CharFilter, FilterSet, IsoDateTimeFilter
 
+from clustermgr.accounts.permissions import is_administrator
 from clustermgr.control.queue_choices import queues_named
 from clustermgr.core.states import LIVE_STATES, TRANSIENT_STATES, Ending, EventType, State, Status
 from clustermgr.web.filters import ChoiceListFilter, IntegerFilter, TextListFilter
-from jobs import selection, sql
+from jobs import causes, selection, sql
 from jobs.models import Application, Attempt, Container, Event, JobCluster, JobGroup
 
 Jobs = QuerySet[Application]
@@ -24,22 +28,6 @@ _LIVE: dict[str, set[str]] = {
     "final_status": {"UNDEFINED"},
 }
 _MAX_LISTED_GROUPS = 20_000
-_JOBS_BY_STATUS = {
-    Status.HELD: Q(state=State.SUBMITTED, hold_code__isnull=False),
-    Status.IDLE: Q(state=State.SUBMITTED, hold_code=None) | Q(state=State.ACCEPTED),
-    Status.RUNNING: Q(state=State.RUNNING),
-    Status.COMPLETED: Q(state=State.FINISHED),
-    Status.FAILED: Q(state=State.FAILED),
-    Status.REMOVED: Q(state=State.KILLED),
-}
-_CLUSTERS_BY_STATUS = {
-    Status.HELD: Q(held_count__gt=0),
-    Status.IDLE: Q(accepted_count__gt=0) | Q(submitted_count__gt=F("held_count")),
-    Status.RUNNING: Q(running_count__gt=0),
-    Status.COMPLETED: Q(finished_count__gt=0),
-    Status.FAILED: Q(failed_count__gt=0),
-    Status.REMOVED: Q(killed_count__gt=0),
-}
 _STATES_BY_FINAL_STATUS = {
     "UNDEFINED": LIVE_STATES,
     "SUCCEEDED": (State.FINISHED,),
@@ -57,9 +45,25 @@ class _IsAnyOf(Func):
     output_field = BooleanField()
 
 
-class QueueNameFilter(CharFilter):
+class OwnerFilter(CharFilter):
     def filter(self, rows: QuerySet[Any], name: str) -> QuerySet[Any]:
-        return rows.filter(**{f"{self.field_name}__in": queues_named(name)}) if name else rows
+        if not name:
+            return rows
+        # 1.0.0 let Alice exist beside alice, so a name as it is spelt comes first.
+        alike = User.objects.filter(username__iexact=name)
+        owners = alike.filter(Q(username=name) | ~Exists(alike.filter(username=name)))
+        return rows.filter(**{f"{self.field_name}__in": owners})
+
+
+class _JobNumberField(forms.IntegerField):
+    def to_python(self, value: Any) -> int | None:
+        return super().to_python(re.sub(r"^\s*[0-9]+\.(?=[0-9])", "", value or ""))
+
+
+class JobNumberFilter(IntegerFilter):
+    """Takes job 2.14 for number 14, as that is how lists show it."""
+
+    field_class = _JobNumberField
 
 
 class NodeNameFilter(CharFilter):
@@ -79,9 +83,9 @@ def _tagged(tags: list[str]) -> QuerySet[JobCluster]:
 
 
 class JobClusterFilter(FilterSet):
-    owner = CharFilter("owner__username", label="Owner")
+    owner = OwnerFilter("owner", label="Owner")
     name = CharFilter(lookup_expr="icontains", help_text="Part of the name.")
-    queue = QueueNameFilter(help_text="A queue, with those below it.")
+    queue = CharFilter(method="in_queue", help_text="A queue, with those below it.")
     live = UnendedFilter()
     status = ChoiceListFilter(
         names=Status, method="with_status", label="Status", help_text="Some job has any of these."
@@ -99,12 +103,16 @@ class JobClusterFilter(FilterSet):
     def with_status(
         self, clusters: QuerySet[JobCluster], _: str, statuses: list[Status]
     ) -> QuerySet[JobCluster]:
-        return clusters.filter(reduce(operator.or_, map(_CLUSTERS_BY_STATUS.get, statuses)))
+        return clusters.filter(selection.clusters_with(statuses))
 
     def with_tags(
         self, clusters: QuerySet[JobCluster], _: str, tags: list[str]
     ) -> QuerySet[JobCluster]:
         return clusters.filter(pk__in=_tagged(tags))
+
+    def in_queue(self, clusters: QuerySet[JobCluster], _: str, name: str) -> QuerySet[JobCluster]:
+        groups = JobGroup.objects.filter(queue__in=queues_named(name), vacated=False)
+        return clusters.filter(pk__in=groups.values("cluster"))
 
 
 class ApplicationFilter(FilterSet):
@@ -124,15 +132,21 @@ class ApplicationFilter(FilterSet):
         method="with_ids", label="Ids", help_text="Any of these: 12, 12.3, 12.3-7 or a YARN id."
     )
     cluster = IntegerFilter("cluster_id", label="Job cluster")
-    first = IntegerFilter("index", "gte", label="First job number")
-    last = IntegerFilter("index", "lte", label="Last job number")
-    owner = CharFilter("cluster__owner__username", label="Owner")
+    first = JobNumberFilter("index", "gte", label="First job number")
+    last = JobNumberFilter("index", "lte", label="Last job number")
+    owner = OwnerFilter("cluster__owner", label="Owner")
     name = CharFilter("cluster__name", "icontains", label="Name", help_text="Part of the name.")
     queue = CharFilter(method="in_queue", label="Queue", help_text="A queue, with those below it.")
     types = TextListFilter(method="with_types", label="Types", help_text="Any of these types.")
     tags = TextListFilter(method="with_tags", label="Tags", help_text="Any of these tags.")
     ending = ChoiceListFilter(names=Ending, help_text="How its last attempt ended.")
     exit_code = IntegerFilter()
+    cause = CharFilter(method="failed_by", label="Cause", help_text="A failure group's key.")
+    value = CharFilter(
+        method="with_value",
+        label="Sweep value",
+        help_text="Such as rate=0.1, or 0.1 for any variable. Only the caller's jobs match.",
+    )
     submitted_after = IsoDateTimeFilter("cluster__submitted_at", "gte", label="Submitted after")
     submitted_before = IsoDateTimeFilter("cluster__submitted_at", "lte", label="Submitted before")
     ended_after = IsoDateTimeFilter("ended_at", "gte", label="Ended after")
@@ -143,7 +157,7 @@ class ApplicationFilter(FilterSet):
         fields: list[str] = []
 
     def with_status(self, jobs: Jobs, _: str, statuses: list[Status]) -> Jobs:
-        return jobs.filter(reduce(operator.or_, map(_JOBS_BY_STATUS.get, statuses)))
+        return jobs.filter(selection.jobs_with(statuses))
 
     def filter_queryset(self, jobs: Jobs) -> Jobs:
         """What jobs share is looked up in their groups first.
@@ -175,6 +189,33 @@ class ApplicationFilter(FilterSet):
     def with_final_status(self, jobs: Jobs, _: str, names: list[str]) -> Jobs:
         states = [state for name in names for state in _STATES_BY_FINAL_STATUS[name]]
         return jobs.filter(state__in=states)
+
+    def failed_by(self, jobs: Jobs, _: str, key: str) -> Jobs:
+        return jobs.filter(causes.condition(key))
+
+    def with_value(self, jobs: Jobs, _: str, text: str) -> Jobs:
+        """Values are private, and a filter over other people's would give them away."""
+        user = getattr(self.request, "user", None)
+        if not isinstance(user, User):
+            return jobs.none()
+        sweeps = JobCluster.objects.exclude(variables=[])
+        if not is_administrator(user):
+            sweeps = sweeps.filter(owner=user)
+        if cluster := self.form.cleaned_data.get("cluster"):
+            sweeps = sweeps.filter(pk=cluster)
+        named, has_name, value = text.partition("=")
+        # A job's values are a list, so each variable is at some position in some job clusters.
+        holders: dict[tuple[int, str], list[int]] = {}
+        for pk, variables in sweeps.values_list("pk", "variables"):
+            for position, variable in enumerate(variables):
+                wanted = value if has_name and variable == named else text
+                if not variable.startswith("_"):
+                    holders.setdefault((position, wanted), []).append(pk)
+        conditions = [
+            Q(_IsAnyOf("cluster", Value(sql.as_array(ids))), Exact(KT(f"values__{at}"), wanted))
+            for (at, wanted), ids in holders.items()
+        ]
+        return jobs.filter(Q(*conditions, _connector=Q.OR)) if conditions else jobs.none()
 
     def in_queue(self, groups: Groups, _: str, name: str) -> Groups:
         return groups.filter(queue__in=queues_named(name))

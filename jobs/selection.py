@@ -1,12 +1,15 @@
-"""From the ids that people type to rows."""
+"""From the ids and criteria that people type to rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.core.ids import JobRange, YarnId, parse_job_ranges, parse_yarn_id
+from clustermgr.core.states import State, Status
 from clustermgr.web.queries import Argument, Compiled
+from jobs import causes
 from jobs.models import Application, Attempt, Container
 from nodes.models import Installation
 
@@ -15,6 +18,52 @@ _JOBS = Application.objects.select_related("cluster__owner", "group__queue")
 _BY_NUMBER = Compiled(
     _JOBS.filter(cluster=Argument("cluster"), index=Argument("index")), prepared=False
 )
+_JOBS_BY_STATUS = {
+    Status.HELD: Q(state=State.SUBMITTED, hold_code__isnull=False),
+    Status.IDLE: Q(state=State.SUBMITTED, hold_code=None) | Q(state=State.ACCEPTED),
+    Status.RUNNING: Q(state=State.RUNNING),
+    Status.COMPLETED: Q(state=State.FINISHED),
+    Status.FAILED: Q(state=State.FAILED),
+    Status.REMOVED: Q(state=State.KILLED),
+}
+_CLUSTERS_BY_STATUS = {
+    Status.HELD: Q(held_count__gt=0),
+    Status.IDLE: Q(accepted_count__gt=0) | Q(submitted_count__gt=F("held_count")),
+    Status.RUNNING: Q(running_count__gt=0),
+    Status.COMPLETED: Q(finished_count__gt=0),
+    Status.FAILED: Q(failed_count__gt=0),
+    Status.REMOVED: Q(killed_count__gt=0),
+}
+
+
+class Criteria(NamedTuple):
+    """Narrows the jobs that ids name. With no ids, it chooses among the caller's own."""
+
+    status: Sequence[Status] = ()
+    name: str = ""  # part of the job cluster's
+    cause: str = ""  # a failure group's key
+    all: bool = False  # says that giving nothing else is no slip
+
+    @property
+    def of_clusters(self) -> Q:
+        named = Q(name__icontains=self.name) if self.name else Q()
+        failed = Q(failed_count__gt=0) if self.cause else Q()
+        return named & failed & clusters_with(self.status)
+
+    @property
+    def of_jobs(self) -> Q:
+        return jobs_with(self.status) & (causes.condition(self.cause) if self.cause else Q())
+
+
+ANY = Criteria()
+
+
+def jobs_with(statuses: Iterable[Status]) -> Q:
+    return Q(*(_JOBS_BY_STATUS[status] for status in statuses), _connector=Q.OR)
+
+
+def clusters_with(statuses: Iterable[Status]) -> Q:
+    return Q(*(_CLUSTERS_BY_STATUS[status] for status in statuses), _connector=Q.OR)
 
 
 def parse(texts: Iterable[str]) -> list[JobRange]:

@@ -33,6 +33,8 @@ FROM jsonb_to_recordset(%(segments)s::jsonb) AS s(
 # Sequences have no ORM call.
 RESERVE_JOB_ID = "SELECT nextval('jobs_application_id_seq')"
 LAST_JOB_ID = "SELECT last_value FROM jobs_application_id_seq WHERE is_called"
+RESERVE_CLUSTER_ID = "SELECT nextval('jobs_jobcluster_id_seq')"
+LAST_CLUSTER_ID = "SELECT last_value FROM jobs_jobcluster_id_seq WHERE is_called"
 
 # The first few waiting jobs of each of many groups need LATERAL. Their attempts come along.
 TAKE_WAITING_JOBS = """
@@ -64,7 +66,7 @@ CONTAINERS_WITH_JOBS = """jobs_container AS c,
 LIVE_CONTAINERS = f"""
 SELECT c.id, c.node_id, c.cpus, c.memory_mib, c.gpus, c.standby, c.started_at, c.message,
        t.id, t.number, t.placed_at, t.started_at, t.stop, t.stop_reason, t.stop_hold_code,
-       t.stop_hold_subcode,
+       t.stop_hold_subcode, t.moves::text,
        j.id, j.cluster_id, j.index, j.group_id, j.changes::text, j.started_at, j.retries_used
 FROM {CONTAINERS_WITH_JOBS}
 WHERE c.id = ANY(%(ids)s::bigint[]) AND c.ending = ''

@@ -1,21 +1,30 @@
-"""What a job cluster came to: its failures by cause, and what it used beside what it asked."""
+"""What a job cluster came to: failures by cause, notes, and what it used beside what it asked."""
 
+from collections.abc import Iterable
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.contrib.postgres.aggregates import ArrayAgg
-from django.db.models import Avg, Count, F, Max, Min, Q, QuerySet
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import Avg, Count, F, Max, Min, OuterRef, Q, QuerySet
 
 from clustermgr.core.ids import JobRange, runs
 from clustermgr.core.states import Ending, State
-from clustermgr.core.units import format_duration
-from jobs.models import Application, Event, JobCluster
+from clustermgr.core.units import format_duration, format_size, plural
+from jobs import causes
+from jobs.models import Application, Container, Event, JobCluster, JobGroup
 
 CAUSES_SHOWN = 20
 RANGES_SHOWN = 50
 EXAMPLES_SHOWN = 10
 # Past this many ended jobs, the measures are of the first ones only.
 MEASURED_JOBS = 50_000
+BAD_NODE_FAILURES = 3  # fewer could be chance
+_HEADINGS: dict[str, str] = {  # for jobs whose own accounts differ
+    Ending.CANNOT_START: "Could not start.",
+    Ending.TRANSFER_FAILED: "Their files could not be transferred.",
+    Ending.LOST: "Lost with their nodes, and submitted with --no-requeue.",
+}
 
 
 class Example(NamedTuple):
@@ -27,15 +36,27 @@ class Example(NamedTuple):
 class Failure(NamedTuple):
     """The failed jobs that ended in the same way."""
 
+    key: str  # selects exactly these jobs: see `causes`
     ending: str
     exit_code: int | None
     signal: int | None
     jobs: int
-    cause: str  # the first such job's diagnostics
+    cause: str  # true of every one of them
     advice: str
+    memory_mib: int | None  # what the advice says to ask for
+    time_limit_seconds: int | None  # likewise
     ids: list[str]  # ranges, such as 12.3-7
     more_ids: bool
     examples: list[Example]
+
+
+class Note(NamedTuple):
+    """Something that the owner should know of these jobs, however they ended."""
+
+    text: str
+    jobs: int
+    ids: list[str]
+    more_ids: bool
 
 
 class Spread(NamedTuple):
@@ -57,64 +78,156 @@ def jobs_in(cluster: JobCluster, *states: State) -> QuerySet[Application]:
     return Application.objects.filter(group__in=cluster.groups.all(), state__in=states)
 
 
+def queue_paths() -> ArraySubquery:
+    """For a query of job clusters: every queue that holds some of their jobs."""
+    groups = JobGroup.objects.filter(cluster=OuterRef("pk"), vacated=False)
+    return ArraySubquery(groups.values("queue__path").order_by("queue__path").distinct())
+
+
 def failures(cluster: JobCluster) -> list[Failure]:
     """The commonest cause comes first."""
     if not cluster.failed_count:
         return []
-    causes = list(
+    kinds = (
         jobs_in(cluster, State.FAILED)
         .values("ending", "exit_code", "signal")
-        .annotate(jobs=Count("*"), indexes=ArrayAgg("index", order_by="index"))
-        .order_by("-jobs", "ending", "exit_code")[:CAUSES_SHOWN]
-    )
-    wanted = [index for cause in causes for index in cause["indexes"][:EXAMPLES_SHOWN]]
-    shown = {
-        job.index: job for job in cluster.jobs.filter(index__in=wanted).select_related("group")
-    }
-    found = []
-    for cause in causes:
-        jobs = [shown[index] for index in cause["indexes"][:EXAMPLES_SHOWN] if index in shown]
-        if not jobs:  # pruned between the two queries
-            continue
-        ids = [
-            str(JobRange(cluster.pk, *run))
-            for run in islice(runs(cause["indexes"]), RANGES_SHOWN + 1)
-        ]
-        found.append(
-            Failure(
-                *(cause["ending"], cause["exit_code"], cause["signal"], cause["jobs"]),
-                cause=jobs[0].diagnostics,
-                advice=advice(jobs[0], _shortest_name(cluster, cause["jobs"], ids)),
-                ids=ids[:RANGES_SHOWN],
-                more_ids=len(ids) > RANGES_SHOWN,
-                examples=[Example(job.job_id, job.sweep_values, job.diagnostics) for job in jobs],
-            )
+        .annotate(
+            indexes=ArrayAgg("index"),
+            group_ids=ArrayAgg("group", distinct=True),
+            accounts=ArrayAgg("diagnostics", distinct=True),
+            peak=Max("peak_memory_mib", default=0),
+            longest=Max("run_seconds", default=0),
         )
-    return found
+    )
+    by_key: dict[str, list[Any]] = {}
+    for kind in kinds:
+        key = causes.key_of(kind["ending"], kind["exit_code"], kind["signal"])
+        by_key.setdefault(key, []).append(kind)
+    indexes = {
+        key: sorted(index for kind in alike for index in kind["indexes"])
+        for key, alike in by_key.items()
+    }
+    keys = sorted(by_key, key=lambda key: (-len(indexes[key]), key))[:CAUSES_SHOWN]
+    wanted = [index for key in keys for index in indexes[key][:EXAMPLES_SHOWN]]
+    shown = {job.index: job for job in cluster.jobs.filter(index__in=wanted)}
+    groups = cluster.groups.in_bulk()
+    if len(shown) < len(wanted) or not groups:  # it is being pruned
+        return []
+    return [_failure(cluster, key, by_key[key], indexes[key], shown, groups) for key in keys]
 
 
-def _shortest_name(cluster: JobCluster, jobs: int, ids: list[str]) -> str:
-    """For a command to paste. The whole job cluster stands in for a list that is too long."""
-    is_all_failures = jobs == cluster.failed_count and len(ids) > 1
-    return str(cluster.pk) if is_all_failures or len(ids) > EXAMPLES_SHOWN else ",".join(ids)
+def _failure(
+    cluster: JobCluster,
+    key: str,
+    kinds: list[Any],
+    indexes: list[int],
+    shown: dict[int, Application],
+    groups: dict[int, JobGroup],
+) -> Failure:
+    ending, examples = kinds[0]["ending"], [shown[index] for index in indexes[:EXAMPLES_SHOWN]]
+    own_groups = [groups[pk] for kind in kinds for pk in kind["group_ids"]]
+    booked = max(group.memory_mib for group in own_groups)
+    limit = max(group.needs.time_limit_seconds or 0 for group in own_groups)
+    peak, longest = (max(kind[name] for kind in kinds) for name in ("peak", "longest"))
+    accounts = {account for kind in kinds for account in kind["accounts"]}
+    ids, more_ids = _ranges(cluster, indexes)
+    named = _shortest_name(cluster, key, len(indexes), ids)
+    advice = causes.advice(ending, named, examples[0].job_id, max(booked, peak), limit or longest)
+    exit_code, signal = (
+        kinds[0][name] if len({kind[name] for kind in kinds}) == 1 else None
+        for name in ("exit_code", "signal")
+    )
+    return Failure(
+        *(key, ending, exit_code, signal, len(indexes)),
+        cause=accounts.pop() if len(accounts) == 1 else _heading(key, ending, booked, peak, limit),
+        advice=advice.text,
+        memory_mib=advice.memory_mib,
+        time_limit_seconds=advice.time_limit_seconds,
+        ids=ids,
+        more_ids=more_ids,
+        examples=[Example(job.job_id, job.sweep_values, job.diagnostics) for job in examples],
+    )
 
 
-def advice(job: Application, ids: str) -> str:
-    """What to do about a failed job, and about the others in `ids` that failed like it."""
-    retry = f"clustermgr retry {ids}"
-    match job.ending:
-        case Ending.OUT_OF_MEMORY:
-            mib = 2 * max(job.group.memory_mib, job.peak_memory_mib or 0)
-            size = f"{-(-mib // 1024)}G" if mib >= 1024 else f"{mib}M"
-            return f"Give it more: `{retry} --memory {size}`."
-        case Ending.OUT_OF_TIME:
-            longer = format_duration(2 * (job.group.needs.time_limit_seconds or 0))
-            return f"Give it longer: `{retry} --time {longer.replace(' ', '')}`."
+def _heading(key: str, ending: str, booked: int, peak: int, limit: int) -> str:
+    kind, _, number = key.partition("-")
+    match ending:
         case Ending.EXITED:
-            return f"Read `clustermgr logs --stderr {job.job_id}`, fix the cause, then `{retry}`."
-        case Ending.CANNOT_START | Ending.TRANSFER_FAILED:
-            return f"Check the paths that it names, then `{retry}` or submit it again."
-    return f"Run it again with `{retry}`."
+            return (
+                f"Exited with code {number}." if kind == "exit" else f"Killed by signal {number}."
+            )
+        case Ending.OUT_OF_MEMORY:
+            asked, reached = format_size(booked), format_size(peak)
+            return f"Ran out of memory: they had up to {asked} and reached up to {reached}."
+        case Ending.OUT_OF_TIME:
+            return f"Reached their time limits, of up to {format_duration(limit)}."
+    return _HEADINGS.get(ending, "Stopped, and submitted with --no-requeue.")
+
+
+def _ranges(cluster: JobCluster, indexes: Iterable[int]) -> tuple[list[str], bool]:
+    """The first ranges of these ascending jobs, and whether there are more."""
+    ids = [str(JobRange(cluster.pk, *run)) for run in islice(runs(indexes), RANGES_SHOWN + 1)]
+    return ids[:RANGES_SHOWN], len(ids) > RANGES_SHOWN
+
+
+def _shortest_name(cluster: JobCluster, key: str, jobs: int, ids: list[str]) -> str:
+    """For a command to paste, which names these jobs and no others. 1.0.0's has no --cause."""
+    if jobs == cluster.failed_count and len(ids) > 1:
+        return str(cluster.pk)
+    return ",".join(ids) if len(ids) <= EXAMPLES_SHOWN else f"{cluster.pk} --cause {key}"
+
+
+def advice(job: Application) -> str:
+    """What to do about one failed job."""
+    memory_mib = max(job.group.memory_mib, job.peak_memory_mib or 0)
+    seconds = job.group.needs.time_limit_seconds or job.run_seconds or 0
+    return causes.advice(job.ending, job.job_id, job.job_id, memory_mib, seconds).text
+
+
+def notes(cluster: JobCluster) -> list[Note]:
+    """Nodes on which its jobs only fail, then what their latest attempts noted."""
+    noted: dict[str, list[int]] = {}
+    if cluster.has_notes:
+        jobs = cluster.jobs.filter(notes__isnull=False).order_by("index")
+        for index, texts in jobs.values_list("index", "notes"):
+            for text in texts or ():
+                noted.setdefault(text, []).append(index)
+    commonest = sorted(noted.items(), key=lambda note: -len(note[1]))[:CAUSES_SHOWN]
+    return [
+        Note(text, len(indexes), *_ranges(cluster, indexes))
+        for text, indexes in (*_bad_nodes(cluster), *commonest)
+    ]
+
+
+def _bad_nodes(cluster: JobCluster) -> list[tuple[str, list[int]]]:
+    # Each attempt makes two events, so no more than these means that no job ran twice.
+    ran_once = cluster.last_event <= 2 * cluster.finished_count + 1
+    if not cluster.finished_count or (ran_once and not cluster.failed_count):
+        return []
+    failed = Q(ending__in=(Ending.EXITED, Ending.CANNOT_START), attempt__succeeded=False)
+    nodes = (
+        Container.objects.filter(
+            attempt__application__cluster=cluster,
+            attempt__application__index__lt=MEASURED_JOBS,
+            attempt__ended_at__isnull=False,
+        )
+        .values_list("node__name")
+        .annotate(
+            successes=Count("pk", filter=Q(attempt__succeeded=True)),
+            failures=ArrayAgg("attempt__application__index", filter=failed, default=[]),
+        )
+        .order_by("node__name")
+    )
+    elsewhere = sum(successes for _, successes, _ in nodes)
+    return [
+        (
+            f"All {len(failed_jobs):,} runs on {name} failed, while {plural(elsewhere, 'run')} "
+            "succeeded on other nodes. That node may be at fault.",
+            sorted(set(failed_jobs)),
+        )
+        for name, successes, failed_jobs in nodes
+        if elsewhere and not successes and len(set(failed_jobs)) >= BAD_NODE_FAILURES
+    ][:CAUSES_SHOWN]
 
 
 def measures(cluster: JobCluster) -> Measures:

@@ -1,6 +1,6 @@
 """CPU, memory and GPU hours by user, queue and period, up to this moment.
 
-Ended containers are already summed by the hour in Usage; running ones are added here.
+Ended containers are already summed in Usage; running ones are added here.
 """
 
 import csv
@@ -12,18 +12,21 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import chain
 from typing import Any, NamedTuple
 
+from django.contrib.auth.models import User
 from django.db import connection, transaction
-from django.db.models import F, FloatField, Func, Q, Sum, Value
-from django.db.models.functions import Trunc, TruncHour
+from django.db.models import F, Q, Sum, Value
+from django.db.models.functions import Trunc
 from django.utils import timezone
 
-from clustermgr.core.errors import BadInput
-from jobs.models import Container, Usage
+from clustermgr.core.errors import BadInput, NotFound
+from jobs import billing, run_times
+from jobs.models import Container, JobGroup, Usage
 
 PERIODS = ("hour", "day", "month")
 GROUPINGS = ("user", "queue", *PERIODS)
 HOUR = timedelta(hours=1)
-_RESOURCES = ("cpus", "memory_mib", "gpus")
+# From a period's start, this far is always in the next one, whatever the clocks do.
+_INTO_THE_NEXT = {"day": timedelta(hours=36), "month": timedelta(days=45)}
 
 
 class UsageRow(NamedTuple):
@@ -37,9 +40,15 @@ class UsageRow(NamedTuple):
     gpu_hours: float
 
 
-def whole_hours(since: datetime, until: datetime) -> tuple[datetime, datetime]:
-    """Usage is kept by the hour, so a period is widened to whole ones."""
-    return _hour_of(since), _hour_of(until - timedelta.resolution) + HOUR
+def widened(since: datetime, until: datetime, zone: tzinfo = UTC) -> tuple[datetime, datetime]:
+    """Usage is kept in steps, so an end that falls within one goes out to the zone's whole hour."""
+    if since > until:
+        raise BadInput("The period ends before it starts.", field="since")
+    if since.timestamp() % billing.STEP_SECONDS:
+        since = _start_of("hour", since, zone)
+    if until.timestamp() % billing.STEP_SECONDS:
+        until = _start_of("hour", until, zone) + HOUR
+    return since, until
 
 
 def totals(
@@ -51,26 +60,28 @@ def totals(
     queues: Iterable[Any] | None = None,
     zone: tzinfo = UTC,
 ) -> list[UsageRow]:
-    """One row for each combination of `by`. Days and months start at midnight in `zone`."""
+    """One row for each combination of `by`. Hours, days and months start as they do in `zone`."""
     periods = [name for name in PERIODS if name in by]
     if len(periods) > 1:
         raise BadInput(f"Group by one period, not by {' and '.join(periods)}.", field="by")
     period = periods[0] if periods else None
-    since, until = whole_hours(since, until)
+    since, until = widened(since.astimezone(UTC), until.astimezone(UTC), zone)
+    queue_ids = None if queues is None else {queue.pk for queue in queues}
+    asked = _Question(since, until, _user_id(user) if user else None, queue_ids, period, zone)
     sums: defaultdict[tuple[Any, ...], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     with _one_moment():
-        for name, queue, start, *seconds in chain(
-            _ended(since, until, user, queues, period, zone), _running(since, until, user, queues)
-        ):
+        for name, queue, moment, *seconds in chain(_ended(asked), _running(asked)):
             key = (
-                _start_of(period, start, zone) if period else None,
+                _start_of(period, moment, zone) if period else None,
                 name if "user" in by else None,
                 queue if "queue" in by else None,
             )
             sums[key] = [total + more for total, more in zip(sums[key], seconds, strict=True)]
     return [
-        UsageRow(name, queue, start, cpu / 3600, memory / 1024 / 3600, gpu / 3600)
-        for (start, name, queue), (cpu, memory, gpu) in sorted(sums.items())
+        UsageRow(
+            name, queue, start and start.astimezone(zone), cpu / 3600, mib / 1024 / 3600, gpu / 3600
+        )
+        for (start, name, queue), (cpu, mib, gpu) in sorted(sums.items())
     ]
 
 
@@ -100,78 +111,86 @@ def _one_moment() -> Iterator[None]:
         yield
 
 
-def _ended(
-    since: datetime,
-    until: datetime,
-    user: str | None,
-    queues: Any,
-    period: str | None,
-    zone: tzinfo,
-) -> Iterable[tuple[Any, ...]]:
-    usage = Usage.objects.filter(hour__gte=since, hour__lt=until)
-    usage = usage.filter(_only(user__username=user, queue__in=queues))
-    start = Trunc("hour", period, tzinfo=zone) if period else Value(since)
-    return usage.values_list("user__username", "queue__path", start).annotate(
+class _Question(NamedTuple):
+    since: datetime
+    until: datetime
+    user_id: int | None
+    queue_ids: set[int] | None
+    period: str | None
+    zone: tzinfo
+
+
+def _user_id(name: str) -> int:
+    alike = dict(User.objects.filter(username__iexact=name).values_list("username", "pk"))
+    if not alike:
+        raise NotFound(f'There is no user "{name}".', field="user")
+    if name not in alike and len(alike) > 1:
+        raise BadInput(f'"{name}" could be {" or ".join(sorted(alike))}.', field="user")
+    return alike.get(name) or alike.popitem()[1]
+
+
+def _ended(asked: _Question) -> Iterable[tuple[Any, ...]]:
+    usage = Usage.objects.filter(hour__gte=asked.since, hour__lt=asked.until)
+    usage = usage.filter(_only(user=asked.user_id, queue__in=asked.queue_ids))
+    moment: Any = Value(asked.since)
+    if asked.period == "hour":
+        moment = F("hour")  # truncating on the wall clock would merge the hour that autumn repeats
+    elif asked.period:
+        moment = Trunc("hour", asked.period, tzinfo=asked.zone)
+    return usage.values_list("user__username", "queue__path", moment).annotate(
         Sum("cpu_seconds"), Sum("memory_mib_seconds"), Sum("gpu_seconds")
     )
 
 
-def _running(
-    since: datetime, until: datetime, user: str | None, queues: Any
-) -> Iterator[tuple[Any, ...]]:
-    """Hour by hour. Containers that started in the same hour are read as one row."""
-    owner, queue = (
-        "attempt__application__cluster__owner__username",
-        "attempt__application__group__queue",
-    )
-    now = timezone.now()
+def _running(asked: _Question) -> Iterator[tuple[Any, ...]]:
+    job = "attempt__application"
     containers = Container.objects.filter(
-        _only(**{owner: user, f"{queue}__in": queues}),
+        _only(**{f"{job}__cluster__owner": asked.user_id}),
         # By way of the attempts, which have an index of just the live ones.
         attempt__ended_at=None,
         ended_at=None,
-        started_at__lt=min(until, now),
+        started_at__lt=asked.until,
+    ).values_list(
+        *(f"{job}__cluster__owner__username", f"{job}__group__queue", "attempt__moves"),
+        *("started_at", run_times.ran_until(timezone.now()), "cpus", "memory_mib", "gpus"),
     )
-    first_hour = TruncHour("started_at", tzinfo=UTC)
-    late_by = Func(
-        F("started_at") - first_hour,
-        template="date_part('epoch', %(expressions)s)",
-        output_field=FloatField(),
-    )
-    rows = containers.values_list(owner, f"{queue}__path", first_hour).annotate(
-        **{f"booked_{name}": Sum(name) for name in _RESOURCES},
-        **{
-            f"unused_{name}": Sum(F(name) * late_by, output_field=FloatField())
-            for name in _RESOURCES
-        },
-    )
-    for name, path, started, *amounts in rows:
-        hour = max(started, since)
-        while hour < min(until, now):
-            seconds = min(HOUR, now - hour).total_seconds()
-            unused = amounts[3:] if hour == started else (0, 0, 0)
-            yield (
-                name,
-                path,
-                hour,
-                *(
-                    booked * seconds - less
-                    for booked, less in zip(amounts[:3], unused, strict=True)
-                ),
-            )
-            hour += HOUR
+    live_groups = JobGroup.objects.filter(cluster__ended_at=None)
+    paths = dict(live_groups.values_list("queue", "queue__path").distinct())
+    for name, queue_id, moves, started, ended, *booked in containers:
+        start, end = max(started, asked.since).timestamp(), min(ended, asked.until).timestamp()
+        for queue, *span in billing.by_queue(start, end, moves, queue_id):
+            if asked.queue_ids is None or queue in asked.queue_ids:
+                for moment, seconds in _by_period(asked, *span):
+                    yield name, paths[queue], moment, *(amount * seconds for amount in booked)
+
+
+def _by_period(asked: _Question, start: float, end: float) -> Iterator[tuple[datetime, float]]:
+    """A moment in each period that a run touches, and its seconds there."""
+    while start < end:
+        moment, edge = datetime.fromtimestamp(start, UTC), end
+        if asked.period:
+            edge = min(_end_of(asked.period, moment, asked.zone).timestamp(), end)
+        yield moment, edge - start
+        start = edge
 
 
 def _only(**conditions: Any) -> Q:
     return Q(**{name: value for name, value in conditions.items() if value is not None})
 
 
-def _hour_of(moment: datetime) -> datetime:
-    return moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
-
-
 def _start_of(period: str, moment: datetime, zone: tzinfo) -> datetime:
-    start = moment.astimezone(zone).replace(minute=0)
-    if period != "hour":
-        start = start.replace(hour=0)
-    return start.replace(day=1) if period == "month" else start
+    """In UTC, since times in one zone compare and add by the wall clock."""
+    local = moment.astimezone(zone)
+    if period == "hour":
+        return moment.astimezone(UTC).replace(second=0, microsecond=0) - timedelta(
+            minutes=local.minute
+        )
+    day = 1 if period == "month" else local.day
+    return datetime(local.year, local.month, day, tzinfo=zone).astimezone(UTC)
+
+
+def _end_of(period: str, moment: datetime, zone: tzinfo) -> datetime:
+    start = _start_of(period, moment, zone)
+    if period == "hour":
+        return start + HOUR
+    return _start_of(period, start + _INTO_THE_NEXT[period], zone)

@@ -1,60 +1,47 @@
 """What people do to jobs. Every surface calls these, so rights and wording are the same on all."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Count, QuerySet
 
 from clustermgr.accounts.permissions import is_administrator
+from clustermgr.control import edits
+from clustermgr.control.edits import Edit as Edit
 from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused
 from clustermgr.core.ids import JobRange
-from clustermgr.core.specs import JobCount, Mib, Name, Seconds, Strict
+from clustermgr.core.states import State, Status
 from clustermgr.core.units import plural
-from clustermgr.web import topics
 from jobs import selection
 from jobs.lifecycle import requests
 from jobs.lifecycle.ledger import open_ledger
 from jobs.lifecycle.requests import Done, Jobs
 from jobs.lifecycle.stages import PLACED_STAGES, QUEUED_STAGES, Stage
 from jobs.models import Application, Container, JobCluster
+from jobs.selection import ANY, Criteria
 from scheduler.admission import Admission, max_lifetime_seconds, may_administer
 from scheduler.models import Queue
 
 MAX_REASON_LENGTH = 1000
 MAX_SIGNALS = 100  # each one stays in the container's desired state until it ends
-_NEEDS = ("cpus", "memory_mib", "gpus", "time_limit_seconds", "label", "host")
+APPLIES_TO = {
+    **dict.fromkeys(("remove", "edit", "move"), (Status.HELD, Status.IDLE, Status.RUNNING)),
+    "hold": (Status.IDLE, Status.RUNNING),
+    "release": (Status.HELD,),
+    "retry": (Status.FAILED,),
+}
+Ranges = Sequence[JobRange]
 
 
 class Outcome(NamedTuple):
     changed: int
     stopping: int  # running jobs, which change once their processes are gone
     skipped: int  # jobs to which the action does not apply
-
-
-class Edit(Strict):
-    """New terms for jobs. None leaves one as it is."""
-
-    cpus: Annotated[int, msgspec.Meta(ge=1, le=100_000)] | None = None
-    memory_mib: Mib | None = None
-    gpus: Annotated[int, msgspec.Meta(ge=0, le=1000)] | None = None
-    time_limit_seconds: Seconds | None = None
-    priority: Annotated[int, msgspec.Meta(ge=-1_000_000, le=1_000_000)] | None = None
-    queue: Name | None = None
-    label: Annotated[str, msgspec.Meta(max_length=255)] | None = None  # "" takes it away
-    host: Annotated[str, msgspec.Meta(max_length=255)] | None = None  # likewise
-    max_running: JobCount | None = None
-
-    @property
-    def given(self) -> dict[str, int | str]:
-        return msgspec.to_builtins(self)
-
-    @property
-    def suits_running_jobs(self) -> bool:
-        return self.given.keys() <= {"time_limit_seconds", "priority", "queue", "max_running"}
+    clusters: Sequence[int] = ()  # in which something changed
 
 
 def may_manage(user: User, cluster: JobCluster) -> bool:
@@ -64,22 +51,31 @@ def may_manage(user: User, cluster: JobCluster) -> bool:
     return all(may_administer(user, queue) for queue in queues)
 
 
-def remove(ranges: Sequence[JobRange], actor: User, reason: str = "") -> Outcome:
-    said = _sentence("Removed", actor, reason)
-    return _for_each(ranges, actor, lambda jobs: requests.remove(jobs, said, actor.username))
+def can_release(cluster: JobCluster) -> bool:
+    """Not if it waits for something that can never be: it would only be held again."""
+    return not (cluster.blocked and any(each.obstacle for each in cluster.dependencies.all()))
 
 
-def hold(ranges: Sequence[JobRange], actor: User, reason: str = "") -> Outcome:
-    said = _sentence("Held", actor, reason)
-    return _for_each(ranges, actor, lambda jobs: requests.hold(jobs, said, actor.username))
+def remove(ranges: Ranges, actor: User, reason: str = "", *, only: Criteria = ANY) -> Outcome:
+    said, name = _sentence("Removed", actor, reason), actor.username
+    return _for_each("remove", ranges, only, actor, lambda jobs: requests.remove(jobs, said, name))
 
 
-def release(ranges: Sequence[JobRange], actor: User) -> Outcome:
-    said = _sentence("Released", actor)
-    return _for_each(ranges, actor, lambda jobs: requests.release(jobs, said, actor.username))
+def hold(ranges: Ranges, actor: User, reason: str = "", *, only: Criteria = ANY) -> Outcome:
+    said, name = _sentence("Held", actor, reason), actor.username
+    return _for_each("hold", ranges, only, actor, lambda jobs: requests.hold(jobs, said, name))
 
 
-def retry(ranges: Sequence[JobRange], actor: User, changes: Edit | None = None) -> Outcome:
+def release(ranges: Ranges, actor: User, *, only: Criteria = ANY) -> Outcome:
+    said, name = _sentence("Released", actor), actor.username
+    return _for_each(
+        "release", ranges, only, actor, lambda jobs: requests.release(jobs, said, name)
+    )
+
+
+def retry(
+    ranges: Ranges, actor: User, changes: Edit | None = None, *, only: Criteria = ANY
+) -> Outcome:
     """Run the failed jobs again, on new terms if there are any."""
 
     def reopen(jobs: Jobs) -> Done:
@@ -91,18 +87,32 @@ def retry(ranges: Sequence[JobRange], actor: User, changes: Edit | None = None) 
             ):
                 admission.open_queue(path, actor)
         if changes and changes.given:
-            _apply(jobs, [Stage.FAILED], changes, actor)
+            _edit(jobs, [Stage.FAILED], changes, actor)
         return requests.reopen(jobs, actor.username)
 
-    return _for_each(ranges, actor, reopen)
+    return _for_each("retry", ranges, only, actor, reopen)
 
 
-def edit(ranges: Sequence[JobRange], actor: User, changes: Edit) -> Outcome:
+def edit(ranges: Ranges, actor: User, changes: Edit, *, only: Criteria = ANY) -> Outcome:
     """Change waiting jobs. Running ones take a new time limit, priority or queue."""
     if not changes.given:
         raise BadInput("Say what to change, such as the memory, time, priority or queue.")
     stages = (*QUEUED_STAGES, *(PLACED_STAGES if changes.suits_running_jobs else ()))
-    return _for_each(ranges, actor, lambda jobs: Done(_apply(jobs, stages, changes, actor)))
+    return _for_each("edit", ranges, only, actor, lambda jobs: _edit(jobs, stages, changes, actor))
+
+
+def preview(action: str, ranges: Ranges, actor: User, *, only: Criteria = ANY) -> Outcome:
+    """What one of APPLIES_TO would do now, for a confirmation. It changes nothing."""
+    by_cluster, only = _choose(action, ranges, only, actor)
+    clusters = JobCluster.objects.defer("spec_json").order_by("pk").in_bulk(by_cluster)
+    applies, shares = selection.jobs_with(APPLIES_TO[action]), []
+    for cluster, rows, named in _shares(by_cluster, only, actor, clusters):
+        if action == "release" and not can_release(cluster):
+            rows = rows.none()
+        states = Counter(dict(rows.filter(applies).values_list("state").annotate(Count("*"))))
+        stopping = states[State.RUNNING] if action in ("remove", "hold") else 0
+        shares.append((cluster.pk, named, Done(states.total() - stopping, stopping)))
+    return _outcome(shares)
 
 
 def set_lifetime(job: Application, actor: User, at: datetime | None) -> None:
@@ -132,21 +142,56 @@ def signal(container: Container, actor: User, number: int) -> None:
 
 
 @transaction.atomic
-def _for_each(ranges: Sequence[JobRange], actor: User, act: Callable[[Jobs], Done]) -> Outcome:
-    """Act on each job cluster's share of the ranges: on all of them, or on none."""
+def _for_each(
+    action: str, ranges: Ranges, only: Criteria, actor: User, act: Callable[[Jobs], Done]
+) -> Outcome:
+    """Act on each job cluster's share of the jobs: on all of them, or on none."""
+    by_cluster, only = _choose(action, ranges, only, actor)
+    with open_ledger(by_cluster) as ledger:
+        return _outcome(
+            [
+                (cluster.pk, named, act(Jobs(ledger, cluster, rows)))
+                for cluster, rows, named in _shares(by_cluster, only, actor, ledger.clusters)
+            ]
+        )
+
+
+def _choose(
+    action: str, ranges: Ranges, only: Criteria, actor: User
+) -> tuple[dict[int, list[JobRange]], Criteria]:
+    """The ranges of each job cluster. With none given, the actor's jobs that it could change."""
+    if not ranges:
+        if not any(only):
+            raise BadInput("Name some jobs, or give a status, a name, a cause or all.", field="ids")
+        only = only._replace(status=only.status or APPLIES_TO[action])
+        own = JobCluster.objects.filter(only.of_clusters, owner=actor)
+        ranges = [JobRange(pk) for pk in own.values_list("pk", flat=True)]
     by_cluster: dict[int, list[JobRange]] = {}
     for jobs in ranges:
         by_cluster.setdefault(jobs.cluster, []).append(jobs)
-    changed = stopping = named = 0
-    with open_ledger(by_cluster) as ledger:
-        if unknown := by_cluster.keys() - ledger.clusters.keys():
-            raise NotFound(f"There is no job cluster {min(unknown)}. `clustermgr q` lists yours.")
-        for pk, cluster in ledger.clusters.items():
-            _require_rights(actor, cluster)
-            named += _count_named(cluster, by_cluster[pk])
-            done = act(Jobs(ledger, cluster, selection.matching(by_cluster[pk])))
-            changed, stopping = changed + done.changed, stopping + done.stopping
-    return Outcome(changed, stopping, named - changed - stopping)
+    return by_cluster, only
+
+
+def _shares(
+    by_cluster: Mapping[int, Ranges], only: Criteria, actor: User, found: Mapping[int, JobCluster]
+) -> Iterator[tuple[JobCluster, QuerySet[Application], int]]:
+    """Each job cluster with its chosen jobs, and how many those are."""
+    if unknown := by_cluster.keys() - found.keys():
+        raise NotFound(f"There is no job cluster {min(unknown)}. `clustermgr q` lists yours.")
+    condition = only.of_jobs
+    for pk, cluster in found.items():
+        _require_rights(actor, cluster)
+        named = _count_named(cluster, by_cluster[pk])
+        if only.name.lower() in cluster.name.lower():
+            rows = selection.matching(by_cluster[pk]).filter(condition)
+            yield cluster, rows, rows.count() if condition else named
+
+
+def _outcome(shares: Sequence[tuple[int, int, Done]]) -> Outcome:
+    changed = sum(done.changed for *_, done in shares)
+    stopping = sum(done.stopping for *_, done in shares)
+    skipped = sum(named for _, named, _ in shares) - changed - stopping
+    return Outcome(changed, stopping, skipped, [pk for pk, _, done in shares if any(done)])
 
 
 def _require_rights(actor: User, cluster: JobCluster) -> None:
@@ -173,38 +218,14 @@ def _count_named(cluster: JobCluster, ranges: Iterable[JobRange]) -> int:
     return count
 
 
-def _apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User) -> int:
-    """Point the jobs at groups with the new terms, which must pass admission like new jobs."""
-    cluster, given = jobs.cluster, changes.given
-    at_stages = jobs.rows.filter(state__in={stage.state for stage in stages})
-    if changes.max_running:
-        JobCluster.objects.filter(pk=cluster.pk).update(max_running=changes.max_running)
-        topics.notify(scheduler=True)
-        if len(given) == 1:
-            return at_stages.count()
-    admission = Admission(cluster.owner, cluster.name)
-    said = _sentence("Edited", actor, ", ".join(f"{key} = {value}" for key, value in given.items()))
-    new_needs = {key: None if given[key] == "" else given[key] for key in _NEEDS if key in given}
-    changed = jobs.rows.filter(Q(*(stage.condition for stage in stages), _connector=Q.OR)).count()
-    for old in cluster.groups.filter(pk__in=at_stages.values("group")).select_related("queue"):
-        needs = msgspec.structs.replace(old.needs, **new_needs)
-        priority = old.priority if changes.priority is None else changes.priority
-        queue = admission.open_queue(changes.queue, actor) if changes.queue else old.queue
-        terms = admission.readmit(queue, priority, needs)
-        if terms.queue != old.queue:
-            admission.check_room(terms.queue)
-        # A running job keeps what it has booked, whatever its new queue's default is.
-        memory_mib = changes.memory_mib or old.memory_mib
-        new = requests.group_for(
-            cluster.pk, terms.queue.pk, terms.priority, terms.needs, memory_mib
-        )
-        requests.regroup(jobs, stages, old, new, said, actor.username)
-        if changes.queue:
-            JobCluster.objects.filter(pk=cluster.pk).update(queue=terms.queue)
-    return changed
+def _edit(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User) -> Done:
+    terms = ", ".join(f"{key} = {value}" for key, value in changes.given.items())
+    return Done(edits.apply(jobs, stages, changes, actor, _sentence("Edited", actor, terms)))
 
 
 def _sentence(deed: str, actor: User, reason: str = "") -> str:
     if len(reason) > MAX_REASON_LENGTH or "\0" in reason:
         raise BadInput(f"A reason is text of {MAX_REASON_LENGTH:,} characters at most.")
+    # It is printed in one line of other people's terminals.
+    reason = " ".join("".join(each if each.isprintable() else " " for each in reason).split())
     return f"{deed} by {actor.username}: {reason}" if reason else f"{deed} by {actor.username}."

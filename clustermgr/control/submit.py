@@ -50,21 +50,39 @@ def submit(
     if len(idempotency_key) > MAX_KEY_LENGTH or "\0" in idempotency_key:
         raise BadInput(f"An Idempotency-Key is text of {MAX_KEY_LENGTH} characters at most.")
     digest = hashlib.sha256(msgspec.json.encode(submission)).hexdigest() if idempotency_key else ""
-    cluster = JobCluster(owner=owner, idempotency_key=idempotency_key, request_digest=digest)
+    cluster = JobCluster(
+        pk=submission.id, owner=owner, idempotency_key=idempotency_key, request_digest=digest
+    )
     if earlier := _earlier(cluster, application_id):
         return Submitted(earlier, False, [])
+    _check_id(submission.id)
     try:
         return Submitted(cluster, True, _store(cluster, submission, application_id))
     except IntegrityError:
         # The first of two equal requests committed while this one was being admitted.
         if earlier := _earlier(cluster, application_id):
             return Submitted(earlier, False, [])
+        _check_id(submission.id)
         raise
 
 
 def reserve_application_id() -> int:
     """An id for YARN's two-step submission. Nothing is stored until it is used."""
     return sql.run(sql.RESERVE_JOB_ID)[0][0]
+
+
+def reserve_cluster_id() -> int:
+    """An id for a submit file that computes with $(Cluster). Likewise."""
+    return sql.run(sql.RESERVE_CLUSTER_ID)[0][0]
+
+
+def _check_id(cluster_id: int | None) -> None:
+    if cluster_id is None:
+        return
+    if not any(cluster_id <= last for (last,) in sql.run(sql.LAST_CLUSTER_ID)):
+        raise BadInput("That job cluster id was never handed out. Ask for a new one.", field="id")
+    if JobCluster.objects.filter(pk=cluster_id).exists():
+        raise Refused("That job cluster id is in use. Ask for a new one.", field="id")
 
 
 def _earlier(new: JobCluster, application_id: int | None) -> JobCluster | None:

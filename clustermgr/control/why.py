@@ -19,9 +19,14 @@ class Why(NamedTuple):
     code: str
     text: str
     expected_start: datetime | None = None
+    notes: tuple[str, ...] = ()  # of its latest attempt
 
 
 def explain(job: Application) -> Why:
+    return _explain(job)._replace(notes=tuple(job.notes or ()))
+
+
+def _explain(job: Application) -> Why:
     match job.state:
         case State.SUBMITTED if job.hold_code is not None:
             return _held(job.diagnostics, job.job_id)
@@ -35,7 +40,7 @@ def explain(job: Application) -> Why:
             live = Container.objects.filter(attempt__application=job, ended_at=None)
             return _running(list(live.select_related("node", "attempt").order_by("rank")))
         case State.FAILED:
-            return Why("failed", f"{job.diagnostics} {summary.advice(job, job.job_id)}")
+            return Why("failed", f"{job.diagnostics} {summary.advice(job)}")
         case State.KILLED:
             return Why("removed", job.diagnostics)
     return Why("completed", "It has completed.")

@@ -1,6 +1,7 @@
+from collections.abc import Callable
 from typing import Any
 
-import msgspec
+from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
@@ -40,11 +41,14 @@ def _on_sets(shape: type) -> Any:
 class ApplicationViewSet(rows.StampedViewSet):
     """Jobs, newest first. Name one as `12.3` or by its YARN id."""
 
-    queryset = rows.jobs()
+    queryset = Application.objects.all()
     serializer_class = ApplicationSerializer
     filterset_class = ApplicationFilter
     permission_classes = [IsUserOrPublicRead]
     lookup_url_kwarg = "job"
+
+    def get_queryset(self) -> QuerySet[Application]:
+        return rows.jobs()
 
     def list(self, request: Request) -> Response:
         if request.query_params.get("cluster"):
@@ -103,6 +107,7 @@ class ApplicationViewSet(rows.StampedViewSet):
                 "status": found.status,
                 "attempt": container.attempt.number if container else None,
                 "attempt_count": found.attempt_count,
+                "notes": found.notes or [],
                 "pieces": pieces,
             }
         )
@@ -123,35 +128,35 @@ class ApplicationViewSet(rows.StampedViewSet):
     def remove(self, request: Request) -> Response:
         """Remove jobs. Running ones are stopped first."""
         asked = body(request, requests.ReasonedSelection)
-        return _outcome(actions.remove(selection.parse(asked.ids), caller(request), asked.reason))
+        return _act(actions.remove, request, asked, asked.reason)
 
     @_on_sets(requests.ReasonedSelection)
     @action(["POST"], detail=False)
     def hold(self, request: Request) -> Response:
         """Keep jobs from running until they are released. Running ones are stopped first."""
         asked = body(request, requests.ReasonedSelection)
-        return _outcome(actions.hold(selection.parse(asked.ids), caller(request), asked.reason))
+        return _act(actions.hold, request, asked, asked.reason)
 
     @_on_sets(requests.Selection)
     @action(["POST"], detail=False)
     def release(self, request: Request) -> Response:
         """Let held jobs run."""
         asked = body(request, requests.Selection)
-        return _outcome(actions.release(selection.parse(asked.ids), caller(request)))
+        return _act(actions.release, request, asked)
 
     @_on_sets(requests.EditedSelection)
     @action(["POST"], detail=False)
     def retry(self, request: Request) -> Response:
         """Run failed jobs again, with any changes that are given."""
         asked = body(request, requests.EditedSelection)
-        return _outcome(actions.retry(selection.parse(asked.ids), caller(request), _edit(asked)))
+        return _act(actions.retry, request, asked, _edit(asked))
 
     @_on_sets(requests.EditedSelection)
     @action(["POST"], detail=False)
     def edit(self, request: Request) -> Response:
         """Change waiting jobs, move jobs to another queue, or give running ones more time."""
         asked = body(request, requests.EditedSelection)
-        return _outcome(actions.edit(selection.parse(asked.ids), caller(request), _edit(asked)))
+        return _act(actions.edit, request, asked, _edit(asked))
 
     def _own(self, job: str, what: str) -> Application:
         found = selection.find_job(job)
@@ -182,10 +187,15 @@ def _piece(
 
 
 def _edit(asked: requests.EditedSelection) -> actions.Edit:
-    changes = msgspec.structs.asdict(asked)
-    del changes["ids"]
-    return actions.Edit(**changes)
+    return actions.Edit(**{name: getattr(asked, name) for name in actions.Edit.__struct_fields__})
 
 
-def _outcome(outcome: actions.Outcome) -> Response:
+def _act(
+    act: Callable[..., actions.Outcome],
+    request: Request,
+    asked: requests.Selection | requests.EditedSelection,
+    *terms: object,
+) -> Response:
+    only = selection.Criteria(asked.status, asked.name, asked.cause, asked.all)
+    outcome = act(selection.parse(asked.ids), caller(request), *terms, only=only)
     return Response(explanations.OutcomeSerializer(outcome).data)

@@ -6,7 +6,7 @@ from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import IsUser, IsUserOrPublicRead, caller, require_private
 from clustermgr.control import why
-from clustermgr.control.submit import MAX_KEY_LENGTH, submit
+from clustermgr.control.submit import MAX_KEY_LENGTH, reserve_cluster_id, submit
 from clustermgr.core.specs import JobSpec, Submission
 from clustermgr.core.states import Ending, Status
 from clustermgr.web import longpoll, topics
@@ -15,7 +15,7 @@ from clustermgr.web.parsers import check_depth
 from jobs import summary
 from jobs.api import rows
 from jobs.filters import ApplicationFilter, JobClusterFilter
-from jobs.models import JobCluster, Result
+from jobs.models import Application, JobCluster, Result
 from jobs.serializers import clusters as shapes
 from jobs.serializers import explanations, requests
 from jobs.serializers.applications import ApplicationSerializer
@@ -56,6 +56,12 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
         shown = shapes.SubmittedSerializer(cluster, context=self.get_serializer_context())
         return Response(shown.data, status=201 if submitted.created else 200)
 
+    @extend_schema(request=None, responses=explanations.NewIdSerializer)
+    @action(["POST"], detail=False, url_path="new-id")
+    def new_id(self, request: Request) -> Response:
+        """An id for a submission's `id`. Nothing is stored until it is used."""
+        return Response({"id": reserve_cluster_id()})
+
     @extend_schema(parameters=[requests.ClusterQuery])
     def retrieve(self, request: Request, pk: str) -> Response:
         """A job cluster and its counts. With `wait`, a long poll for its end or for a change."""
@@ -95,15 +101,13 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
     @action(
         ["GET"],
         detail=True,
-        queryset=rows.jobs(),
+        queryset=Application.objects.all(),
         filterset_class=ApplicationFilter,
         ordering="index",
     )
     def jobs(self, request: Request, pk: str) -> Response:
         """Its jobs, in order."""
-        jobs = self.filter_queryset(
-            self.get_queryset().filter(cluster=rows.find_cluster(pk, bare=True))
-        )
+        jobs = self.filter_queryset(rows.jobs().filter(cluster=rows.find_cluster(pk, bare=True)))
         return self.page_of(jobs, ApplicationSerializer)
 
     @extend_schema(responses=JobSpec)
@@ -122,9 +126,13 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
     @extend_schema(responses=explanations.SummarySerializer)
     @action(["GET"], detail=True, permission_classes=[IsUser])
     def summary(self, request: Request, pk: str) -> Response:
-        """Its failures by cause, and run times and memory beside what was asked. Private."""
+        """Its failures by cause, its notes, and what it used beside what it asked. Private."""
         cluster = self._own(pk, "a job cluster's summary")
-        found = {"failures": summary.failures(cluster), "measures": summary.measures(cluster)}
+        found = {
+            "failures": summary.failures(cluster),
+            "notes": summary.notes(cluster),
+            "measures": summary.measures(cluster),
+        }
         return Response(explanations.SummarySerializer(found).data)
 
     @extend_schema(parameters=[requests.AfterQuery], responses=shapes.ResultsSerializer)

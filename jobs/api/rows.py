@@ -18,6 +18,7 @@ from clustermgr.core.errors import NotFound
 from clustermgr.core.specs import Transfer
 from clustermgr.web.api import ApiViewSet
 from clustermgr.web.queries import Argument, Compiled
+from jobs import run_times, summary
 from jobs.models import Application, Attempt, Container, Dependency, JobCluster, JobGroup
 from nodes.models import Installation
 
@@ -35,6 +36,7 @@ def clusters() -> QuerySet[JobCluster]:
     return JobCluster.objects.defer("spec_json").annotate(
         owner_name=F("owner__username"),
         queue_path=F("queue__path"),
+        queues=summary.queue_paths(),
         command=F("spec_json__command"),
         transfer=Coalesce(
             KT("spec_json__transfer"), Value(Transfer.AUTO.value), output_field=TextField()
@@ -57,6 +59,7 @@ def find_cluster(number: str | int, *, bare: bool = False) -> Any:
 
 
 def jobs() -> QuerySet[Application]:
+    """Call it for each request: run times are as of the call."""
     latest = Container.objects.filter(attempt__application=OuterRef("pk"), rank=0, standby=False)
     return Application.objects.annotate(
         name=F("cluster__name"),
@@ -64,6 +67,7 @@ def jobs() -> QuerySet[Application]:
         owner_name=F("cluster__owner__username"),
         submitted_at=F("cluster__submitted_at"),
         variables=F("cluster__variables"),
+        run_time=run_times.of_jobs(),
         node=Subquery(latest.order_by("-attempt__number").values("node__name")[:1]),
     ).prefetch_related(Prefetch("group", JobGroup.objects.select_related("queue")))
 
@@ -90,10 +94,11 @@ def containers() -> QuerySet[Container]:
 def without_private_reasons(
     events: Iterable[dict[str, Any]], user: User | AnonymousUser, owners: dict[int, int]
 ) -> list[dict[str, Any]]:
-    """A reason may quote a command or its output. `owners` gives each job cluster's."""
+    """A reason or a note may quote a command. `owners` gives each job cluster's."""
     own = {cluster for cluster, owner in owners.items() if may_see_private(user, owner)}
     shown = list(events)
     for event in shown:
         if event["cluster"] not in own:
             event["detail"].pop("reason", None)
+            event["detail"].pop("notes", None)
     return shown

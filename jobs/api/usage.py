@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import IsUserOrPublicRead
-from clustermgr.control.queue_choices import queues_named
+from clustermgr.control.queue_choices import one_queue
 from clustermgr.web.api import ME, ApiViewSet, query
 from jobs import usage_report
 from jobs.serializers.usage import UsageQuery, UsageReportSerializer
@@ -34,14 +34,19 @@ class UsageViewSet(ApiViewSet):
 
 def _report(request: Request) -> dict[str, Any]:
     asked = query(request, UsageQuery)
-    since, until = usage_report.whole_hours(asked["since"], asked["until"])
+    since, until = usage_report.widened(asked["since"], asked["until"], asked["time_zone"])
     user, queue = asked.get("user"), asked.get("queue")
     results = usage_report.totals(
         asked["by"],
         since,
         until,
         user=request.user.get_username() if user == ME else user,
-        queues=queues_named(queue) if queue else None,
+        queues=one_queue(queue) if queue else None,
         zone=asked["time_zone"],
     )
-    return {"since": since, "until": until, "results": results}
+    return {
+        "since": since,
+        "until": until,
+        "time_zone": str(asked["time_zone"]),
+        "results": results,
+    }

@@ -39,7 +39,7 @@ def create(
     """Save a new job cluster, its segments' groups, and a row for each job."""
     # The counts must add up even before the ledger has moved the jobs to where they belong.
     cluster.submitted_count = cluster.size
-    cluster.save()
+    cluster.save(force_insert=True)
     if "{@" in cluster.name:  # a batch_name with $(Cluster) in it
         cluster.name = fill(cluster.name, cluster=cluster.pk, index=0, values={})[:255]
         cluster.save(update_fields=["name"])

@@ -14,7 +14,7 @@ from clustermgr.core.resources import Resources
 from clustermgr.core.states import EventType
 from clustermgr.web import topics
 from clustermgr.web.queries import ID_IN_IDS, Compiled
-from jobs import sql
+from jobs import billing, sql
 from jobs.lifecycle.stages import NEXT_STAGES, IllegalMove, Stage
 from jobs.models import Event, JobCluster, JobGroup
 
@@ -29,13 +29,12 @@ _COUNTS = {
     Stage.KILLED: ("killed_count",),
 }
 _CLUSTER_COLUMNS = (
-    *("last_event", "ended_at", "blocked"),
+    *("last_event", "ended_at", "blocked", "has_notes", "has_results"),
     *dict.fromkeys(name for names in _COUNTS.values() for name in names),
 )
 _LOCKED = JobCluster.objects.select_for_update(no_key=True).filter(ID_IN_IDS).order_by("pk")
 _LOCK_WITH_SPECS = Compiled(_LOCKED)
 _LOCK = Compiled(_LOCKED.only("owner", *_CLUSTER_COLUMNS))
-HOUR = 3600
 
 
 class Ledger:
@@ -104,15 +103,22 @@ class Ledger:
     def announce(self, topic: str) -> None:
         self._topics.add(topic)
 
-    def charge(self, group: JobGroup, booked: Resources, start: datetime, end: datetime) -> None:
+    def charge(
+        self,
+        group: JobGroup,
+        booked: Resources,
+        start: datetime,
+        end: datetime,
+        moves: billing.Moves | None = None,
+    ) -> None:
         owner_id = self.clusters[group.cluster_id].owner_id
-        since, until = start.timestamp(), end.timestamp()
-        for hour in range(int(since) // HOUR * HOUR, int(until) + 1, HOUR):
-            seconds = min(until, hour + HOUR) - max(since, hour)
-            totals: Any = self._usage[hour, owner_id, group.queue_id]
-            totals["cpu"] += booked.cpus * seconds
-            totals["memory"] += booked.memory_mib * seconds
-            totals["gpu"] += booked.gpus * seconds
+        parts = billing.by_queue(start.timestamp(), end.timestamp(), moves, group.queue_id)
+        for queue_id, since, until in parts:
+            for step, seconds in billing.by_step(since, until):
+                totals: Any = self._usage[step, owner_id, queue_id]
+                totals["cpu"] += booked.cpus * seconds
+                totals["memory"] += booked.memory_mib * seconds
+                totals["gpu"] += booked.gpus * seconds
 
     def close(self) -> None:
         self._write_clusters()

@@ -1,7 +1,7 @@
 """Recording that containers started and ended, and what follows for their attempts and jobs."""
 
 from collections.abc import Collection, Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,13 +9,13 @@ import msgspec
 
 from clustermgr.core import specs
 from clustermgr.core.expressions import Ad
-from clustermgr.core.messages import Report
+from clustermgr.core.messages import MAX_NOTES, Report
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import Ending, EventType
 from clustermgr.web.queries import ID_IN_IDS, Compiled
 from jobs import sql
 from jobs.ads import job_ad
-from jobs.lifecycle import requests
+from jobs.lifecycle import requests, retries
 from jobs.lifecycle.ledger import Ledger
 from jobs.lifecycle.stages import ENDED_STAGES, Stage
 from jobs.lifecycle.verdict import (
@@ -23,6 +23,7 @@ from jobs.lifecycle.verdict import (
     Run,
     StopRequest,
     Verdict,
+    backed_off,
     decide,
     deciding_exit,
     describe,
@@ -38,6 +39,7 @@ _END_EVENTS = {
     Stage.KILLED: EventType.JOB_ABORTED,
     Stage.HELD: EventType.JOB_HELD,
     Stage.WAITING: EventType.JOB_EVICTED,
+    Stage.BLOCKED: EventType.JOB_EVICTED,
 }
 
 
@@ -60,6 +62,7 @@ class Live(NamedTuple):
     stop_reason: str
     stop_hold_code: int | None
     stop_hold_subcode: int
+    moves: str | None
     job_id: int
     cluster_id: int
     job_index: int
@@ -71,6 +74,14 @@ class Live(NamedTuple):
     @property
     def booked(self) -> Resources:
         return Resources(self.cpus, self.memory_mib, self.gpus)
+
+
+class _Left(NamedTuple):
+    """What an attempt's containers left, all told."""
+
+    cpu_seconds: float
+    results: int
+    notes: list[str]
 
 
 def clusters_of(container_ids: Collection[int]) -> list[int]:
@@ -107,6 +118,7 @@ class _Batch:
     def __init__(self, ledger: Ledger, node: Node, group_ids: set[int]) -> None:
         self.ledger, self.node = ledger, node
         self.groups = {group.pk: group for group in _GROUPS.all(ids=sql.as_array(group_ids))}
+        self.failed_nodes = retries.FailedNodes(node)
         self.containers: dict[int, dict[str, Any]] = {}
         self.attempts: dict[int, dict[str, Any]] = {}
         self.jobs: dict[int, dict[str, Any]] = {}
@@ -166,7 +178,8 @@ class _Batch:
             _set(self.jobs, live.job_id, peak_memory_mib=peak)  # MemoryUsage, for its policies
 
     def _end(self, live: Live, report: Report, ending: Ending) -> None:
-        at = self._time(report.ended_at, not_before=live.started_at or live.placed_at)
+        ended_at = self._last_known(report) if ending is Ending.LOST else report.ended_at
+        at = self._time(ended_at, not_before=live.started_at or live.placed_at)
         exit = Exit(ending, report.exit_code, report.signal, report.peak_memory_mib, report.message)
         _set(
             self.containers,
@@ -178,7 +191,13 @@ class _Batch:
         )
         self.ledger.book(live.node_id, live.booked, 0 if live.standby else -1)
         if live.started_at:
-            self.ledger.charge(self.groups[live.group_id], live.booked, live.started_at, at)
+            moves = msgspec.json.decode(live.moves) if live.moves else None
+            self.ledger.charge(self.groups[live.group_id], live.booked, live.started_at, at, moves)
+        cluster = self.ledger.clusters[live.cluster_id]
+        cluster.has_results |= bool(report.results)
+        if report.notes:
+            cluster.has_notes = True
+            _set(self.containers, live.id, notes=report.notes)
         if live.gpus:
             self.ended_with_gpus.append(live.id)
         self.results += [
@@ -187,7 +206,8 @@ class _Batch:
         ]
         spec = self._spec(live)
         if spec.nodes == 1:
-            self._end_attempt(live, exit, at, report.cpu_seconds, len(report.results))
+            left = _Left(report.cpu_seconds, len(report.results), report.notes)
+            self._end_attempt(live, exit, at, left)
         else:
             self._end_rank(live, exit, at, report)
 
@@ -201,19 +221,22 @@ class _Batch:
                 Exit(Ending(c.ending), c.exit_code, c.signal, c.peak_memory_mib, c.message)
                 for c in peers
             ]
-            cpu_seconds = report.cpu_seconds + sum(peer.cpu_seconds for peer in peers)
-            results = len(report.results) + Result.objects.filter(container__in=peers).count()
-            self._end_attempt(live, deciding_exit([*exits, exit], spec), at, cpu_seconds, results)
+            notes = [note for peer in peers for note in peer.notes or ()] + report.notes
+            left = _Left(
+                report.cpu_seconds + sum(peer.cpu_seconds for peer in peers),
+                len(report.results) + Result.objects.filter(container__in=peers).count(),
+                list(dict.fromkeys(notes))[:MAX_NOTES],
+            )
+            last_end = max([at, *(peer.ended_at or at for peer in peers)])
+            self._end_attempt(live, deciding_exit([*exits, exit], spec), last_end, left)
         elif not exit.succeeded(spec):
             reason = f"Its container on {self.node.name} ended. {describe(exit, spec)}"
             attempt = Attempt.objects.filter(pk=live.attempt_id)
             requests.stop(self.ledger, attempt, Stop.SIBLING, reason)
 
-    def _end_attempt(
-        self, live: Live, exit: Exit, at: datetime, cpu_seconds: float, results: int
-    ) -> None:
+    def _end_attempt(self, live: Live, exit: Exit, at: datetime, left: _Left) -> None:
         spec, started = self._spec(live), live.attempt_started_at
-        result = {
+        result: dict[str, Any] = {
             "ending": exit.ending,
             "exit_code": exit.exit_code,
             "signal": exit.signal,
@@ -226,7 +249,7 @@ class _Batch:
         run = Run(
             spec, exit, stop, live.attempt_number, live.retries_used, ad, faults, at.timestamp()
         )
-        verdict = decide(run)
+        verdict = backed_off(decide(run), run.number, result["run_seconds"] or 0)
         succeeded = verdict.stage is Stage.FINISHED
         _set(
             self.attempts,
@@ -234,6 +257,7 @@ class _Batch:
             ended_at=at,
             ending=exit.ending,
             succeeded=succeeded,
+            group_id=live.group_id,
             diagnostics="" if succeeded else describe(exit, spec, live.stop_reason),
         )
         old = Stage.STANDBY if live.standby else Stage.RUNNING
@@ -245,15 +269,18 @@ class _Batch:
             if verdict.stage is Stage.WAITING:
                 return
         else:
-            _set(self.jobs, live.job_id, standby=False, **result)
-        self._settle(live, verdict, at)
+            _set(self.jobs, live.job_id, standby=False, notes=left.notes or None, **result)
+        if exit.ending is Ending.LOST:
+            at = self.ledger.now  # the attempt ended long ago, but the job moves on only now
+        self._settle(live, verdict, exit.ending, at)
 
         detail = {
             "attempt": live.attempt_number,
             "node": self.node.name,
             **result,
-            "cpu_seconds": cpu_seconds,
-            "results": results or None,
+            "cpu_seconds": left.cpu_seconds,
+            "results": left.results or None,
+            "notes": left.notes or None,
             "reason": verdict.diagnostics or None,
             "hold_code": verdict.hold_code,
             "hold_subcode": verdict.hold_subcode or None,
@@ -261,7 +288,7 @@ class _Batch:
         said = {name: value for name, value in detail.items() if value is not None}
         self._event(live, _END_EVENTS[verdict.stage], verdict.stage, said, at)
 
-    def _settle(self, live: Live, verdict: Verdict, at: datetime) -> None:
+    def _settle(self, live: Live, verdict: Verdict, ending: Ending, at: datetime) -> None:
         _set(
             self.jobs,
             live.job_id,
@@ -272,14 +299,19 @@ class _Batch:
             hold_subcode=verdict.hold_subcode,
             retries_used=live.retries_used + verdict.uses_retry,
         )
+        if verdict.pause_seconds:
+            _set(self.jobs, live.job_id, not_before=at + timedelta(seconds=verdict.pause_seconds))
         if verdict.stage in ENDED_STAGES:
             _set(self.jobs, live.job_id, ended_at=at, expires_at=None)
+        old = self.groups[live.group_id]
         if verdict.memory_mib:
-            old = self.groups[live.group_id]
             needs = msgspec.structs.replace(old.needs, memory_mib=verdict.memory_mib)
             new = requests.group_for(
                 old.cluster_id, old.queue_id, old.priority, needs, verdict.memory_mib
             )
+        else:
+            new = self.failed_nodes.group_after(old, live.attempt_id, ending, verdict)
+        if new is not old:
             self.ledger.count(live.cluster_id, old.pk, verdict.stage, -1)
             self.ledger.count(live.cluster_id, new.pk, verdict.stage, 1)
             _set(self.jobs, live.job_id, group_id=new.pk)
@@ -296,6 +328,12 @@ class _Batch:
             spec = specs.changed(self.ledger.clusters[live.cluster_id].spec, changes)
             self._specs[key] = self.groups[live.group_id].needs.applied_to(spec)
         return self._specs[key]
+
+    def _last_known(self, report: Report) -> float | None:
+        """Nobody saw a lost container end, so its time stops where its node was last heard."""
+        if heard := self.node.silent_since or (None if report.ended_at else self.node.heard_at):
+            return min(heard.timestamp(), report.ended_at or heard.timestamp())
+        return report.ended_at
 
     def _time(self, seconds: float | None, *, not_before: datetime) -> datetime:
         """No clock is exact: keep a time between what came before it and now."""

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 from django.db.models import QuerySet
+from django.db.models.expressions import RawSQL
 
 from clustermgr.core.ids import runs
 from clustermgr.core.needs import Needs
 from clustermgr.core.states import EventType, State
+from jobs import sql
 from jobs.lifecycle.ledger import Ledger
 from jobs.lifecycle.stages import ENDED_STAGES, PLACED_STAGES, QUEUED_STAGES, HoldCode, Stage
 from jobs.models import Application, Attempt, Container, JobCluster, JobGroup, Stop
@@ -46,17 +48,20 @@ def remove(jobs: Jobs, reason: str, actor: str) -> Done:
     changed = sum(
         _shift(jobs, stage, Stage.KILLED, EventType.JOB_ABORTED, detail) for stage in QUEUED_STAGES
     )
-    return Done(changed, stop(jobs.ledger, jobs.live_attempts(), Stop.REMOVE, reason))
+    return _stop_placed(jobs, changed, Stop.REMOVE, reason)
 
 
 def hold(jobs: Jobs, reason: str, actor: str, code: int = HoldCode.USER, subcode: int = 0) -> Done:
+    changed = hold_queued(jobs, reason, actor, code, subcode)
+    return _stop_placed(jobs, changed, Stop.HOLD, reason, code, subcode)
+
+
+def hold_queued(jobs: Jobs, reason: str, actor: str, code: int, subcode: int = 0) -> int:
     detail = {"reason": reason, "actor": actor, "hold_code": code, "hold_subcode": subcode}
-    changed = sum(
+    return sum(
         _shift(jobs, stage, Stage.HELD, EventType.JOB_HELD, detail)
         for stage in (Stage.BLOCKED, Stage.WAITING)
     )
-    stopping = stop(jobs.ledger, jobs.live_attempts(), Stop.HOLD, reason, code, subcode)
-    return Done(changed, stopping)
 
 
 def release(jobs: Jobs, reason: str, actor: str) -> Done:
@@ -80,7 +85,11 @@ def reopen(jobs: Jobs, actor: str) -> Done:
 
 def unblock(jobs: Jobs) -> None:
     jobs.cluster.blocked = False
-    JobCluster.objects.filter(pk=jobs.cluster.pk).update(blocked=False)
+    JobCluster.objects.filter(pk=jobs.cluster.pk).update(blocked=False, awaits_inputs=False)
+    _shift(jobs, Stage.BLOCKED, Stage.WAITING, EventType.JOB_READY, {})
+
+
+def end_back_off(jobs: Jobs) -> None:
     _shift(jobs, Stage.BLOCKED, Stage.WAITING, EventType.JOB_READY, {})
 
 
@@ -112,7 +121,11 @@ def regroup(
         if not hold_codes:
             continue
         if stage in PLACED_STAGES:
-            _tell_nodes(ledger, Attempt.objects.filter(application__in=rows, ended_at=None))
+            attempts = Attempt.objects.filter(application__in=rows, ended_at=None)
+            _tell_nodes(ledger, attempts)
+            if new.queue_id != old.queue_id:  # what has run so far stays the old queue's
+                move = sql.as_json([[ledger.now.timestamp(), old.queue_id]])
+                attempts.update(moves=RawSQL("coalesce(moves, '[]') || %s::jsonb", [move]))
         rows.update(group=new)
         ledger.count(cluster_id, old.pk, stage, -len(hold_codes))
         ledger.count(cluster_id, new.pk, stage, len(hold_codes))
@@ -136,6 +149,16 @@ def group_for(
     )[0]
 
 
+def _stop_placed(jobs: Jobs, changed: int, why: Stop, reason: str, *hold_codes: int) -> Done:
+    """To its owner a standby is a waiting job, so it does not count among those that stop."""
+
+    def stop_at(stage: Stage) -> int:
+        attempts = Attempt.objects.filter(application__in=jobs.at(stage))
+        return stop(jobs.ledger, attempts, why, reason, *hold_codes)
+
+    return Done(changed + stop_at(Stage.STANDBY), stop_at(Stage.RUNNING))
+
+
 def _tell_nodes(ledger: Ledger, attempts: Iterable[int] | QuerySet[Attempt]) -> None:
     live = Container.objects.filter(attempt__in=attempts, ended_at=None)
     for node_id in live.values_list("node_id", flat=True).distinct():
@@ -155,6 +178,7 @@ def _shift(
     rows.update(
         state=new.state,
         state_since=ledger.now,
+        not_before=None,
         ended_at=ledger.now if new in ENDED_STAGES else None,
         hold_code=detail.get("hold_code"),
         hold_subcode=detail.get("hold_subcode", 0),

@@ -1,5 +1,6 @@
 """Where a job can be, and the moves between those places."""
 
+from collections.abc import Iterable
 from enum import Enum, IntEnum, auto
 
 from django.db.models import Q
@@ -10,7 +11,7 @@ from clustermgr.core.states import State
 class Stage(Enum):
     """A job's state, told apart as finely as the counts need."""
 
-    BLOCKED = auto()  # waiting for other job clusters
+    BLOCKED = auto()  # waiting for other job clusters, or backing off
     HELD = auto()
     WAITING = auto()
     STANDBY = auto()
@@ -51,7 +52,7 @@ NEXT_STAGES = {
     Stage.WAITING: {Stage.RUNNING, Stage.STANDBY, Stage.HELD, Stage.KILLED},
     # A standby fails without running when its node is lost and it may not be requeued.
     Stage.STANDBY: {Stage.RUNNING, Stage.WAITING, Stage.HELD, Stage.FAILED, Stage.KILLED},
-    Stage.RUNNING: {Stage.FINISHED, Stage.FAILED, Stage.KILLED, Stage.WAITING, Stage.HELD},
+    Stage.RUNNING: set(Stage) - {Stage.RUNNING, Stage.STANDBY},
     Stage.FINISHED: set[Stage](),
     Stage.FAILED: {Stage.WAITING},
     Stage.KILLED: set[Stage](),
@@ -59,6 +60,10 @@ NEXT_STAGES = {
 QUEUED_STAGES = (Stage.BLOCKED, Stage.HELD, Stage.WAITING)
 PLACED_STAGES = (Stage.STANDBY, Stage.RUNNING)
 ENDED_STAGES = (Stage.FINISHED, Stage.FAILED, Stage.KILLED)
+
+
+def at_any(stages: Iterable[Stage]) -> Q:
+    return Q(*(stage.condition for stage in stages), _connector=Q.OR)
 
 
 class IllegalMove(Exception):
@@ -70,7 +75,9 @@ class HoldCode(IntEnum):
 
     USER = 1
     JOB_POLICY = 3
+    POLICY_UNDEFINED = 5
     CANNOT_START = 6
+    NO_INPUT = 13
     SUBMITTED_HELD = 15
     SITE_POLICY = 26
     OUT_OF_TIME = 47

@@ -13,6 +13,9 @@ from jobs.models import Stop
 
 # An on_exit_remove that never comes true would otherwise run its job for ever.
 MAX_ATTEMPTS_BY_POLICY = 1000
+# It runs again at once a few times. Then the time from start to start doubles, up to the longest.
+PROMPT_RERUNS = 3
+LONGEST_BACK_OFF_SECONDS = 300
 # After so many, the cause is likelier to be the job, such as an input larger than any disk.
 MAX_NODE_FAULTS = 5
 NOT_THE_JOBS_FAULT = frozenset(
@@ -62,6 +65,8 @@ class Verdict(NamedTuple):
     hold_code: int | None = None
     hold_subcode: int = 0
     memory_mib: int | None = None  # run again with this much
+    by_policy: bool = False  # its on_exit_remove is why it runs again
+    pause_seconds: float = 0  # before it does
 
 
 def deciding_exit(exits: Sequence[Exit], spec: JobSpec) -> Exit:
@@ -95,6 +100,15 @@ def decide(run: Run) -> Verdict:
             hold_subcode=stop.hold_subcode,
         )
     return verdict
+
+
+def backed_off(verdict: Verdict, attempt_number: int, run_seconds: float) -> Verdict:
+    """A job that exits at once, and is kept by its own policy, must not spin."""
+    doublings = attempt_number - PROMPT_RERUNS
+    if not (verdict.by_policy and verdict.stage is Stage.WAITING and doublings > 0):
+        return verdict
+    pause = min(2**doublings, LONGEST_BACK_OFF_SECONDS) - run_seconds
+    return verdict._replace(stage=Stage.BLOCKED, pause_seconds=pause) if pause > 0 else verdict
 
 
 def _by_exit(run: Run) -> Verdict:
@@ -143,7 +157,7 @@ def _by_policy(run: Run, policy: Policy, account: str) -> Verdict:
     # Only a plain false keeps it; an undefined value does not.
     if policy.on_exit_remove and parse(policy.on_exit_remove).evaluate(ad, {}, now=run.now) == 0:
         if run.number < MAX_ATTEMPTS_BY_POLICY:
-            return Verdict(Stage.WAITING, f"{account} Its on_exit_remove is false.")
+            return Verdict(Stage.WAITING, f"{account} Its on_exit_remove is false.", by_policy=True)
         return Verdict(Stage.FAILED, f"Its on_exit_remove was false {run.number:,} times.")
     return result
 

@@ -1,5 +1,6 @@
 from functools import cached_property
 
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
@@ -38,14 +39,16 @@ class Application(models.Model):
     attempt_count = models.PositiveIntegerField(db_default=0)
     retries_used = models.PositiveIntegerField(db_default=0)
     expires_at = models.DateTimeField(null=True, blank=True, help_text="YARN's LIFETIME.")
+    not_before = models.DateTimeField(null=True, blank=True, help_text="The end of a back-off.")
 
-    started_at = models.DateTimeField(null=True, blank=True)
+    started_at = models.DateTimeField(null=True, blank=True)  # of its first attempt
     ended_at = models.DateTimeField(null=True, blank=True)
     ending = models.CharField(max_length=15, choices=choices(Ending), db_default="", blank=True)
     exit_code = models.IntegerField(null=True, blank=True)
     signal = models.PositiveSmallIntegerField(null=True, blank=True)
-    run_seconds = models.FloatField(null=True, blank=True)
+    run_seconds = models.FloatField(null=True, blank=True)  # while it runs, see `run_times`
     peak_memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    notes = ArrayField(models.TextField(), null=True, blank=True)
 
     class Meta:
         indexes = [
@@ -56,6 +59,9 @@ class Application(models.Model):
             ),
             models.Index(
                 name="job_by_expiry", fields=["expires_at"], condition=Q(expires_at__isnull=False)
+            ),
+            models.Index(
+                name="job_backing_off", fields=["not_before"], condition=Q(not_before__isnull=False)
             ),
         ]
         constraints = [

@@ -2,10 +2,12 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
+from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import Ending
 from jobs.models.applications import Application
 from jobs.models.choices import choices
+from jobs.models.clusters import JobGroup
 from nodes.models import Node
 
 
@@ -37,6 +39,19 @@ class Attempt(models.Model):
     ending = models.CharField(max_length=15, choices=choices(Ending), db_default="", blank=True)
     succeeded = models.BooleanField(db_default=False)
     diagnostics = models.TextField(db_default="", blank=True)
+    # Set at its end. Groups go only with their job cluster, and a check would slow every report.
+    group = models.ForeignKey(
+        JobGroup,
+        models.DO_NOTHING,
+        null=True,
+        blank=True,
+        related_name="+",
+        db_index=False,
+        db_constraint=False,
+    )
+    moves = models.JSONField(
+        null=True, blank=True, help_text="The time and the id of each queue that it left."
+    )
 
     class Meta:
         constraints = [
@@ -63,6 +78,15 @@ class Attempt(models.Model):
             return "FINISHED"
         return "KILLED" if self.stop > Stop.SIBLING else "FAILED"
 
+    @property
+    def needs(self) -> Needs | None:
+        """The terms that it ran on. 1.0.0 did not record them, so after an edit they are lost."""
+        if self.group:
+            return self.group.needs
+        job = self.application
+        is_last = self.ended_at is None or (job.ended_at and self.number == job.attempt_count)
+        return job.group.needs if is_last or job.cluster.groups.count() == 1 else None
+
 
 class Container(models.Model):
     """One process tree on one node."""
@@ -87,6 +111,7 @@ class Container(models.Model):
     cpu_seconds = models.FloatField("CPU seconds", db_default=0)
     peak_memory_mib = models.PositiveIntegerField("peak memory (MiB)", db_default=0)
     message = models.TextField(db_default="", blank=True)
+    notes = ArrayField(models.TextField(), null=True, blank=True)
     machine = models.CharField(
         max_length=255, db_default="", blank=True, help_text="The machine that a pool chose."
     )

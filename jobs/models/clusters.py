@@ -33,6 +33,9 @@ class JobCluster(models.Model):
     max_running = models.PositiveIntegerField(null=True, blank=True)
     blocked = models.BooleanField(default=False, help_text="It waits for other job clusters.")
     has_periodic_policy = models.BooleanField(default=False)
+    set_aside = models.TextField(
+        default="", blank=True, help_text="What failed in its policies, dependencies or lifetime."
+    )
     idempotency_key = models.CharField(max_length=255, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)
     submitted_at = models.DateTimeField(default=timezone.now)
@@ -47,6 +50,17 @@ class JobCluster(models.Model):
     failed_count = models.PositiveIntegerField(default=0)
     killed_count = models.PositiveIntegerField(default=0)
     last_event = models.PositiveIntegerField(default=0)
+    has_notes = models.BooleanField(default=False)
+
+    has_results = models.BooleanField(default=False, help_text="Its jobs left files to fetch.")
+    followed = models.BooleanField(default=False, help_text="Its follower says when they are home.")
+    delivered_event = models.PositiveIntegerField(default=0, help_text="They are, up to this one.")
+    delivered_at = models.DateTimeField(null=True, blank=True)
+    delivery_problem = models.TextField(default="", blank=True)
+    sources = models.JSONField(
+        null=True, blank=True, help_text="Where its inputs were read, until they are up to date."
+    )
+    awaits_inputs = models.BooleanField(default=False, help_text="Its follower is to send them.")
 
     class Meta:
         indexes = [
@@ -102,6 +116,9 @@ class Dependency(models.Model):
     # Retention keeps a job cluster while another still waits for it.
     on = models.ForeignKey(JobCluster, models.CASCADE, related_name="dependents")
     needs_success = models.BooleanField()
+    awaits_delivery = models.BooleanField(
+        default=False, help_text="The other's results must also be home."
+    )
 
     class Meta:
         verbose_name_plural = "dependencies"
@@ -135,6 +152,7 @@ class JobGroup(models.Model):
     priority = models.IntegerField(default=0)
     needs_json = models.JSONField("needs")
     memory_mib = models.PositiveIntegerField("booked memory (MiB)")
+    vacated = models.BooleanField(default=False, help_text="It was empty after the last move.")
 
     waiting = models.PositiveIntegerField(default=0, help_text="ACCEPTED, and not on standby.")
     standby = models.PositiveIntegerField(default=0)

@@ -24,7 +24,7 @@ class Event(models.Model):
         max_length=9, choices=choices(State), help_text="The jobs' state after the event."
     )
     # Any of: actor, reason, attempt, node, ending, exit_code, signal, cpu_seconds,
-    # peak_memory_mib, results (a count), and, if the jobs are now held, hold_code, hold_subcode.
+    # peak_memory_mib, results (a count), notes, and, if now held, hold_code and hold_subcode.
     detail = models.JSONField(default=dict, blank=True)
 
     class Meta:
@@ -93,9 +93,9 @@ class Result(models.Model):
 
 
 class Usage(models.Model):
-    """What ended containers booked, by the hour. It outlives the jobs themselves."""
+    """What ended containers booked, by the quarter of an hour. It outlives the jobs themselves."""
 
-    hour = models.DateTimeField()
+    hour = models.DateTimeField()  # the quarter's start; a row of 1.0.0's holds its whole hour
     user = models.ForeignKey(User, models.PROTECT, related_name="usage")
     queue = models.ForeignKey("scheduler.Queue", models.PROTECT, related_name="usage")
     cpu_seconds = models.FloatField("CPU seconds")
@@ -109,4 +109,4 @@ class Usage(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"Usage at {self.hour:%Y-%m-%d %H:00}"
+        return f"Usage at {self.hour:%Y-%m-%d %H:%M}"

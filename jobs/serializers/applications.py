@@ -1,5 +1,6 @@
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from clustermgr.core.ids import YarnId, job_id
@@ -10,8 +11,16 @@ from jobs.serializers.privacy import PrivateFieldsSerializer
 STATUSES = [status.value for status in Status]
 
 
+@extend_schema_field({"type": ["array", "null"], "items": {"type": "string"}})
+class NotesField(serializers.ReadOnlyField):
+    """What the owner should know, even of a job that succeeded."""
+
+    def get_attribute(self, row: Application | Container) -> list[str]:
+        return row.notes or []
+
+
 class ApplicationSerializer(PrivateFieldsSerializer):
-    """One job. Others than its owner see null for `values` and `diagnostics`."""
+    """One job. Others than its owner see null for `values`, `diagnostics` and `notes`."""
 
     id = serializers.CharField(source="job_id")
     yarn_id = serializers.SerializerMethodField()
@@ -23,6 +32,10 @@ class ApplicationSerializer(PrivateFieldsSerializer):
     values = serializers.SerializerMethodField(help_text="Its sweep values.")
     diagnostics = serializers.CharField(allow_null=True)
     node = serializers.CharField(allow_null=True, help_text="Where it runs or last ran.")
+    run_seconds = serializers.FloatField(
+        source="run_time", allow_null=True, help_text="Of its latest attempt, so far."
+    )
+    notes = NotesField()
 
     queue = serializers.CharField(source="group.queue.path")
     priority = serializers.IntegerField(source="group.priority")
@@ -41,11 +54,11 @@ class ApplicationSerializer(PrivateFieldsSerializer):
             *("state_since", "hold_code", "diagnostics", "attempt_count", "retries_used", "node"),
             *("queue", "priority", "cpus", "memory_mib", "gpus", "nodes", "time_limit_seconds"),
             *("submitted_at", "started_at", "ended_at", "ending", "exit_code", "signal"),
-            *("run_seconds", "peak_memory_mib"),
+            *("run_seconds", "peak_memory_mib", "notes"),
         ]
         read_only_fields = fields
         extra_kwargs = {"ending": {"allow_blank": True}}
-        private = ["values", "diagnostics"]
+        private = ["values", "diagnostics", "notes"]
 
     def get_yarn_id(self, job: Application) -> str:
         return str(YarnId(self.context["stamp"], job.pk))
@@ -86,7 +99,7 @@ class AttemptSerializer(PrivateFieldsSerializer):
 
 
 class ContainerSerializer(PrivateFieldsSerializer):
-    """One process tree on one node. Others than its owner see null for `message`."""
+    """One process tree on one node. Others than its owner see null for `message` and `notes`."""
 
     id = serializers.SerializerMethodField()
     job = serializers.SerializerMethodField()
@@ -94,6 +107,7 @@ class ContainerSerializer(PrivateFieldsSerializer):
     node = serializers.CharField(source="node_name")
     state = serializers.CharField()
     message = serializers.CharField(allow_null=True)
+    notes = NotesField()
 
     class Meta:
         model = Container
@@ -101,11 +115,11 @@ class ContainerSerializer(PrivateFieldsSerializer):
             *("id", "job", "attempt", "rank", "node", "machine", "state", "standby"),
             *("cpus", "memory_mib", "gpus", "gpu_indexes", "started_at", "ended_at", "ending"),
             *("exit_code", "signal", "cpu_seconds", "peak_memory_mib", "message"),
-            *("stdout_bytes", "stderr_bytes"),
+            *("stdout_bytes", "stderr_bytes", "notes"),
         ]
         read_only_fields = fields
         extra_kwargs = {"ending": {"allow_blank": True}}
-        private = ["message"]
+        private = ["message", "notes"]
 
     def get_id(self, container: Any) -> str:
         numbers = (container.application_id, container.attempt_number, container.rank + 1)
@@ -129,4 +143,5 @@ class OutputSerializer(serializers.Serializer):
     status = serializers.ChoiceField(STATUSES)
     attempt = serializers.IntegerField(allow_null=True, help_text="Null until it is placed.")
     attempt_count = serializers.IntegerField()
+    notes = serializers.ListField(child=serializers.CharField())
     pieces = PieceSerializer(many=True)

@@ -28,6 +28,7 @@ class JobClusterSerializer(PrivateFieldsSerializer):
 
     owner = serializers.CharField(source="owner_name")
     queue = serializers.CharField(source="queue_path")
+    queues = serializers.ListField(child=serializers.CharField(), help_text="That hold its jobs.")
     counts = CountsField(source="status_counts")
     command = serializers.ListField(child=serializers.CharField(), allow_null=True)
     transfer = serializers.ChoiceField([kind.value for kind in Transfer])
@@ -38,7 +39,8 @@ class JobClusterSerializer(PrivateFieldsSerializer):
         fields = [
             *("id", "name", "owner", "queue", "application_type", "tags", "size", "counts"),
             *("last_event", "submitted_at", "ended_at", "command", "variables", "transfer"),
-            *("max_running", "blocked", "dependencies"),
+            *("max_running", "blocked", "dependencies", "queues", "has_notes", "has_results"),
+            "awaits_inputs",
         ]
         read_only_fields = fields
         private = ["command"]
@@ -55,8 +57,8 @@ class EventSerializer(serializers.ModelSerializer):
     cluster = serializers.IntegerField(source="cluster_id")
     detail = serializers.DictField(
         help_text="Any of actor, reason, attempt, node, ending, exit_code, signal, cpu_seconds, "
-        "peak_memory_mib, results, and, if the jobs are now held, hold_code and hold_subcode. "
-        "The reason is private."
+        "peak_memory_mib, results, notes, and, if the jobs are now held, hold_code and "
+        "hold_subcode. The reason and the notes are private."
     )
 
     class Meta:

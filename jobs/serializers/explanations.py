@@ -7,6 +7,7 @@ class WhySerializer(serializers.Serializer):
     code = serializers.CharField()
     text = serializers.CharField()
     expected_start = serializers.DateTimeField(allow_null=True)
+    notes = serializers.ListField(child=serializers.CharField())
 
 
 class CountedWhySerializer(WhySerializer):
@@ -26,6 +27,7 @@ class ExampleSerializer(serializers.Serializer):
 class FailureSerializer(serializers.Serializer):
     """The failed jobs that ended in the same way."""
 
+    key = serializers.CharField(help_text="As `cause`, it selects exactly these jobs.")
     ending = serializers.CharField()
     exit_code = serializers.IntegerField(allow_null=True)
     signal = serializers.IntegerField(allow_null=True)
@@ -35,6 +37,15 @@ class FailureSerializer(serializers.Serializer):
     ids = serializers.ListField(child=serializers.CharField(), help_text="Such as 12.3-7.")
     more_ids = serializers.BooleanField()
     examples = ExampleSerializer(many=True)
+
+
+class NoteSerializer(serializers.Serializer):
+    """Something that the owner should know of these jobs, however they ended."""
+
+    text = serializers.CharField()
+    jobs = serializers.IntegerField()
+    ids = serializers.ListField(child=serializers.CharField())
+    more_ids = serializers.BooleanField()
 
 
 class SpreadSerializer(serializers.Serializer):
@@ -53,6 +64,7 @@ class MeasuresSerializer(serializers.Serializer):
 
 class SummarySerializer(serializers.Serializer):
     failures = FailureSerializer(many=True)
+    notes = NoteSerializer(many=True)
     measures = MeasuresSerializer()
 
 
@@ -60,3 +72,10 @@ class OutcomeSerializer(serializers.Serializer):
     changed = serializers.IntegerField()
     stopping = serializers.IntegerField(help_text="They change once their processes are gone.")
     skipped = serializers.IntegerField(help_text="The action does not apply to them.")
+    clusters = serializers.ListField(
+        child=serializers.IntegerField(), help_text="Those in which something changed."
+    )
+
+
+class NewIdSerializer(serializers.Serializer):
+    id = serializers.IntegerField()

@@ -7,7 +7,7 @@ from rest_framework import serializers
 
 from clustermgr.control.actions import MAX_REASON_LENGTH, Edit
 from clustermgr.core.specs import Digest, Name, Strict
-from clustermgr.core.states import Stream
+from clustermgr.core.states import Status, Stream
 from clustermgr.web.api import WaitQuery
 from clustermgr.web.paging import Paging
 from jobs.selection import MAX_RANGES
@@ -15,6 +15,7 @@ from jobs.serializers.applications import STATUSES
 
 STREAMS = [stream.value for stream in Stream]
 Ids = Annotated[list[Name], Meta(min_length=1, max_length=MAX_RANGES)]
+Text = Annotated[str, Meta(max_length=255, pattern=r"^[^\x00]*$")]
 
 
 def _number(help_text: str, **options: Any) -> serializers.IntegerField:
@@ -72,7 +73,13 @@ class TextQuery(ContainerQuery):
 
 
 class Selection(Strict):
-    ids: Ids
+    """Jobs that fit all that is given. With no ids, among the caller's own."""
+
+    ids: Ids = []
+    status: list[Status] = []
+    name: Text = ""  # part of the job cluster's
+    cause: Text = ""
+    all: bool = False
 
 
 class ReasonedSelection(Selection):
@@ -82,7 +89,11 @@ class ReasonedSelection(Selection):
 class EditedSelection(Edit, kw_only=True):
     """What is left out stays as it is."""
 
-    ids: Ids
+    ids: Ids = []
+    status: list[Status] = []
+    name: Text = ""
+    cause: Text = ""
+    all: bool = False
 
 
 class Signal(Strict):

@@ -34,7 +34,7 @@ class UsageQuery(serializers.Serializer):
 
     def validate(self, asked: dict[str, Any]) -> dict[str, Any]:
         now = timezone.now()
-        if "since" in asked and "until" in asked and asked["since"] > asked["until"]:
+        if "since" in asked and asked["since"] > asked.get("until", now):
             raise serializers.ValidationError({"since": "The period ends before it starts."})
         until = min(max(asked.get("until", now), EPOCH), now)
         since = min(max(asked.get("since", until - DEFAULT_PERIOD), EPOCH), until)
@@ -56,4 +56,5 @@ class UsageSerializer(serializers.Serializer):
 class UsageReportSerializer(serializers.Serializer):
     since = serializers.DateTimeField(help_text="The period, widened to whole hours.")
     until = serializers.DateTimeField()
+    time_zone = serializers.CharField(help_text="Where its hours, days and months start.")
     results = UsageSerializer(many=True)

@@ -21,6 +21,7 @@ PUBLIC GET    /api/v1/schema/
 PUBLIC GET    /api/v1/docs/
 PUBLIC GET    /api/v1/job-clusters/
 USER   POST   /api/v1/job-clusters/  {"command": ["true"]}
+USER   POST   /api/v1/job-clusters/new-id/
 PUBLIC GET    /api/v1/job-clusters/{cluster}/
 PUBLIC GET    /api/v1/job-clusters/{cluster}/events/
 PUBLIC GET    /api/v1/job-clusters/{cluster}/jobs/

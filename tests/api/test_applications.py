@@ -1,4 +1,5 @@
 import base64
+from unittest.mock import ANY
 
 import pytest
 from django.db import connection
@@ -26,7 +27,7 @@ def texts(answer):
 def test_a_job_is_found_by_either_id(alice, job):
     shown = alice.read(f"applications/{job.job_id}/")
     assert (shown["status"], shown["node"], shown["values"]) == ("RUNNING", "n1", {"rate": "0.1"})
-    assert alice.read(f"applications/{shown['yarn_id']}/") == shown
+    assert alice.read(f"applications/{shown['yarn_id']}/") == shown | {"run_seconds": ANY}
     assert alice.read(f"applications/{job.job_id}/spec/")["command"] == ["train", "0.1"]
     assert alice.read(f"applications/{job.job_id}/why/")["code"] == "running"
     assert alice.rows(f"applications/{job.job_id}/events/", "type") == ["SUBMIT", "EXECUTE"]
@@ -53,7 +54,7 @@ def test_actions_take_whole_sets(pool, alice):
     first, second = pool.submit(count=4).pk, pool.submit(count=2).pk
 
     def act(name, ids, **more):
-        return tuple(alice.post(f"applications/{name}/", {"ids": ids, **more}).json().values())
+        return tuple(alice.post(f"applications/{name}/", {"ids": ids, **more}).json().values())[:3]
 
     assert act("hold", [f"{first}.0-1", str(second)], reason="later") == (4, 0, 0)
     assert act("release", [str(first)]) == (2, 0, 2)

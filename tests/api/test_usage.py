@@ -65,7 +65,6 @@ class TestUsage:
 
     def test_a_queue_counts_those_below_it(self, alice):
         assert hours(alice, by="queue", queue="root") == [(6.5,)]
-        assert hours(alice, queue="other") == []
 
     def test_names_stay_text_in_a_spreadsheet(self, alice):
         rows = list(csv.DictReader(alice.get("usage/csv/").content.decode().splitlines()))

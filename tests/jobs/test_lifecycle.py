@@ -101,7 +101,7 @@ def test_a_job_that_no_node_can_start_costs_one_node_and_is_held(pool, node):
 def test_a_removed_job_stays_booked_until_it_is_dead(pool, node):
     job = running(pool)
 
-    assert actions.remove(only(job), pool.alice) == (0, 1, 0)
+    assert actions.remove(only(job), pool.alice)[:3] == (0, 1, 0)
     job.refresh_from_db()
     assert (job.state, node.node.booked.cpus) == ("RUNNING", 1)
 
@@ -126,7 +126,7 @@ def test_a_removed_job_is_not_retried(pool, node):
 def test_remove_outranks_hold(pool, node):
     job = running(pool)
     actions.remove(only(job), pool.alice)
-    assert actions.hold(only(job), pool.alice) == (0, 0, 1)
+    assert actions.hold(only(job), pool.alice)[:3] == (0, 0, 1)
     node.end(job, None, Ending.STOPPED)
     assert job.state == "KILLED"
 
@@ -314,11 +314,11 @@ class TestPolicies:
         assert (job.state, job.expires_at) == ("KILLED", None)
 
 
-def test_usage_is_spread_over_the_hours_it_took(pool, node):
+def test_usage_is_spread_over_the_quarters_it_took(pool, node):
     job = running(pool, cpus=2)
     began = timezone.now() - timedelta(hours=2)
     Container.objects.update(started_at=began)
     node.end(job, ended_at=time.time())
-    assert Usage.objects.count() == 3
+    assert Usage.objects.count() == 9
     total = Usage.objects.aggregate(cpu=Sum("cpu_seconds"))["cpu"]
     assert total == pytest.approx(2 * (job.ended_at - began).total_seconds())

@@ -13,8 +13,8 @@ from tests.pool import only, whole
 def test_a_change_to_a_range_is_one_event(pool):
     cluster = pool.submit(count=100)
     overlapping = [JobRange(cluster.pk, 10, 19), JobRange(cluster.pk, 15, 29)]
-    assert actions.hold(overlapping, pool.alice) == (20, 0, 0)
-    assert actions.release(whole(cluster), pool.alice) == (20, 0, 80)
+    assert actions.hold(overlapping, pool.alice)[:3] == (20, 0, 0)
+    assert actions.release(whole(cluster), pool.alice)[:3] == (20, 0, 80)
     events = cluster.events.order_by("number").values_list("type", "first", "last")
     assert list(events)[1:] == [("JOB_HELD", 10, 29), ("JOB_RELEASED", 10, 29)]
 
@@ -41,7 +41,7 @@ def test_retry_reruns_only_the_failures_on_the_new_terms(pool):
     node.end(good, 0)
     node.end(bad, 1)
 
-    assert actions.retry(whole(cluster), pool.alice, Edit(memory_mib=8192)) == (1, 0, 1)
+    assert actions.retry(whole(cluster), pool.alice, Edit(memory_mib=8192))[:3] == (1, 0, 1)
     pool.schedule()
 
     (launch,) = node.launches.values()
@@ -53,8 +53,8 @@ def test_a_running_job_takes_more_time_but_not_more_memory(pool):
     node = pool.add_node()
     job = pool.submit_job(time_limit_seconds=60)
     pool.schedule()
-    assert actions.edit(only(job), pool.alice, Edit(memory_mib=999)) == (0, 0, 1)
-    assert actions.edit(only(job), pool.alice, Edit(time_limit_seconds=600)) == (1, 0, 0)
+    assert actions.edit(only(job), pool.alice, Edit(memory_mib=999))[:3] == (0, 0, 1)
+    assert actions.edit(only(job), pool.alice, Edit(time_limit_seconds=600))[:3] == (1, 0, 0)
     version = node.version
     assert node.sync().desired[0].time_limit_seconds == 600
     assert node.version > version
@@ -72,7 +72,7 @@ def test_a_job_pinned_to_a_lost_node_can_be_freed(pool):
 def test_an_edit_counts_each_job_once(pool):
     cluster = pool.submit(count=10, memory_mib=100)
     actions.edit([JobRange(cluster.pk, 5, 9)], pool.alice, Edit(memory_mib=200))
-    assert actions.edit(whole(cluster), pool.alice, Edit(memory_mib=200)) == (10, 0, 0)
+    assert actions.edit(whole(cluster), pool.alice, Edit(memory_mib=200))[:3] == (10, 0, 0)
 
 
 def test_an_edit_must_pass_admission(pool):

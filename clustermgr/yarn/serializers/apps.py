@@ -13,9 +13,11 @@ from clustermgr.core.states import ENDED_STATES, Ending, State, final_status_of
 from clustermgr.yarn.documents import Fields, present
 from clustermgr.yarn.serializers.attempts import logs_url, tracking_url
 from clustermgr.yarn.serializers.values import Reader, amounts_map, millis, percent, resource, usage
+from jobs import run_times
 from jobs.models import Application, Container, JobGroup, Stop
 from scheduler.policies.config import Kind
-from scheduler.queue_report import NOTHING, Report, Use, report
+from scheduler.queue_loads import NOTHING, Use
+from scheduler.queue_report import Report, report
 from scheduler.queues import current_tree
 
 
@@ -95,10 +97,11 @@ def _histories(job_ids: list[int], now: datetime) -> dict[int, History]:
         Container.objects.filter(attempt__application__in=job_ids, standby=False)
         .exclude(ending=Ending.NEVER_STARTED)
         .annotate(job=F("attempt__application"), host=F("node__name"))
+        .annotate(ran_until=run_times.ran_until(now))
         .annotate(**{name: F(f"attempt__{name}") for name in ("number", "stop")})
         .values_list(
             *("job", "number", "stop", "rank", "host", "started_at", "ended_at", "ending"),
-            *("cpus", "memory_mib", "gpus"),
+            *("ran_until", "cpus", "memory_mib", "gpus"),
             named=True,
         )
     )
@@ -106,7 +109,7 @@ def _histories(job_ids: list[int], now: datetime) -> dict[int, History]:
     for container in containers:
         history = histories[container.job]
         booked = Resources(container.cpus, container.memory_mib, container.gpus)
-        end = container.ended_at or now
+        end = container.ran_until
         seconds = max(0, (end - (container.started_at or end)).total_seconds())
         history.memory_seconds += booked.memory_mib * seconds
         history.core_seconds += booked.cpus * seconds

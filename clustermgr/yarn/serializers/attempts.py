@@ -57,6 +57,7 @@ def container_info(
 ) -> Fields:
     container_id = YarnId(reader.stamp, job.pk, attempt.number, container.rank + 1)
     started = millis(container.started_at or attempt.placed_at)
+    ran_until = container.ended_at or container.node.silent_since or reader.now
     is_private = reader.may_see_private(job.cluster.owner_id)
     return {
         "containerId": str(container_id),
@@ -66,7 +67,7 @@ def container_info(
         "priority": 0,
         "startedTime": started,
         "finishedTime": millis(container.ended_at),
-        "elapsedTime": max(0, millis(container.ended_at or reader.now) - started),
+        "elapsedTime": max(0, millis(ran_until) - started),
         "diagnosticsInfo": (is_private and container.message) or None,
         "logUrl": logs_url(reader, container_id, job.cluster.owner.username),
         "containerExitStatus": container.exit_status if container.ended_at else 0,

@@ -9,7 +9,8 @@ from django.db.models import Max
 from clustermgr.core.resources import Resources
 from clustermgr.yarn.documents import Fields
 from scheduler import registered_nodes
-from scheduler.queue_report import Use, fraction_of
+from scheduler.queue_loads import Use
+from scheduler.queue_report import fraction_of
 
 JAVA_INT_MAX = 2**31 - 1
 _JAVA_LONG_MAX = 2**63 - 1

@@ -1,0 +1,77 @@
+"""The causes that failed jobs are grouped by, and what to do about each."""
+
+import re
+from typing import NamedTuple
+
+from django.db.models import Q
+
+from clustermgr.core.errors import BadInput
+from clustermgr.core.states import Ending, State
+from clustermgr.core.units import format_duration, format_size
+from nodes.models import Node
+
+_EXIT = re.compile(r"(exit|signal)-(-?[0-9]{1,9})")
+_ENDINGS = {ending.replace("_", "-"): ending for ending in Ending if ending is not Ending.EXITED}
+
+
+def key_of(ending: str, exit_code: int | None, signal: int | None) -> str:
+    """A word for a command line."""
+    if ending != Ending.EXITED:
+        return ending.replace("_", "-")
+    return f"signal-{signal}" if signal else f"exit-{exit_code or 0}"
+
+
+def condition(key: str) -> Q:
+    """Selects the failed jobs that `key_of` gives this key."""
+    if key in _ENDINGS:
+        return Q(state=State.FAILED, ending=_ENDINGS[key])
+    if not (match := _EXIT.fullmatch(key)):
+        raise BadInput(
+            f'"{key}" is not a cause of failure. Give one such as exit-1, signal-9, '
+            "out-of-memory, out-of-time, cannot-start, transfer-failed or lost.",
+            field="cause",
+        )
+    exited, number = Q(state=State.FAILED, ending=Ending.EXITED), int(match[2])
+    if match[1] == "signal":
+        return exited & Q(signal=number)
+    code = Q(exit_code=number) if number else Q(exit_code=0) | Q(exit_code=None)
+    return exited & code & (Q(signal=None) | Q(signal=0))
+
+
+class Advice(NamedTuple):
+    text: str
+    # What it says to ask for.
+    memory_mib: int | None = None
+    time_limit_seconds: int | None = None
+
+
+def advice(ending: str, jobs: str, example: str, memory_mib: int, seconds: float) -> Advice:
+    """For the failed jobs that `retry JOBS` names, given the most that any of them had."""
+    retry = f"clustermgr retry {jobs}"
+    match ending:
+        case Ending.OUT_OF_MEMORY:
+            return _more_memory(retry, memory_mib)
+        case Ending.OUT_OF_TIME:
+            longer = max(2 * round(seconds), 1)
+            spelt = format_duration(longer).replace(" ", "")
+            return Advice(f"Give it longer: `{retry} --time {spelt}`.", time_limit_seconds=longer)
+        case Ending.EXITED:
+            logs = f"clustermgr logs --stderr {example}"
+            return Advice(f"Read `{logs}`, fix the cause, then `{retry}`.")
+        case Ending.CANNOT_START | Ending.TRANSFER_FAILED:
+            return Advice(f"Check the paths that it names, then `{retry}` or submit it again.")
+    return Advice(f"Run it again with `{retry}`.")
+
+
+def _more_memory(retry: str, had_mib: int) -> Advice:
+    """Twice as much, unless a retry with that would be refused because no node has it."""
+    mib = 2 * had_mib
+    if mib >= 1024:
+        mib = -(-mib // 1024) * 1024
+    sizes = Node.objects.filter(retired=False).values_list("memory_mib", flat=True)
+    if largest := sizes.order_by("-memory_mib").first():
+        if largest <= had_mib:
+            return Advice(f"No node has more than {format_size(largest)}, so it must use less.")
+        mib = min(mib, largest)
+    size = f"{mib}M" if mib % 1024 else f"{mib // 1024}G"
+    return Advice(f"Give it more: `{retry} --memory {size}`.", memory_mib=mib)
