@@ -91,6 +91,7 @@ INSTALLED_APPS = [
     "nodes",
     "jobs",
     "scheduler",
+    "clustermgr.tunnels",
 ]
 
 MIDDLEWARE = [

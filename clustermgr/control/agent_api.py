@@ -19,6 +19,7 @@ from clustermgr.control.sync import can_wait, sync
 from clustermgr.core.errors import Forbidden, NotFound, Unreachable
 from clustermgr.core.messages import JoinRequest, SyncRequest
 from clustermgr.quotas import room
+from clustermgr.tunnels import relay
 from clustermgr.web import errors, limits, longpoll, topics
 from clustermgr.web.parsers import decode
 from clustermgr.web.queries import Argument, Compiled
@@ -82,6 +83,12 @@ class FileView(AgentView):
         return Response(status=status.HTTP_204_NO_CONTENT)
 
 
+class TunnelView(AgentView):
+    def get(self, request: Request, call: str) -> HttpResponseBase:
+        relay.hand_over(request._request, relay.Answering(self.node().pk, call))
+        return relay.NOT_UPGRADED.response()
+
+
 def _without_nul(body: bytes) -> bytes:
     """Jobs can get one into a message. Refusing it would stop all of their node's reports."""
     return (
@@ -93,4 +100,5 @@ urlpatterns = [
     path("join", JoinView.as_view(), name="agent-join"),
     path("sync", SyncView.as_view(), name="agent-sync"),
     re_path(r"^files/(?P<digest>[0-9a-f]{64})$", FileView.as_view(), name="agent-file"),
+    path("tunnels/<str:call>", TunnelView.as_view(), name="agent-tunnel"),
 ]

@@ -42,7 +42,9 @@ SELECT json_build_object(
     'version', version,
     'containers', (SELECT coalesce(json_agg(container), '[]') FROM live),
     'needs', (SELECT coalesce(json_object_agg(id, needs_json), '{{}}') FROM jobs_jobgroup
-              WHERE id = ANY(ARRAY(SELECT DISTINCT group_id FROM live)))
+              WHERE id = ANY(ARRAY(SELECT DISTINCT group_id FROM live))),
+    'calls', (SELECT coalesce(json_agg(call_json), '[]') FROM tunnels_pendingcall
+              WHERE node_id = %(node)s AND expires_at > now())
 )::text
 FROM nodes_node WHERE id = %(node)s
 """

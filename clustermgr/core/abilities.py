@@ -12,12 +12,14 @@ from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, Transfer
 
 
 class Ability(StrEnum):
+    INTERACTIVE = "interactive"
     LATE_EXECUTABLE = "late_executable"
     LITERAL_TEXT = "literal_text"
     OUTPUT_MODE = "output_mode"
     PROCESS_SETTINGS = "process_settings"
     RETURN_FOLDERS = "return_folders"
     SENT_STDIN = "sent_stdin"
+    TUNNELS = "tunnels"
 
 
 class Terms(NamedTuple):
@@ -27,6 +29,7 @@ class Terms(NamedTuple):
     required: bool
     since: str = "1.1"
     when: Callable[[JobSpec], bool] | None = None  # for a new use of old fields
+    on_pool: bool = True  # if not, no upgrade gives it to an HTCondor pool
 
 
 def _reads_an_upload_in_place(spec: JobSpec) -> bool:
@@ -38,11 +41,18 @@ def _picks_its_executable_late(spec: JobSpec) -> bool:
 
 
 TERMS = {
+    Ability.INTERACTIVE: Terms(
+        "run shells and notebooks",
+        ("interactive", "idle_seconds", "at_home"),
+        required=True,
+        on_pool=False,
+    ),
     Ability.LATE_EXECUTABLE: Terms(
         "choose among sent executables with $$()",
         (),
         required=True,
         when=_picks_its_executable_late,
+        on_pool=False,
     ),
     Ability.LITERAL_TEXT: Terms("leave $$( in a job's text as it is", ("literal",), required=True),
     Ability.OUTPUT_MODE: Terms(
@@ -58,7 +68,14 @@ TERMS = {
         required=True,
         when=_reads_an_upload_in_place,
     ),
+    Ability.TUNNELS: Terms(
+        "let people into its jobs with `exec`, `forward` or ssh", (), required=False, on_pool=False
+    ),
 }
+
+
+# Of JobSpec: those that only the server acts on, and that no agent is sent.
+SERVER_FIELDS: tuple[str, ...] = ()
 
 
 def used_by(spec: JobSpec) -> list[Ability]:
@@ -81,7 +98,8 @@ def missing_from(abilities: Collection[str]) -> list[Ability]:
 
 def unknown_fields(abilities: Collection[str]) -> list[str]:
     """The fields of a spec that a node with only these abilities must not be sent."""
-    return [name for ability in missing_from(abilities) for name in TERMS[ability].fields]
+    missing = (name for ability in missing_from(abilities) for name in TERMS[ability].fields)
+    return [*SERVER_FIELDS, *missing]
 
 
 def deeds(abilities: Collection[str]) -> str:

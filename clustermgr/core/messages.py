@@ -3,6 +3,7 @@
     POST /agent/join            a join token buys the node's own token
     POST /agent/sync            facts go up, the node's desired containers come down
     GET, PUT /agent/files/SHA   inputs come down, results go up
+    GET /agent/tunnels/ID       a WebSocket: see `core.frames`
 
 Messages state facts, never commands, so any of them may be lost, repeated or late.
 """
@@ -11,6 +12,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from clustermgr.core.abilities import TERMS, Ability, missing_from
+from clustermgr.core.frames import Purpose
 from clustermgr.core.resources import Resources
 from clustermgr.core.sharing import Sharing
 from clustermgr.core.specs import JobSpec
@@ -63,6 +66,12 @@ class NodeFacts(Message, kw_only=True):
     label: str | None = None  # given to the node when it first registers
     keeper_version: str = ""  # of the keeper that starts new jobs; empty for a pool, and in 1.0.0
     abilities: list[str] = []  # of agent and keeper together: see `core.abilities`
+
+    @property
+    def gains_by_upgrade(self) -> list[Ability]:
+        """What it lacks only because its agent or keeper is older than this code."""
+        lacking = missing_from(self.abilities)
+        return [ability for ability in lacking if TERMS[ability].on_pool or not self.pool]
 
     @property
     def kind(self) -> str:
@@ -206,6 +215,7 @@ class Launch(Message, kw_only=True):
     port: int = 0  # where rank 0 listens
     saved: list[ResultFile] = []  # what an evicted attempt left, to put back first
     ran_before: bool = False  # an earlier attempt of this job started
+    token: str = ""  # with which the job may call clustermgr as its owner
 
 
 class Desired(Message):
@@ -217,6 +227,19 @@ class Desired(Message):
     signals: list[int] = []  # every signal asked for so far; deliver the ones not yet delivered
     stdout_bytes: int = 0  # how far the server has each stream
     stderr_bytes: int = 0
+    idle_seconds: int | None = None  # of an interactive job, as it stands now
+
+
+class Call(Message, kw_only=True):
+    """A client waits for a tunnel into a container. Answer each id once."""
+
+    id: str
+    container: int
+    purpose: Purpose
+    port: int | None = None
+    # The server where it waits, in case the agent's own address leads to another.
+    url: str
+    pin: str | None = None
 
 
 class SyncReply(Message, kw_only=True):
@@ -233,4 +256,5 @@ class SyncReply(Message, kw_only=True):
     launches: list[Launch] = []
     clusters: dict[int, ClusterSpec] = {}
     send_facts: bool = False
+    calls: list[Call] = []
     unrecorded: list[int] = []  # containers whose job cluster is busy: report them again shortly

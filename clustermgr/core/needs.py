@@ -9,7 +9,7 @@ from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, Transfer
 # A job takes these from its group, not from its own row, so that an edit only repoints it.
 GROUP_FIELDS = (
     *("cpus", "memory_mib", "gpus", "gpu_memory_mib", "disk_mib", "nodes"),
-    *("time_limit_seconds", "label", "host", "requirements", "rank"),
+    *("time_limit_seconds", "label", "host", "requirements", "rank", "idle_seconds"),
 )
 
 
@@ -28,6 +28,8 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     attributes: tuple[tuple[str, str], ...] = ()  # for the two expressions to refer to
     requeue: bool = DEFAULT_SPEC.requeue  # if not, it is never preempted either
     image: bool = False
+    interactive: bool = False
+    idle_seconds: int | None = None
     folder: str | None = None  # set only if the node must share it
     origin: Origin | None = None
     abilities: tuple[str, ...] = ()  # that the node's agent must have
@@ -44,6 +46,7 @@ def needs_of(spec: JobSpec) -> Needs:
         **{name: getattr(spec, name) for name in GROUP_FIELDS},
         attributes=tuple(sorted(spec.attributes.items())) if has_expressions else (),
         requeue=spec.requeue,
+        interactive=spec.interactive,
         image=spec.image is not None,
         folder=spec.folder if in_folder else None,
         origin=spec.origin if in_folder else None,

@@ -91,6 +91,9 @@ class JobSpec(Strict, kw_only=True):
     command: Annotated[list[str], Meta(min_length=1, max_length=100_000)]
     env: dict[str, str] = {}
     image: PathText | None = None
+    interactive: bool = False  # it has a terminal to attach to, and is never run again by itself
+    idle_seconds: Seconds | None = None  # it ends once unused and not computing for so long
+    at_home: bool = False  # in its owner's home, with that account's own environment under `env`
     literal: bool = False  # `$$(...)` is plain text, not one of HTCondor's late macros
     umask: Annotated[int, Meta(ge=0, le=0o777)] | None = None  # None: the node's
     limits: dict[LimitName, Annotated[int, Meta(ge=UNLIMITED)]] = {}  # soft ones, as for `ulimit`
@@ -180,6 +183,8 @@ class Submission(JobSpec, kw_only=True):
     after_any: ClusterIds = []
     sources: Annotated[list[Source], Meta(max_length=100_000)] = []
     sources_age_seconds: Annotated[float, Meta(ge=0, le=MAX_SECONDS)] = 0  # since they were read
+    # An interactive job whose folder no node has starts at home, with only these of its `env`.
+    kept_at_home: Annotated[list[str], Meta(max_length=100_000)] = []
     application_type: Annotated[str, Meta(min_length=1, max_length=20)] = "BATCH"
     tags: Annotated[
         list[Annotated[str, Meta(min_length=1, max_length=100)]], Meta(max_length=10)

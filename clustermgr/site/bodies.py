@@ -13,6 +13,7 @@ from django.conf import settings
 
 from clustermgr.accounts import tokens
 from clustermgr.accounts.authentication import secret_in
+from clustermgr.control import job_tokens
 from clustermgr.core.errors import Refused
 from clustermgr.quotas import room
 from clustermgr.web import errors, limits
@@ -59,11 +60,15 @@ async def read(
 def _admit(authorization: str, file_bytes: int | None) -> None:
     """Before any of a large body reaches the disk, which anyone at all could otherwise fill."""
     try:
-        token = tokens.find(secret_in(authorization) or "")
-        if token is None or token.read_only:
+        secret = secret_in(authorization) or ""
+        if job := job_tokens.find(secret):
+            user_id = job[0].pk
+        elif (token := tokens.find(secret)) and not token.read_only:
+            user_id = token.user_id
+        else:
             raise Unread(errors.UNAUTHENTICATED)
-        if file_bytes and token.user_id:
-            room.require_for_upload(file_bytes, token.user_id)
+        if file_bytes and user_id:
+            room.require_for_upload(file_bytes, user_id)
         elif file_bytes:
             room.require_free(file_bytes)
     finally:

@@ -6,6 +6,7 @@ Here uploads, long polls and slow readers wait in the loop, where they cost a fe
 
 import asyncio
 import gc
+import io
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -18,12 +19,14 @@ from django import db
 from django.http import HttpResponse, StreamingHttpResponse
 
 from clustermgr.site import background, bodies
-from clustermgr.web import longpoll
+from clustermgr.tunnels import relay
+from clustermgr.web import errors, longpoll
 from clustermgr.web.longpoll import hub
 
 T = TypeVar("T")
 
 _PRINTABLE = bytes(range(33, 127))
+_CREDENTIALS = (b"authorization", b"cookie")
 _STREAM_BYTES = 256 * 1024
 _USUAL_THRESHOLDS = gc.get_threshold()
 
@@ -35,6 +38,7 @@ class Answer(NamedTuple):
     stream: StreamingHttpResponse | None = None
     wait: longpoll.Wait | None = None
     last_notice: int = 0  # before the view ran
+    tunnel_end: relay.End | None = None
 
 
 class Server:
@@ -47,11 +51,14 @@ class Server:
         self._agent_threads = ThreadPoolExecutor(max(threads // 2, 1), thread_name_prefix="agent")
         self._parked: set[asyncio.Future[bool]] = set()
         self._stopping = False
+        self._relay = relay.Relay(partial(self._in_thread, _outside_a_request))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         background.start()
         if scope["type"] == "http":
             await self._serve(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await self._serve_websocket(scope, receive, send)
         elif scope["type"] == "lifespan":
             await receive()
             await send({"type": "lifespan.startup.complete"})
@@ -82,6 +89,26 @@ class Server:
             await _send(answer, send)
         else:
             await self._stream(answer, answer.stream, receive, send)
+
+    async def _serve_websocket(self, scope: Any, receive: Receive, send: Send) -> None:
+        await receive()  # only that it has connected
+        scheme = scope["scheme"].replace("ws", "http")
+        as_get = {**scope, "type": "http", "method": "GET", "scheme": scheme}
+
+        def run_view() -> Awaitable[Answer]:
+            return self._in_thread(self._run_view, as_get, io.BytesIO(), 0)
+
+        async def status_now() -> int:
+            return (await run_view()).status
+
+        credentials = tuple(pair for pair in scope["headers"] if pair[0] in _CREDENTIALS)
+        socket = relay.Socket(receive, send, credentials, status_now)
+        if not scope["path"].startswith(relay.ROUTES):
+            await socket.refuse_with(errors.Problem(404, "This route takes no WebSocket."))
+        elif end := (answer := await run_view()).tunnel_end:
+            await self._relay.serve(end, socket)
+        else:
+            await socket.refuse(answer.status, answer.content)
 
     async def _answer(self, run_view: Callable[[], Awaitable[Answer]], receive: Receive) -> Answer:
         answer = await run_view()
@@ -139,7 +166,7 @@ class Server:
         content = response.content if isinstance(response, HttpResponse) else b""
         vars(response).clear()  # DRF's refers to itself, so its data would outstay the request
         wait = longpoll.asked_for(environ, status)
-        return Answer(status, headers, content, wait=wait, last_notice=last_notice)
+        return Answer(status, headers, content, None, wait, last_notice, relay.handed_over(environ))
 
     async def _stream(
         self, answer: Answer, stream: StreamingHttpResponse, receive: Receive, send: Send
@@ -169,6 +196,13 @@ def _space_out_full_collections(parked: int) -> None:
     """Each one walks every parked request: with 10,000, a pause of most of a second."""
     young, middle, full = _USUAL_THRESHOLDS
     gc.set_threshold(young, middle, full + parked // 20)
+
+
+def _outside_a_request(function: Callable[..., T], *args: Any) -> T:
+    try:
+        return function(*args)
+    finally:
+        db.close_old_connections()
 
 
 def _next_piece(pieces: Iterator[bytes]) -> bytes:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import msgspec
 
-from clustermgr.control import sql
-from clustermgr.core.abilities import unknown_fields
+from clustermgr.control import job_tokens, sql
+from clustermgr.core.abilities import Ability, unknown_fields
 from clustermgr.core.ids import YarnId
 from clustermgr.core.messages import (
+    Call,
     ClusterSpec,
     Desired,
     Launch,
@@ -58,6 +59,7 @@ class Work(msgspec.Struct):
     version: int
     containers: list[Placed]
     needs: dict[int, Needs]
+    calls: list[Call]
 
 
 _WORK = msgspec.json.Decoder(Work)
@@ -74,6 +76,11 @@ def reply(node: Node, work: Work, request: SyncRequest, installation: Installati
     launches = list(_launches(new, work, clusters, installation.stamp))
     if launches and (fields := unknown_fields(node.facts.abilities if node.facts else ())):
         _leave_out(fields, launches, clusters)
+    # Where everyone's jobs have one account, each could read the others' tokens.
+    facts = node.facts
+    if launches and facts and Ability.TUNNELS in facts.abilities and not facts.shared_account:
+        for launch, each in zip(launches, new, strict=True):
+            launch.token = job_tokens.secret_for(each.attempt_id, installation)
     return SyncReply(
         epoch=installation.epoch,
         version=work.version,
@@ -86,11 +93,13 @@ def reply(node: Node, work: Work, request: SyncRequest, installation: Installati
                 each.signals or [],
                 each.stdout_bytes,
                 each.stderr_bytes,
+                work.needs[each.group_id].idle_seconds,
             )
             for each in work.containers
         ],
         launches=launches,
         clusters=clusters,
+        calls=work.calls,
     )
 
 

@@ -1,0 +1,138 @@
+"""Going to the terminal or the notebook of an interactive job, and what is said on leaving it."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack, suppress
+from typing import Any, NoReturn
+
+import click
+
+from clustermgr.cli import wording
+from clustermgr.cli.inside import complain
+from clustermgr.cli.main import Exit
+from clustermgr.cli.output import notice, say, warn, write_error_bytes
+from clustermgr.cli.selection import IDS
+from clustermgr.cli.waiting import explainer
+from clustermgr.client import follower
+from clustermgr.client.connection import Connection, Row, segment
+from clustermgr.client.inside import notebooks, ports, sessions
+from clustermgr.client.inside.opening import Place
+from clustermgr.client.polling import Poller, wait_for_job
+from clustermgr.core import frames
+from clustermgr.core.errors import Forbidden, Refused, Unreachable
+from clustermgr.core.states import Ending, Status
+
+EXPLAIN_SECONDS = 1.0
+LAST_OUTPUT_BYTES = 4096
+
+
+@click.command()
+@click.argument("job", type=IDS, metavar="ID")
+def attach(job: str) -> None:
+    """Go back to a shell, with its recent output, or print a notebook's link again.
+
+    To leave a shell running, press Enter, then ~ and a full stop.
+
+    \b
+    Examples:
+      clustermgr attach 12
+    """
+    poller = Poller(Connection.configured())
+    poller.connection.require_current("`attach`")
+    row = poller.connection.get(f"applications/{segment(job)}/")
+    if row["status"] == Status.IDLE and row["interactive"]:
+        wait_for_start(poller, row["id"])
+    place = Place(poller.connection, row["id"])
+    with suppress(Unreachable):  # which is waited out
+        place.check(frames.Purpose.ATTACH)
+    cluster = poller.get(f"job-clusters/{row['cluster']}/")
+    if cluster["application_type"] == notebooks.APPLICATION_TYPE:
+        use_notebook(poller, place)
+    else:
+        use_terminal(poller, place, ends_with_input=False)
+
+
+def wait_for_start(poller: Poller, job: str) -> Row:
+    path = f"applications/{job}/"
+    explain = explainer(poller, f"{path}why/")
+    while True:
+        row = poller.poll(path, seconds=EXPLAIN_SECONDS, while_status=[Status.IDLE])
+        if row["status"] != Status.IDLE or row.get("stuck"):
+            return row
+        explain()
+
+
+def use_terminal(poller: Poller, place: Place, *, ends_with_input: bool) -> None:
+    attachment = sessions.Attachment(place, _say_reconnecting)
+    _until_it_ends(poller, place, attachment.use(ends_with_input=ends_with_input))
+
+
+def use_notebook(poller: Poller, place: Place) -> None:
+    _until_it_ends(poller, place, _serve_notebook(place))
+
+
+async def _serve_notebook(place: Place) -> frames.Exit:
+    last_output = bytearray()
+
+    async def keep(kind: frames.Frame, data: bytes) -> None:
+        last_output[:] = (last_output + data)[-LAST_OUTPUT_BYTES:]
+
+    async with sessions.alongside(_offer_link(place)):
+        exit = await sessions.Attachment(place, _say_reconnecting).watch(keep)
+    if exit.exit_code:
+        write_error_bytes(bytes(last_output))
+    return exit
+
+
+async def _offer_link(place: Place) -> None:
+    server = await notebooks.find(place)
+    async with AsyncExitStack() as stack:
+        try:  # the same link as last time, so that an open tab carries on
+            forward = ports.forwarded(place, server.port, server.port, complain)
+            local = await stack.enter_async_context(forward)
+        except Refused:
+            local = await stack.enter_async_context(
+                ports.forwarded(place, 0, server.port, complain)
+            )
+        if not (server.token or server.password):
+            warn("your Jupyter settings turn its secret off, so anyone on that node can use it.")
+        say(server.link(local))
+        notice(f"Ctrl-C leaves it running. `clustermgr rm {place.job}` ends it.", "dim")
+        await asyncio.Event().wait()
+
+
+def _say_reconnecting(error: Unreachable) -> None:
+    notice(f"\n{error} Reconnecting; the job is not affected. Ctrl-C detaches.", "yellow")
+
+
+def _until_it_ends(poller: Poller, place: Place, use: Coroutine[Any, Any, frames.Exit]) -> None:
+    exit = None
+    try:
+        exit = asyncio.run(use)
+    except (sessions.Detached, KeyboardInterrupt):
+        notice(
+            f"\nDetached; it goes on until it is idle. To go back: clustermgr attach {place.job}"
+        )
+        return
+    except Refused as error:
+        if isinstance(error, Forbidden) or not _has_stopped(poller, place.job):
+            raise
+    conclude(poller, place.job, exit)
+
+
+def _has_stopped(poller: Poller, job: str) -> bool:
+    row = poller.poll(f"applications/{job}/", seconds=5, while_status=[Status.RUNNING])
+    return row["status"] != Status.RUNNING
+
+
+def conclude(poller: Poller, job: str, exit: frames.Exit | None) -> NoReturn:
+    """Exit as the job's shell did. If something else ended it, say what."""
+    row = wait_for_job(poller, job, [Status.RUNNING])
+    problems = follower.catch_up(poller.connection, row["cluster"])
+    for text in (*problems, *row["notes"]):
+        notice(text, "yellow")
+    if row["ending"] != Ending.EXITED:
+        notice(f"{job}: {wording.reason(poller.get(f'applications/{job}/why/'))}", "red")
+        raise click.exceptions.Exit(Exit.HELD if row["status"] == Status.HELD else Exit.FAILED)
+    status = sessions.status_of(exit or frames.Exit(row["exit_code"], row["signal"]))
+    raise click.exceptions.Exit(status or (Exit.FAILED if problems else 0))

@@ -1,0 +1,66 @@
+"""Tokens that let a running job call clustermgr as its owner.
+
+One is derived from its attempt, so a launch writes no row for it, and it dies with the attempt.
+"""
+
+import re
+from typing import NamedTuple
+
+from django.contrib.auth.models import User
+from django.utils.crypto import constant_time_compare, salted_hmac
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.request import Request
+
+from clustermgr.accounts.authentication import TokenAuthentication, secret_in
+from clustermgr.accounts.permissions import as_job
+from clustermgr.core.errors import Forbidden
+from jobs.models import Attempt
+from nodes.models import Installation
+
+_SECRET = re.compile(r"cmjob_([0-9]{1,18})_[0-9a-f]{64}")
+# Work, and what `why` and Slurm's commands read. Nothing that would outlast the job, as a token.
+_ROUTES = re.compile(
+    r"/api/v1/(job-clusters|applications|attempts|containers|events|files|tunnels)/"
+)
+_READ_ROUTES = re.compile(r"/api/v1/(nodes|labels|queues|usage|users/me)/")
+
+
+class JobToken(NamedTuple):
+    attempt_id: int
+
+
+def secret_for(attempt_id: int, installation: Installation) -> str:
+    # After a restore the same id goes to another attempt, but the epoch is new.
+    signed = salted_hmac(__name__, f"{installation.epoch} {attempt_id}", algorithm="sha256")
+    return f"cmjob_{attempt_id}_{signed.hexdigest()}"
+
+
+def find(secret: str) -> tuple[User, JobToken] | None:
+    if not (shaped := _SECRET.fullmatch(secret)):
+        return None
+    attempt_id = int(shaped[1])
+    live = Attempt.objects.filter(pk=attempt_id, ended_at=None)
+    owner = User.objects.filter(pk__in=live.values("application__cluster__owner"), is_active=True)
+    is_genuine = constant_time_compare(secret, secret_for(attempt_id, Installation.load()))
+    if not (is_genuine and (user := owner.first())):
+        return None
+    return as_job(user), JobToken(attempt_id)
+
+
+class JobTokenAuthentication(BaseAuthentication):
+    authenticate_header = TokenAuthentication.authenticate_header
+
+    def authenticate(self, request: Request) -> tuple[User, JobToken] | None:
+        secret = secret_in(request.META.get("HTTP_AUTHORIZATION", "")) or ""
+        if not _SECRET.fullmatch(secret):
+            return None
+        if not (found := find(secret)):
+            raise AuthenticationFailed(
+                "This job's token is no longer good: its attempt has ended, or its owner is "
+                "disabled."
+            )
+        path = request.path_info
+        if not (_ROUTES.match(path) or (request.method == "GET" and _READ_ROUTES.match(path))):
+            raise Forbidden("A job's own token may not do this. Run `clustermgr login` first.")
+        return found
