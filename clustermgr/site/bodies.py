@@ -33,7 +33,7 @@ async def read(
 ) -> tuple[IO[bytes], int]:
     """The whole body and its length: in memory if it is small, otherwise in a nameless file."""
     headers = dict(scope["headers"])
-    declared = int(headers.get(b"content-length", 0))
+    declared = int(headers.get(b"content-length") or 0)
     limit = limits.body_limit(scope["method"], scope["path"])
     if declared > limit:
         raise Unread(errors.too_large(limit))
