@@ -5,6 +5,7 @@ from rest_framework.routers import SimpleRouter
 
 from clustermgr.accounts.api import LoginViewSet, TokenViewSet, UserViewSet
 from clustermgr.site.api_docs import SchemaView, api_docs
+from clustermgr.tunnels.api import TunnelViewSet
 from clustermgr.web.errors import no_such_route
 from jobs.api.applications import ApplicationViewSet
 from jobs.api.clusters import JobClusterViewSet
@@ -24,6 +25,7 @@ for prefix, viewset in {
     "containers": ContainerViewSet,
     "events": EventViewSet,
     "files": FileViewSet,
+    "tunnels": TunnelViewSet,
     "usage": UsageViewSet,
     "nodes": NodeViewSet,
     "labels": LabelViewSet,
