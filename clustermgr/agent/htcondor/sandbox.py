@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Struct, msgpack
 
 from clustermgr.agent.executor import Start
 from clustermgr.agent.files import results, scratch
@@ -48,9 +48,9 @@ class Sandbox:
     @classmethod
     def left_in(cls, root: Path) -> Iterator["Sandbox"]:
         for folder in root.iterdir():
-            if (folder / _RECORD).exists():
+            try:
                 yield cls(folder, msgpack.decode((folder / _RECORD).read_bytes(), type=Record))
-            else:
+            except (FileNotFoundError, DecodeError):  # the server counts its container as lost
                 scratch.remove(folder)
 
     def save(self) -> None:

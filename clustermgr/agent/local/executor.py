@@ -34,6 +34,10 @@ from clustermgr.core.specs import JobSpec
 from clustermgr.core.states import Ending
 
 RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 8.0
+ABILITIES = (
+    *(Ability.LATE_EXECUTABLE, Ability.LITERAL_TEXT, Ability.OUTPUT_MODE),
+    *(Ability.PROCESS_SETTINGS, Ability.RETURN_FOLDERS, Ability.SENT_STDIN),
+)
 
 T = TypeVar("T")
 
@@ -74,7 +78,7 @@ class LocalExecutor:
     def facts(self) -> NodeFacts:
         facts = self._node.facts(self._link, self.keeper.enforcement)
         facts.keeper_version = self.keeper.version
-        facts.abilities = sorted(self.keepers.usable(Ability))
+        facts.abilities = sorted(self.keepers.usable(ABILITIES))
         return facts
 
     def status(self) -> NodeStatus:
