@@ -55,7 +55,7 @@ class LocalJob(Struct):
             program = Program(spec.command, {}, spec.folder or "/", stdin, spec.stdout, spec.stderr)
             program.append = self.start.appends(spec)
         program.env = environment(spec.env, launch, program.folder, self.in_scratch)
-        program.umask, program.limits = spec.umask, spec.limits
+        program.umask, program.limits = spec.umask, dict(spec.limits.items())
         if spec.image:
             wrap_in_image(program, spec.image, self.apptainer, gpus=bool(launch.gpus))
         return program
