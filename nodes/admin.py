@@ -90,7 +90,7 @@ class NodeLabelAdmin(Admin):
     list_filter = ["exclusive"]
     search_fields = ["name"]
     ordering = ["name"]
-    delete_confirmation_template = "admin/delete_labels.html"
+    delete_confirmation_template = "admin/delete_named.html"
     delete_selected_confirmation_template = delete_confirmation_template
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[NodeLabel]:

@@ -1,9 +1,11 @@
 """Adding, finding and removing node labels. The caller checks that an administrator asks."""
 
+from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
 from django.db.models import ProtectedError
 
+from clustermgr.accounts import audit
 from clustermgr.core.errors import BadInput, NotFound, Refused
 from nodes.models import NodeLabel
 
@@ -15,12 +17,13 @@ def find(name: str) -> NodeLabel:
     return label
 
 
-def add(name: str, *, exclusive: bool = True) -> NodeLabel:
+def add(name: str, *, exclusive: bool = True, actor: User | None = None) -> NodeLabel:
     label = NodeLabel(name=name, exclusive=exclusive)
     try:
         label.clean_fields()
         with transaction.atomic():
             label.save()
+            audit.record(actor, label, None, audit.fields_of(label))
     except ValidationError as error:
         raise BadInput(" ".join(error.messages), field="name") from None
     except IntegrityError:
@@ -39,7 +42,9 @@ def obstacle_to_removing(label: NodeLabel) -> str | None:
     return f'The label "{label}" is in use. {". ".join(uses)}. Change that first.'
 
 
-def remove(label: NodeLabel) -> None:
+@transaction.atomic
+def remove(label: NodeLabel, actor: User | None = None) -> None:
+    audit.record(actor, label, audit.fields_of(label), None)
     try:
         label.delete()
     except ProtectedError:

@@ -5,12 +5,13 @@ from django import forms
 from django.conf import settings
 from django.contrib import admin, messages
 from django.contrib.admin.forms import AdminAuthenticationForm
+from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Group, User
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
-from clustermgr.accounts import tokens, users
+from clustermgr.accounts import audit, tokens, users
 from clustermgr.accounts.access import login_command
 from clustermgr.accounts.admin_base import (
     Admin,
@@ -23,6 +24,7 @@ from clustermgr.accounts.admin_base import (
 )
 from clustermgr.accounts.forms import LoginForm
 from clustermgr.accounts.models import LoginFailure, Token, UnixIdentity
+from clustermgr.accounts.permissions import caller
 from clustermgr.control import cautions
 from clustermgr.core.network import is_local
 from clustermgr.web.templatetags.words import with_code
@@ -79,6 +81,9 @@ class UserAdmin(Admin):
         ),
     ]
 
+    def describe(self, row: User) -> audit.Values:
+        return users.describe(row)
+
     @admin.display(description="Unix account", ordering="unix__account")
     def account(self, user: User) -> str | None:
         return users.account_of(user)
@@ -118,7 +123,9 @@ class UserAdmin(Admin):
             "admin/invitations.html",
             title="Invitations",
             invitations=[
-                (users.invite(user), cautions.about_user(user)) for user in found if user.is_active
+                (users.invite(user, caller(request)), cautions.about_user(user))
+                for user in found
+                if user.is_active
             ],
             disabled=[user for user in found if not user.is_active],
             local_url=settings.SERVER_URL if is_local(settings.SERVER_URL) else None,
@@ -130,6 +137,9 @@ class GroupForm(forms.ModelForm):
         name, others = self.cleaned_data["name"], Group.objects.exclude(pk=self.instance.pk)
         if "name" in self.changed_data and (namesake := others.filter(name__iexact=name).first()):
             raise forms.ValidationError(f'There is already a group "{namesake}".')
+        is_renamed = self.instance.pk and "name" in self.changed_data
+        if is_renamed and (obstacle := cautions.rules_naming(self.instance)):
+            raise forms.ValidationError(obstacle)
         return name
 
 
@@ -148,6 +158,13 @@ class GroupAdmin(Admin):
     ordering = ["name"]
     list_display = ["name", "members"]
     inlines = [Members]
+    delete_confirmation_template = delete_selected_confirmation_template = "admin/delete_named.html"
+
+    def describe(self, row: Group) -> audit.Values:
+        return {"name": row.name, "members": list(row.user_set.order_by("username"))}
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        return [], {}, set(), list(filter(None, map(cautions.rules_naming, objs)))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
         return super().get_queryset(request).annotate(member_count=Count("user"))
@@ -267,3 +284,16 @@ class LoginFailureAdmin(HistoryAdmin):
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return self.has_view_permission(request)
+
+
+@admin.register(LogEntry)
+class LogEntryAdmin(HistoryAdmin):
+    """Every administrative change, from any surface. Each row's own History has its part."""
+
+    list_display = ["action_time", "user", "content_type", "object_repr", "change"]
+    list_filter = ["action_time", "action_flag"]
+    list_select_related = ["user", "content_type"]
+    search_fields = ["user__username__exact", "object_repr", "change_message"]
+
+    def change(self, entry: LogEntry) -> str:
+        return entry.get_change_message()

@@ -1,6 +1,7 @@
 """What the apps' admins share: lists that stay quick at any size, and confirmed actions."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, cast
 
@@ -14,7 +15,8 @@ from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils.html import format_html
 
-from clustermgr.accounts.permissions import is_administrator
+from clustermgr.accounts import audit
+from clustermgr.accounts.permissions import caller, is_administrator
 from clustermgr.core.errors import ClusterError, Refused
 from clustermgr.core.units import plural
 from clustermgr.web.forms import add_refusal
@@ -40,7 +42,34 @@ class ShallowPaginator(Paginator):
 
 
 class AdministratorsOnly(admin.ModelAdmin):
-    """For administrators alone, whatever Django permissions another user was given."""
+    """For administrators alone, whatever Django permissions another user was given.
+
+    Its history says what each value was and became, where Django's names only the fields.
+    """
+
+    logic_records = False  # set where the logic that it calls writes the history, for all surfaces
+
+    def describe(self, row: Any) -> audit.Values:
+        return audit.fields_of(row)
+
+    def as_stored(self, row: Model) -> audit.Values:
+        return self.describe(self.model._default_manager.get(pk=row.pk))
+
+    def save_form(self, request: HttpRequest, form: Any, change: bool) -> Any:
+        request.before = self.as_stored(form.instance) if change else None  # type: ignore[attr-defined]
+        return super().save_form(request, form, change)
+
+    def log_change(self, request: HttpRequest, obj: Any, message: Any) -> Any:
+        if not self.logic_records:
+            before = request.before  # type: ignore[attr-defined]
+            audit.record(caller(request), obj, before, self.as_stored(obj))
+
+    def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> Any:
+        self.log_change(request, obj, message)
+
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        for row in () if self.logic_records else queryset:
+            audit.record(caller(request), row, self.describe(row), None)
 
     def has_module_permission(self, request: HttpRequest) -> bool:
         return is_administrator(request.user)
@@ -123,6 +152,10 @@ def chosen(rows: QuerySet[Any]) -> list[Any]:
     return found
 
 
+def _unrecorded(*_: Any) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
 def confirmed_action(
     verb: str,
     consequence: str,
@@ -150,14 +183,14 @@ def confirmed_action(
                 "form": answers,
             }
             return TemplateResponse(request, "admin/confirm.html", context)
-        done = 0
+        done, recording = 0, _unrecorded if model_admin.logic_records else audit.changing
         for row in found:
             try:
-                act(row, request.user, **answers.cleaned_data)
+                with recording(caller(request), row, model_admin.as_stored):
+                    act(row, request.user, **answers.cleaned_data)
             except ClusterError as error:
                 messages.error(request, str(error))
             else:
-                model_admin.log_change(request, row, verb)
                 done += 1
         if done:
             messages.success(request, f"{verb}: done for {plural(done, str(opts.verbose_name))}.")

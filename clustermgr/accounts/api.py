@@ -15,7 +15,7 @@ from rest_framework.permissions import SAFE_METHODS, AllowAny
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from clustermgr.accounts import serializers, throttle, tokens, users
+from clustermgr.accounts import audit, serializers, throttle, tokens, users
 from clustermgr.accounts.authentication import TokenAuthentication
 from clustermgr.accounts.filters import TokenFilter, UserFilter
 from clustermgr.accounts.models import Token
@@ -41,35 +41,41 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
         return caller(self.request) if name == ME else users.find(name)
 
     @extend_schema(request=serializers.NewUser, responses={201: serializers.InvitationSerializer})
+    @transaction.atomic
     def create(self, request: Request) -> Response:
         """Add a user, and return their invitation."""
         new = body(request, serializers.NewUser)
         user = users.add(new.username, account=new.unix_account, administrator=new.admin)
-        return _invitation(user)
+        users.set_groups(user, new.groups, create=True)
+        audit.record(caller(request), user, None, users.describe(user))
+        return _invitation(request, user)
 
     @extend_schema(request=serializers.UserChange, responses=serializers.ChangedUserSerializer)
-    @transaction.atomic
     def partial_update(self, request: Request, username: str) -> Response:
-        """Change a user's Unix account, or whether they are an administrator."""
+        """Change a user's Unix account, their groups, or whether they are an administrator."""
         user, change = self.get_object(), body(request, serializers.UserChange)
-        if change.unix_account is not UNSET:
-            users.set_account(user, change.unix_account)
-        if change.admin is not UNSET:
-            users.set_administrator(user, change.admin)
+        with audit.changing(caller(request), user, users.describe):
+            if change.unix_account is not UNSET:
+                users.set_account(user, change.unix_account)
+            if change.admin is not UNSET:
+                users.set_administrator(user, change.admin)
+            if change.groups is not UNSET:
+                users.set_groups(user, change.groups, create=True)
         return Response(serializers.ChangedUserSerializer(user).data)
 
     @extend_schema(request=None, responses={201: serializers.InvitationSerializer})
     @action(["POST"], detail=True)
     def invite(self, request: Request, username: str) -> Response:
         """Make a new invitation, which ends the older ones. It also resets a lost password."""
-        return _invitation(self.get_object())
+        return _invitation(request, self.get_object())
 
     @extend_schema(request=None)
     @action(["POST"], detail=True)
     def disable(self, request: Request, username: str) -> Response:
         """End a user's tokens, logins and password at once. Their jobs run on."""
         user = self.get_object()
-        users.disable(user)
+        with audit.changing(caller(request), user, users.describe):
+            users.disable(user)
         return Response(self.get_serializer(user).data)
 
     @extend_schema(request=None, responses={201: serializers.InvitationSerializer})
@@ -77,8 +83,9 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
     def enable(self, request: Request, username: str) -> Response:
         """Let a disabled user back in, by a new invitation."""
         user = self.get_object()
-        users.enable(user)
-        return _invitation(user)
+        with audit.changing(caller(request), user, users.describe):
+            users.enable(user)
+        return _invitation(request, user)
 
     @extend_schema(request=serializers.PasswordChange, responses={204: None})
     @action(["POST"], detail=False, url_path=f"{ME}/password")
@@ -98,8 +105,9 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
         return Response(status=204)
 
 
-def _invitation(user: User) -> Response:
-    return Response(serializers.InvitationSerializer(users.invite(user)).data, status=201)
+def _invitation(request: Request, user: User) -> Response:
+    invitation = users.invite(user, caller(request))
+    return Response(serializers.InvitationSerializer(invitation).data, status=201)
 
 
 class TokenViewSet(ListModelMixin, ApiViewSet):
@@ -135,7 +143,8 @@ class TokenViewSet(ListModelMixin, ApiViewSet):
         token = self.get_queryset().filter(pk=pk).first()
         if token is None:
             raise NotFound(f"You have no token {pk}. `clustermgr tokens` lists them.")
-        tokens.revoke(token)
+        if tokens.revoke(token) and token.user != request.user:
+            audit.record(caller(request), token, {"revoked": False}, {"revoked": True})
         return Response(status=204)
 
 

@@ -11,6 +11,10 @@ from clustermgr.core.specs import Name, Seconds, Strict
 
 Text = Annotated[str, Meta(max_length=255)]
 Password = Annotated[str, Meta(max_length=1000)]
+Groups = Annotated[
+    list[Annotated[str, Meta(pattern=r"^[^\s,\x00]{1,150}$")]],
+    Meta(max_length=1000, description="All of them, the primary one first. A new one is made."),
+]
 _WARNINGS = "Why the user's jobs may find no node."
 
 
@@ -70,11 +74,13 @@ class NewUser(Strict):
     username: Annotated[str, Meta(min_length=1, max_length=150)]
     unix_account: Name | None = None
     admin: bool = False
+    groups: Groups = []
 
 
 class UserChange(Strict):
     unix_account: Name | UnsetType | None = UNSET
     admin: bool | UnsetType = UNSET
+    groups: Groups | UnsetType = UNSET
 
 
 class PasswordChange(Strict, kw_only=True):

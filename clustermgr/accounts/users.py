@@ -1,15 +1,16 @@
 """Adding, inviting and disabling users."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Group, User
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, models, transaction
 from django.utils import timezone
 
-from clustermgr.accounts import tokens
+from clustermgr.accounts import audit, tokens
 from clustermgr.accounts.models import Token, UnixIdentity, end_links, forget_failures
 from clustermgr.core.errors import BadInput, NotFound, Refused
 
@@ -35,6 +36,23 @@ def find(name: str) -> User:
 def account_of(user: User) -> str | None:
     identity = getattr(user, "unix", None)
     return identity.account if identity else None
+
+
+def groups_of(user: User) -> list[str]:
+    """In the order in which they were joined, which placement rules go by."""
+    memberships = User.groups.through.objects.filter(user=user).order_by("pk")
+    return list(memberships.values_list("group__name", flat=True))
+
+
+def describe(user: User) -> dict[str, Any]:
+    """For the record of changes."""
+    return {
+        **audit.fields_of(user, "username", "first_name", "last_name", "email"),
+        "Unix account": account_of(user),
+        "administrator": user.is_superuser,
+        "active": user.is_active,
+        "groups": groups_of(user),
+    }
 
 
 @transaction.atomic
@@ -65,6 +83,27 @@ def set_account(user: User, account: str | None) -> None:
     if account:
         taken = f'The Unix account "{account}" belongs to another user.'
         _save(UnixIdentity(user=user, account=account), field="unix_account", taken=taken)
+
+
+@transaction.atomic
+def set_groups(user: User, names: Sequence[str], *, create: bool = False) -> None:
+    """Make these the user's groups, in this order."""
+    groups = list(dict.fromkeys(_group(name, create) for name in names))
+    if [group.name for group in groups] != groups_of(user):
+        user.groups.clear()
+        for group in groups:
+            user.groups.add(group)
+
+
+def _group(name: str, create: bool) -> Group:
+    namesakes = Group.objects.filter(name__iexact=name)
+    if group := namesakes.filter(name=name).first() or namesakes.first():
+        return group
+    if not create:
+        raise NotFound(f'There is no group "{name}".', field="groups")
+    group = Group(name=name)
+    _save(group, field="groups", taken=f'The group "{name}" has just been made. Try again.')
+    return group
 
 
 @transaction.atomic
@@ -102,9 +141,10 @@ def one_time_secret(user: User, name: str = "invitation") -> tokens.Issued:
 
 
 @transaction.atomic
-def invite(user: User) -> Invitation:
+def invite(user: User, actor: User | None = None) -> Invitation:
     """A link and a code, each of which works once."""
     link = one_time_secret(user)
+    audit.note(actor, user, "Invited, which ends their older invitations.")
     ends = link.token.expires_at
     code = tokens.issue(Token.Kind.LINK, user, name=link.token.name, ends_by=ends).code
     return Invitation(user, settings.SERVER_URL + link_path(link.secret), code, ends)

@@ -1,6 +1,7 @@
-"""What an administrator should know about a user or a label. Only the later apps can tell."""
+"""What an administrator should know about a user, group or label. Only later apps can tell."""
 
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Group, User
+from django.db.models import Q
 
 from clustermgr.accounts import users
 from clustermgr.core.states import State
@@ -8,6 +9,8 @@ from clustermgr.core.units import plural
 from jobs.models import JobCluster, JobGroup
 from nodes.models import NodeLabel
 from scheduler import unix_accounts
+from scheduler.models import Queue, SchedulerSettings
+from scheduler.policies.wording import listed
 
 CLUSTERS_NAMED = 10
 
@@ -38,3 +41,18 @@ def about_deleting(label: NodeLabel) -> list[str]:
         f"in job cluster{'s' if ids[1:] else ''} {named}. Without it they cannot start, until "
         "`clustermgr edit` gives them another `--label`."
     ]
+
+
+def rules_naming(group: Group) -> str | None:
+    """Why it may be neither renamed nor deleted. Rules name a group by its text."""
+    name = Group.objects.get(pk=group.pk).name  # a form may have put the new one on `group`
+    naming = Q(submit_groups__contains=[name]) | Q(administer_groups__contains=[name])
+    places = [f"queue {queue}" for queue in Queue.objects.filter(naming, retired=False)]
+    if any(rule.get("group") == name for rule in SchedulerSettings.load().placement_rules or ()):
+        places.append("the placement rules")
+    if not places:
+        return None
+    return (
+        f'The group "{name}" is named by {listed(places)}, and its members would lose what that '
+        "gives them. Change that first."
+    )
