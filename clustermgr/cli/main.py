@@ -35,6 +35,11 @@ SECTIONS = {
         "logs": ("logs", "Print a job's output."),
         "usage": ("usage", "Add up CPU, memory and GPU hours."),
     },
+    "Work inside a job": {
+        "exec": ("inside", "Run a command inside a running job."),
+        "forward": ("inside", "Reach a job's port from here."),
+        "ssh-config": ("ssh_config", "Let ssh and editors reach jobs."),
+    },
     "Change jobs": {
         "rm": ("actions", "Remove jobs, stopping those that run."),
         "hold": ("actions", "Keep jobs from running."),
@@ -95,7 +100,9 @@ class LazyGroup(GuessedGroup):
         # of its time, during the imports and again at exit.
         gc.disable()
         try:
-            return getattr(import_module(f"clustermgr.cli.{COMMANDS[name][0]}"), name)
+            module = import_module(f"clustermgr.cli.{COMMANDS[name][0]}")
+            commands = (each for each in vars(module).values() if isinstance(each, click.Command))
+            return next(command for command in commands if command.name == name)
         finally:
             gc.freeze()
             gc.enable()

@@ -1,9 +1,21 @@
 """The options that describe jobs to run."""
 
+from collections.abc import Callable, Iterable
+from itertools import chain
+
 import click
 
 from clustermgr.cli.completion import complete_label, complete_node, complete_queue
-from clustermgr.cli.options import ASSIGNMENT, COUNT, NUMBER, SIZE, WHOLE_SECONDS, Parsed, together
+from clustermgr.cli.options import (
+    ASSIGNMENT,
+    COUNT,
+    NUMBER,
+    SIZE,
+    WHOLE_SECONDS,
+    Command,
+    Parsed,
+    together,
+)
 from clustermgr.cli.selection import CLUSTER_IDS
 from clustermgr.cli.sweeps import parse_each, parse_range
 from clustermgr.core.specs import DEFAULT_SPEC
@@ -79,6 +91,9 @@ surroundings_options = together(
         multiple=True,
         help="Copy this to a scratch folder, run there and bring new files back.",
     ),
+)
+
+stream_options = together(
     click.option(
         "--stdin",
         type=click.Path(allow_dash=True, readable=False),
@@ -89,20 +104,24 @@ surroundings_options = together(
     click.option("--error", "stderr", type=click.Path(), help="Also write stderr to this file."),
 )
 
-timing_options = together(
+
+def _parents_option(flag: str, help: str) -> Callable[[Command], Command]:
+    def joined(ctx: click.Context, param: click.Parameter, lists: Iterable[list[int]]) -> list[int]:
+        return [*chain(*lists)]
+
+    return click.option(flag, type=CLUSTER_IDS, multiple=True, callback=joined, help=help)
+
+
+parents_options = together(
+    _parents_option("--after", "Start when this job cluster has succeeded."),
+    _parents_option("--after-any", "Start when this job cluster has ended in any way."),
+)
+
+rerun_options = together(
     click.option("--retries", type=NUMBER, help="Run a job that fails up to N more times."),
     click.option("--no-requeue", is_flag=True, help="Do not start again if the node is lost."),
-    click.option(
-        "--after",
-        type=CLUSTER_IDS,
-        multiple=True,
-        help="Start when this job cluster has succeeded.",
-    ),
-    click.option(
-        "--after-any",
-        type=CLUSTER_IDS,
-        multiple=True,
-        help="Start when this job cluster has ended in any way.",
-    ),
     click.option("--hold", is_flag=True, help="Submit held, until `clustermgr release`."),
 )
+
+# What fits one interactive job.
+one_job_options = together(needs_options, surroundings_options, parents_options)

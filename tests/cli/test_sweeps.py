@@ -1,8 +1,11 @@
+import subprocess
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clustermgr.cli.sweeps import mentions, parse_each, plan_sweep, template
+from clustermgr.cli.sweeps import parse_each, parse_range
+from clustermgr.client.running.sweeps import mentions, plan_sweep, template
 from clustermgr.core.placeholders import fill
 
 
@@ -36,3 +39,31 @@ def test_typed_text_changes_exactly_when_it_mentions_a_variable(text):
 
     assert (filled != text) == mentions(text, "x")
     assert filled.replace("value", "{x}") == text
+
+
+@pytest.mark.parametrize(
+    ("listed", "values"),
+    [
+        ('"64,64","128,64"', ["64,64", "128,64"]),
+        ("'a, b' , c", ["a, b", "c"]),
+        ('"say ""hi""",""," x "', ['say "hi"', "", " x "]),
+        ("it's,that's", ["it's", "that's"]),
+        ('a="b",c', ['a="b"', "c"]),
+    ],
+)
+def test_a_value_in_quotes_stays_whole(listed, values, capsys):
+    assert parse_each(f"h={listed}").values == values
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("listed", ["[64,64],[8]", '"64,64', 'size="1,2"', "1..5"])
+def test_a_value_that_was_probably_not_meant_gets_a_warning(listed, capsys):
+    assert parse_each(f"h={listed}").values == listed.split(",")
+    assert "Warning: --each h" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("span", ["1..5", "3..3", "5..1", "-2..2", "0..10..4", "9..0..3", "08..11"])
+def test_a_range_gives_what_bash_gives(span):
+    expected = subprocess.check_output(["bash", "-c", f"echo {{{span}}}"], text=True).split()
+
+    assert parse_range(f"n={span}").values == expected

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from clustermgr.core.errors import BadInput
@@ -10,7 +11,7 @@ from clustermgr.core.errors import BadInput
 _INTERPRETERS = r"python[0-9.]*|bash|sh|Rscript|julia|perl|ruby|node"
 
 
-def script_name(command: tuple[str, ...]) -> str | None:
+def script_name(command: Sequence[str]) -> str | None:
     """In a listing, `train.py` says more than the `python` that the server would choose."""
     is_interpreter = re.fullmatch(_INTERPRETERS, os.path.basename(command[0]))
     script = next((word for word in command[1:] if not word.startswith("-")), "")

@@ -8,11 +8,10 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from clustermgr.cli import programs, redirections
-from clustermgr.cli.output import notice
-from clustermgr.cli.sweeps import Sweep, template
 from clustermgr.client.connection import Connection
-from clustermgr.client.files import ProgressBar, Uploads
+from clustermgr.client.files import ProgressBar, Uploads, no_progress_bar
+from clustermgr.client.running import programs, redirections
+from clustermgr.client.running.sweeps import Sweep, template
 from clustermgr.core.placeholders import literal
 from clustermgr.core.specs import Source, Submission, Transfer
 
@@ -23,12 +22,20 @@ class RunFiles:
     """Adds them to a submission."""
 
     def __init__(
-        self, submission: Submission, sweep: Sweep, folder: Path, *, dry_run: bool
+        self,
+        submission: Submission,
+        sweep: Sweep,
+        folder: Path,
+        warn: Callable[[str], None],
+        *,
+        dry_run: bool,
     ) -> None:
         self._submission, self._sweep, self._folder = submission, sweep, folder
+        self._warn = warn
         self._in_scratch = submission.transfer is Transfer.ALWAYS
         self._uploads = Uploads(dry_run=dry_run)
-        self._uploads.follows_parents = bool(submission.after or submission.after_any)
+        self.follows_parents = bool(submission.after or submission.after_any)
+        self._uploads.follows_parents = self.follows_parents
         self._spool: IO[bytes] | None = None
 
     def add(self, send: Sequence[str], program: str, stdin: str | None) -> None:
@@ -49,12 +56,12 @@ class RunFiles:
             inputs += self._uploads.add(self._spool.name, STREAM_INPUT)
             submission.stdin_input = STREAM_INPUT
         submission.inputs = [replace(entry, name=literal(entry.name)) for entry in inputs]
-        if self._uploads.follows_parents:
+        if self.follows_parents:
             submission.sources = sources
         if awaited := self._uploads.awaited_notice():
-            notice(awaited, "yellow")
+            self._warn(awaited)
 
-    def upload(self, connection: Connection, progress_bar: ProgressBar) -> None:
+    def upload(self, connection: Connection, progress_bar: ProgressBar = no_progress_bar) -> None:
         with self._spool or nullcontext():
             if self._spool and not self._in_scratch:
                 # An older server takes the same fields, and its nodes would give the job no input.
@@ -79,7 +86,7 @@ class RunFiles:
             # Not resolved: a virtual environment's python is a link that leads out of it.
             path = os.path.abspath(program)
             submission.command[0] = literal(path)
-            notice(f"{program} cannot travel by itself, so nodes need it at {path}.", "yellow")
+            self._warn(f"{program} cannot travel by itself, so nodes need it at {path}.")
         return []
 
     def _input_files(self, stdin: str) -> list[str]:

@@ -5,17 +5,34 @@ import os
 import shutil
 import stat
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import IO
 
-from clustermgr.cli.output import warn
-from clustermgr.cli.sweeps import Sweep, mentions
+from clustermgr.client.running.sweeps import Sweep, mentions
 from clustermgr.core.errors import BadInput
 
 _OUR_STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/", "/proc/self/")
 
 
-def check_output(flag: str, path: str | None, sweep: Sweep) -> None:
+def check(
+    stdin: str | None,
+    stdout: str | None,
+    stderr: str | None,
+    sweep: Sweep,
+    warn: Callable[[str], None],
+    *,
+    has_parents: bool,
+) -> None:
+    _check_output("--output", stdout, sweep, warn)
+    _check_output("--error", stderr, sweep, warn)
+    if stdin and not is_stream(stdin):
+        for path in sweep.each(stdin) if sweep.varies(stdin) else [stdin]:
+            _check_input(path, may_come_later=has_parents)
+        _check_apart(stdin, [stdout, stderr])
+
+
+def _check_output(flag: str, path: str | None, sweep: Sweep, warn: Callable[[str], None]) -> None:
     if not path or path == os.devnull:
         return
     if path.startswith(_OUR_STREAMS):
@@ -32,7 +49,7 @@ def check_output(flag: str, path: str | None, sweep: Sweep) -> None:
         )
 
 
-def check_input(path: str, *, may_come_later: bool) -> None:
+def _check_input(path: str, *, may_come_later: bool) -> None:
     if os.path.isdir(path):
         raise BadInput(f"--stdin {path} is a folder. Give a file, or - for this command's input.")
     if not os.access(path, os.R_OK) and (os.path.exists(path) or not may_come_later):
@@ -40,7 +57,7 @@ def check_input(path: str, *, may_come_later: bool) -> None:
         raise BadInput(f"Cannot read --stdin {path}: {cause}.")
 
 
-def check_apart(stdin: str, outputs: list[str | None]) -> None:
+def _check_apart(stdin: str, outputs: list[str | None]) -> None:
     real = os.path.realpath(stdin)
     if real != os.devnull and real in (os.path.realpath(each) for each in outputs if each):
         raise BadInput(f"{stdin} would be emptied for the job's output before it was read.")

@@ -1,0 +1,1 @@
+"""A command and `run`'s options, made into a submission."""

@@ -1,0 +1,86 @@
+import os
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from clustermgr.client.collisions import shared_files
+from clustermgr.client.files import current_folder
+from clustermgr.client.running import programs, redirections
+from clustermgr.client.running.sweeps import Axis, Sweep, mentions, plan_sweep, template
+from clustermgr.client.running.travelling import RunFiles
+from clustermgr.client.variables import sendable
+from clustermgr.core.errors import BadInput
+from clustermgr.core.placeholders import literal
+from clustermgr.core.sharing import origin_of
+from clustermgr.core.specs import OutputMode, Submission, Transfer
+
+Warn = Callable[[str], None]
+
+
+def describe(
+    command: Sequence[str],
+    warn: Warn,
+    *,
+    array: int | None = None,
+    axes: Sequence[Axis] = (),
+    each_line: str | None = None,
+    env: Iterable[tuple[str, str]] = (),
+    send: Sequence[str] = (),
+    stdin: str | None = None,
+    stdout: str | None = None,
+    stderr: str | None = None,
+    no_requeue: bool = False,
+    dry_run: bool = False,
+    **spec_fields: Any,
+) -> tuple[Submission, RunFiles]:
+    """The jobs, and the files to upload before they are sent. A spec field of None is left out."""
+    if each_line == "-" == stdin:
+        raise BadInput("--each-line and --stdin cannot both read this command's input.")
+    fields = {name: value for name, value in spec_fields.items() if value is not None}
+    folder, own_env = Path(current_folder()), dict(env)
+    sweep = plan_sweep(array, axes, each_line)
+    texts = [*command, *filter(None, (stdin, stdout, stderr)), *own_env.values()]
+    _check_placeholders(sweep, texts, warn, is_array=array is not None)
+    if stdout and stderr and os.path.normpath(stdout) == os.path.normpath(stderr):
+        stderr = stdout  # the node then opens it once, for both
+    if not fields.get("image") and not sweep.varies(command[0]):
+        programs.check_program(command[0], own_env.get("PATH"))
+    inherited = sendable(os.environ, warn)
+    submission = Submission(
+        command=[template(word) for word in command],
+        name=fields.pop("name", None) or programs.script_name(command) or "",
+        env={literal(name): literal(value) for name, value in inherited.items()}
+        | {name: template(value) for name, value in own_env.items()},
+        folder=literal(str(folder)),
+        origin=origin_of(folder),
+        transfer=Transfer.ALWAYS if send else Transfer.AUTO,
+        return_folders=True,
+        stdout=template(stdout) if stdout else None,
+        stderr=template(stderr) if stderr else None,
+        output_mode=OutputMode.CONTINUE if stdout or stderr else OutputMode.REPLACE,
+        count=sweep.size,
+        variables=sweep.variables,
+        items=sweep.items,
+        requeue=not no_requeue,
+        **fields,
+    )
+    all_text = chain(submission.command, submission.env.values(), *sweep.items)
+    submission.literal = any("$$(" in text for text in all_text)
+    files = RunFiles(submission, sweep, folder, warn, dry_run=dry_run)
+    redirections.check(stdin, stdout, stderr, sweep, warn, has_parents=files.follows_parents)
+    for text in shared_files(submission):
+        warn(text)
+    files.add(send, command[0], stdin)
+    return submission, files
+
+
+def _check_placeholders(sweep: Sweep, texts: list[str], warn: Warn, *, is_array: bool) -> None:
+    for name in sweep.variables:
+        if not any(mentions(text, name) for text in texts):
+            warn(f"the command does not use {{{name}}}.")
+    if not is_array and not sweep.variables and any(mentions(text, "index") for text in texts):
+        warn(
+            "{index} becomes 0, the number of this one job. Add --array 1 if that is meant. "
+            "To keep the text, write {text} and add --each 'text={index}'."
+        )
