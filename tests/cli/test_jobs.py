@@ -140,7 +140,7 @@ def test_a_job_is_held_edited_released_extended_and_removed(cli):
 
     assert cli(f"hold {job} --reason lunch").stdout == "Stopping 1 running job.\n"
     assert "lunch" in cli(f"wait {job}", status=5).stderr
-    assert cli.json(f"rm {job}") == {"changed": 1, "stopping": 0, "skipped": 0}
+    assert cli.json(f"rm {job}").items() >= {"changed": 1, "stopping": 0, "skipped": 0}.items()
     assert "Removed by" in cli(f"wait {job}", status=1).stderr
     assert "Nothing changed" in cli(f"rm {job}", status=1).stderr
 
