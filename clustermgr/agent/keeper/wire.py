@@ -48,6 +48,9 @@ class Program(Message):
     append: bool = False  # add to the files for stdout and stderr, instead of emptying them
     umask: int | None = None
     limits: dict[str, int] = {}  # as in JobSpec
+    interactive: bool = False
+    at_home: bool = False  # `folder` is ignored, and `env` goes on top of the account's own
+    into_image: list[str] = []  # what to put before another command, to run it in the job's image
 
 
 class SlotKind(Struct, frozen=True, omit_defaults=True):
@@ -69,6 +72,12 @@ class Task(Message):
     time_limit_seconds: int | None = None
     standby: bool = False
     note: bytes = b""  # the agent's own, kept for it across restarts
+    interactive: bool = False
+    idle_seconds: int | None = None
+    warning_signal: int | None = None
+    warning_seconds: int = 0
+    stop_signals: dict[str, int] = {}  # by Desired.stop_kind; "" for any other stop
+    success_exit_code: int = 0
 
 
 class ToKeeper(Message):
