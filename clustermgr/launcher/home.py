@@ -22,6 +22,10 @@ ROOT_STATE = Path("/var/lib/clustermgr")
 LOCAL_DISK = Path("/var/tmp")
 
 
+class DiskFull(Refused):
+    pass
+
+
 @dataclass(frozen=True)
 class Home:
     path: Path
@@ -62,13 +66,15 @@ class Home:
         """Whatever fails on a full disk seldom says so: not even its log can be written."""
         try:
             yield
+        except DiskFull:
+            raise
         except (Refused, Unreachable, OSError) as error:
             has_no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             disk = full_disk(self.path)
             if not (disk or has_no_room):
                 raise
-            what = f"The disk at {disk} is full" if disk else "A disk or a quota is full"
-            raise Refused(
+            what = f"The disk at {disk} is full" if disk else "A disk or a quota is too small"
+            raise DiskFull(
                 f"{what}, and the state folder {self.path} needs room. Free some, and try again."
                 + ("" if has_no_room else f" {error}")
             ) from error

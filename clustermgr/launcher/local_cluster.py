@@ -57,8 +57,7 @@ class LocalCluster:
             if self.postgres and self.postgres.process() is None:
                 logger.warning("PostgreSQL has stopped. Starting it again.")
                 try:
-                    with self.postgres.home.naming_a_full_disk():
-                        self.postgres.start()
+                    self.postgres.start()
                 except (Refused, OSError) as error:
                     logger.error("%s", error)
                     time.sleep(DATABASE_RETRY_SECONDS)

@@ -70,6 +70,7 @@ def serve(listener: socket.socket, address: Address) -> None:
         from clustermgr.asgi import application
         from clustermgr.control import frozen_servers
         from clustermgr.launcher import old_code, schema
+        from clustermgr.tunnels import relay
 
         applied = schema.migrate()
         frozen_servers.sign()  # only now: a migration may be silent for long
@@ -80,7 +81,6 @@ def serve(listener: socket.socket, address: Address) -> None:
             application,
             backlog=BACKLOG,
             lifespan="on",
-            ws="none",
             log_config=None,
             access_log=False,
             server_header=False,
@@ -88,6 +88,7 @@ def serve(listener: socket.socket, address: Address) -> None:
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             ssl_certfile=certificate.file if certificate else None,
             ssl_keyfile=certificate.key if certificate else None,
+            **relay.UVICORN_OPTIONS,
         )
         logger.info("Serving %s.", address.url)
         server = _Uvicorn(config)

@@ -1,5 +1,6 @@
 """The private PostgreSQL, which lives in the state folder and listens on a Unix socket only."""
 
+import errno
 import os
 import pwd
 import shutil
@@ -108,7 +109,7 @@ class Postgres:
 
     def start(self) -> None:
         """Return once it takes connections, whoever started it."""
-        with locks.holding(self.home.lock("postgresql-start")):
+        with self.home.naming_a_full_disk(), locks.holding(self.home.lock("postgresql-start")):
             if self.major is None:
                 self._initialise()
             # One that is running may be on its way in or out.
@@ -228,8 +229,12 @@ class Postgres:
         finally:
             os.close(folder)
 
-    def _failure(self, action: str) -> Refused:
-        last_lines = "\n".join(self.log.read_text(errors="replace").splitlines()[-4:])
+    def _failure(self, action: str) -> Exception:
+        lines = self.log.read_text(errors="replace").splitlines()
+        # initdb deletes what it had made, after which the disk no longer looks full.
+        if self.major is None and any(os.strerror(errno.ENOSPC) in line for line in lines[-8:]):
+            return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        last_lines = "\n".join(lines[-4:])
         return Refused(f"PostgreSQL could not {action}. {self.log} ends with:\n{last_lines}")
 
 

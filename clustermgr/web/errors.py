@@ -17,7 +17,7 @@ from rest_framework.settings import api_settings
 
 from clustermgr.core.errors import BadInput, ClusterError, Forbidden, NotFound
 from clustermgr.core.units import format_size
-from clustermgr.web import limits
+from clustermgr.web import limits, outages
 
 DATABASE_AWAY = (db.OperationalError, db.InterfaceError)
 CODES = {
@@ -68,7 +68,7 @@ def too_large(limit: int) -> Problem:
     return Problem(413, f"The request's body is larger than {format_size(limit / limits.MIB)}.")
 
 
-def problem_of(error: Exception) -> Problem | None:
+def problem_of(error: Exception, method: str | None = None) -> Problem | None:
     """What to tell the caller, or None if the fault is ours."""
     match error:
         case ClusterError():
@@ -92,7 +92,7 @@ def problem_of(error: Exception) -> Problem | None:
             cause = str(error).partition("\n")[0]
             return Problem(400, f"A value in the request cannot be used: {cause}.")
         case _ if isinstance(error, DATABASE_AWAY):
-            return UNAVAILABLE
+            return Problem(*outages.explain(error, method))
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return DISK_FULL
     return None
@@ -111,7 +111,7 @@ def _complaints(detail: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 
 def exception_handler(error: Exception, context: dict[str, Any]) -> Response | None:
-    problem = problem_of(error)
+    problem = problem_of(error, context["request"].method)
     if problem is None:
         return None
     return Response(problem.body, status=problem.status, headers=problem.headers)
@@ -128,8 +128,8 @@ def no_such_route(request: HttpRequest) -> JsonResponse:
 
 def server_error(request: HttpRequest) -> HttpResponse:
     """Django's page for a browser, and the usual shape for a program."""
-    if isinstance(sys.exception(), DATABASE_AWAY):  # in a middleware, before any view ran
-        return UNAVAILABLE.response()
+    if isinstance(error := sys.exception(), DATABASE_AWAY):  # in a middleware, before any view ran
+        return Problem(*outages.explain(error, request.method)).response()
     if "text/html" in request.headers.get("Accept", ""):
         return defaults.server_error(request)
     return Problem(

@@ -150,7 +150,7 @@ def versions(known: Sequence[tuple[Node, NodeFacts]]) -> Iterator[Finding]:
     """One finding for each other version that is in use, with what its nodes cannot do."""
     alike = defaultdict(list)
     for node, facts in known:
-        missing = tuple(abilities.missing_from(facts.abilities))
+        missing = tuple(facts.gains_by_upgrade)
         if facts.agent_version != VERSION:
             alike["agent", facts.agent_version, missing].append(node)
         elif facts.keeper_version not in ("", VERSION):
@@ -159,7 +159,7 @@ def versions(known: Sequence[tuple[Node, NodeFacts]]) -> Iterator[Finding]:
         text = f"The {part}'s version is {version}, not {VERSION}, on {_some(rows)}."
         if missing:
             text += f" {'They' if rows[1:] else 'It'} cannot {abilities.deeds(missing)}."
-        step = "Install this version there and restart" if part == "agent" else "Restart"
+        step = "Upgrade clustermgr there and restart" if part == "agent" else "Restart"
         yield warning("nodes", text, f"{step} the agent. Its jobs keep running.")
 
 
