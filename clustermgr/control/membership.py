@@ -12,7 +12,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 
-from clustermgr.accounts import bootstrap, tokens
+from clustermgr.accounts import audit, bootstrap, tokens
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import require_administrator
 from clustermgr.core.errors import BadInput, NotFound, Refused
@@ -31,6 +31,10 @@ log = logging.getLogger(__name__)
 _NODE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,254}")
 # In these states the agent is not there to be asked, or has not yet cleaned up.
 ABSENT_STATES = (NodeState.NEW, NodeState.LOST, NodeState.REBOOTED, NodeState.SHUTDOWN)
+_ADMINISTERED = (
+    *("label", "resized", "cpus", "memory_mib", "gpus", "retired"),
+    *("drained_at", "drain_reason", "drain_deadline", "set_aside_until"),
+)
 
 
 def join(request: JoinRequest, code: Token | None = None) -> JoinReply:
@@ -96,6 +100,12 @@ def enter(node: Node, state: NodeState) -> None:
         topics.notify(scheduler=True)
 
 
+def wake(node: Node) -> None:
+    """Have a locked node's waiting sync answered at once. The caller saves the node."""
+    node.version += 1
+    topics.notify([topics.node(node.pk)])
+
+
 def settle(node: Node) -> None:
     """Give a locked node whose agent is there the state that its facts call for."""
     is_set_aside = node.set_aside_until is not None and node.set_aside_until > clock.now()
@@ -122,7 +132,8 @@ def _administering(node: Node, actor: User, deed: str) -> Iterator[Node]:
     with changing(node) as locked:
         if locked.retired:
             raise Refused(f"{node.name} was removed. `clustermgr nodes add` lets it join again.")
-        yield locked
+        with audit.changing(actor, locked, lambda row: audit.fields_of(row, *_ADMINISTERED)):
+            yield locked
         if locked.state not in ABSENT_STATES and not locked.retired:
             settle(locked)
         topics.notify(scheduler=True)
@@ -134,6 +145,7 @@ def drain(node: Node, actor: User, reason: str = "", deadline: datetime | None =
     with _administering(node, actor, "drain a node") as locked:
         locked.drained_at, locked.drained_by = clock.now(), actor
         locked.drain_reason, locked.drain_deadline = reason, deadline
+        wake(locked)
     _stop_work(node, live_on(node).filter(standby=True), f"{node.name} is draining.")
 
 
@@ -141,6 +153,7 @@ def resume(node: Node, actor: User) -> None:
     with _administering(node, actor, "resume a node") as locked:
         locked.drained_at = locked.drained_by = locked.drain_deadline = None
         locked.drain_reason, locked.set_aside_until, locked.suspect_failures = "", None, 0
+        wake(locked)
         if locked.state == NodeState.DECOMMISSIONED and _is_silent(locked):
             enter(locked, NodeState.SHUTDOWN)  # it may have been switched off since its drain
 

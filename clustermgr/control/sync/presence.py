@@ -92,8 +92,7 @@ def hear(node: Node, request: SyncRequest, installation: Installation, fault: st
             membership.enter(node, NodeState.SHUTDOWN)
         elif rebooted:
             membership.enter(node, NodeState.REBOOTED)
-            node.version += 1  # so that the agent's next wait is answered at once
-            topics.notify([topics.node(node.pk)])
+            membership.wake(node)
         elif node.state == NodeState.SHUTDOWN and not request.facts:
             pass  # a request that was already on its way when the agent left
         elif node.state in membership.ABSENT_STATES and not _is_ready(node, request):
