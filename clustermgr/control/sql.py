@@ -26,7 +26,7 @@ RETURNING id
 NODE_WORK = f"""
 WITH live AS (
     SELECT j.group_id, json_build_array(
-        c.id, c.node_version, c.started_at IS NOT NULL, t.stop > 0, c.signals,
+        c.id, c.node_version, c.started_at IS NOT NULL, t.stop, c.signals,
         c.stdout_bytes, c.stderr_bytes, c.cpus, c.memory_mib, c.gpus, c.gpu_indexes, c.standby,
         c.rank, t.id, t.number, j.id, j.cluster_id, j.index, j.group_id, j."values", j.changes,
         t.number > 1 AND EXISTS (SELECT FROM jobs_attempt WHERE application_id = j.id
@@ -40,6 +40,7 @@ WITH live AS (
 )
 SELECT json_build_object(
     'version', version,
+    'drain_seconds', extract(epoch FROM drain_deadline - now()),
     'containers', (SELECT coalesce(json_agg(container), '[]') FROM live),
     'needs', (SELECT coalesce(json_object_agg(id, needs_json), '{{}}') FROM jobs_jobgroup
               WHERE id = ANY(ARRAY(SELECT DISTINCT group_id FROM live))),

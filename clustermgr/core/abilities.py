@@ -12,6 +12,7 @@ from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, Transfer
 
 
 class Ability(StrEnum):
+    CHECKPOINTS = "checkpoints"
     INTERACTIVE = "interactive"
     LATE_EXECUTABLE = "late_executable"
     LITERAL_TEXT = "literal_text"
@@ -19,7 +20,9 @@ class Ability(StrEnum):
     PROCESS_SETTINGS = "process_settings"
     RETURN_FOLDERS = "return_folders"
     SENT_STDIN = "sent_stdin"
+    STOP_SIGNALS = "stop_signals"
     TUNNELS = "tunnels"
+    WARNING_SIGNAL = "warning_signal"
 
 
 class Terms(NamedTuple):
@@ -41,6 +44,9 @@ def _picks_its_executable_late(spec: JobSpec) -> bool:
 
 
 TERMS = {
+    Ability.CHECKPOINTS: Terms(
+        "keep a checkpoint between attempts", ("checkpoint", "checkpoint_exit_code"), required=True
+    ),
     Ability.INTERACTIVE: Terms(
         "run shells and notebooks",
         ("interactive", "idle_seconds", "at_home"),
@@ -68,14 +74,22 @@ TERMS = {
         required=True,
         when=_reads_an_upload_in_place,
     ),
+    Ability.STOP_SIGNALS: Terms(
+        "stop a job with a signal of its choice",
+        ("stop_signal", "remove_signal", "hold_signal"),
+        required=False,
+    ),
     Ability.TUNNELS: Terms(
         "let people into its jobs with `exec`, `forward` or ssh", (), required=False, on_pool=False
+    ),
+    Ability.WARNING_SIGNAL: Terms(
+        "warn a job before it is stopped", ("warning_signal", "warning_seconds"), required=True
     ),
 }
 
 
 # Of JobSpec: those that only the server acts on, and that no agent is sent.
-SERVER_FIELDS: tuple[str, ...] = ()
+SERVER_FIELDS = ("timeout_requeues",)
 
 
 def used_by(spec: JobSpec) -> list[Ability]:

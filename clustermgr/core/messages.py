@@ -140,6 +140,7 @@ class ResultFile(Message):
     path: str  # where it belongs: relative to the job's folder, or a path that the spec names
     digest: str | None = None  # None: an empty folder
     executable: bool = False
+    checkpoint: bool = False  # for the next attempt, under its name there. It never goes home
 
 
 class Report(Message):
@@ -228,6 +229,8 @@ class Desired(Message):
     stdout_bytes: int = 0  # how far the server has each stream
     stderr_bytes: int = 0
     idle_seconds: int | None = None  # of an interactive job, as it stands now
+    stop_kind: str = ""  # with `stop`: "remove", "hold" or "preempt", or empty for any other
+    stop_in_seconds: float | None = None  # until the deadline of its node's drain
 
 
 class Call(Message, kw_only=True):

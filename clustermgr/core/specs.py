@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from clustermgr.core.placeholders import VARIABLE_NAME, fill
 from clustermgr.core.sharing import Origin
+from clustermgr.core.signals import SignalName
 
 MAX_JOBS = 1_000_000
 MAX_SECONDS = 10 * 365 * 86400
@@ -116,6 +117,8 @@ class JobSpec(Strict, kw_only=True):
     output_remaps: dict[PathText, PathText] = {}
     preserve_relative_paths: bool = False
     return_outputs: ReturnOutputs = ReturnOutputs.ON_EXIT
+    # Carried from one attempt's scratch folder to the next.
+    checkpoint: Annotated[list[PathText], Meta(max_length=1000)] = []
 
     # What it needs, on each of its nodes
     cpus: Annotated[int, Meta(ge=1, le=100_000)] = 1
@@ -137,10 +140,20 @@ class JobSpec(Strict, kw_only=True):
     attributes: Annotated[dict[Name, Expression], Meta(max_length=1000)] = {}  # `+Name = ...`
     hold: bool = False
 
+    # How it is stopped
+    warning_signal: SignalName | None = None  # sent `warning_seconds` before we mean to stop it
+    warning_seconds: Seconds = 60
+    stop_signal: SignalName | None = None  # instead of TERM. The next two fall back on it
+    remove_signal: SignalName | None = None
+    hold_signal: SignalName | None = None
+
     # What happens when it ends
     retries: Annotated[int, Meta(ge=0, le=10_000)] = 0
     requeue: bool = True
     success_exit_code: Annotated[int, Meta(ge=0, le=255)] = 0
+    # It says "I have saved: run me again". If set, only such an exit replaces the checkpoint.
+    checkpoint_exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
+    timeout_requeues: Annotated[int, Meta(ge=0, le=10_000)] = 0  # they use no retry
     policy: Policy | None = None
 
 
@@ -185,6 +198,9 @@ class Submission(JobSpec, kw_only=True):
     sources_age_seconds: Annotated[float, Meta(ge=0, le=MAX_SECONDS)] = 0  # since they were read
     # An interactive job whose folder no node has starts at home, with only these of its `env`.
     kept_at_home: Annotated[list[str], Meta(max_length=100_000)] = []
+    # When to tell its owner. None: as their account says.
+    notify: Annotated[list[Literal["start", "fail", "end"]], Meta(max_length=3)] | None = None
+    notify_user: Annotated[str, Meta(max_length=254)] = ""  # a mail address, in place of their own
     application_type: Annotated[str, Meta(min_length=1, max_length=20)] = "BATCH"
     tags: Annotated[
         list[Annotated[str, Meta(min_length=1, max_length=100)]], Meta(max_length=10)
@@ -209,7 +225,7 @@ def changed(spec: JobSpec, fields: Mapping[str, Any] | None) -> JobSpec:
 
 FILLED_FIELDS = (
     *("command", "env", "image", "folder", "stdin", "stdout", "stderr", "log"),
-    *("executable_input", "stdin_input", "inputs", "outputs", "output_remaps"),
+    *("executable_input", "stdin_input", "inputs", "outputs", "output_remaps", "checkpoint"),
 )
 
 

@@ -20,11 +20,12 @@ from clustermgr.core.needs import GROUP_FIELDS, Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, ReturnOutputs
 from jobs import sql as jobs_sql
-from jobs.models import Container, Result
+from jobs.models import Container, Result, Stop
 from nodes.models import Installation, Node
 
 # Rank 0 of a multi-node job listens on one of these: below Linux's ephemeral range.
 RENDEZVOUS_PORTS = range(20_000, 30_000)
+_STOP_KINDS: dict[int, str] = {Stop.REMOVE: "remove", Stop.HOLD: "hold", Stop.PREEMPT: "preempt"}
 
 
 class Placed(msgspec.Struct, array_like=True):
@@ -33,7 +34,7 @@ class Placed(msgspec.Struct, array_like=True):
     id: int
     node_version: int
     started: bool
-    stop: bool
+    stop: int
     signals: list[int] | None
     stdout_bytes: int
     stderr_bytes: int
@@ -57,6 +58,7 @@ class Placed(msgspec.Struct, array_like=True):
 
 class Work(msgspec.Struct):
     version: int
+    drain_seconds: float | None  # until the deadline
     containers: list[Placed]
     needs: dict[int, Needs]
     calls: list[Call]
@@ -88,12 +90,14 @@ def reply(node: Node, work: Work, request: SyncRequest, installation: Installati
         desired=[
             Desired(
                 each.id,
-                each.stop,
+                each.stop > Stop.NONE,
                 work.needs[each.group_id].time_limit_seconds,
                 each.signals or [],
                 each.stdout_bytes,
                 each.stderr_bytes,
                 work.needs[each.group_id].idle_seconds,
+                _STOP_KINDS.get(each.stop, ""),
+                work.drain_seconds and max(work.drain_seconds, 0),
             )
             for each in work.containers
         ],

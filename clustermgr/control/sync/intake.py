@@ -87,6 +87,11 @@ def _cleaned(report: Report, skew: float, stored: set[str | None]) -> Report:
             started_at=report.started_at and report.started_at + skew,
             ended_at=report.ended_at and report.ended_at + skew,
         )
+    if any(result.checkpoint and result.digest not in stored for result in report.results):
+        # Half of a checkpoint is none. The one before it stays.
+        notes = [*report.notes, "Its checkpoint did not reach the server."]
+        results = [result for result in report.results if not result.checkpoint]
+        report = replace(report, results=results, notes=notes)
     if lost := [result.path for result in report.results if result.digest not in stored]:
         message = f"{lost[0]} did not reach the server"
         report = replace(report, ending=Ending.TRANSFER_FAILED, message=message, results=[])
