@@ -42,11 +42,11 @@ def stop_jobs(home: Path) -> int:
 
 def _remove_scratch_folders(folder: Path) -> None:
     """Those of the jobs that were cut short. The others hold results that have yet to go home."""
-    from clustermgr.agent.files import results, scratch  # late: `up` holds this module for good
+    from clustermgr.agent.files import harvest, scratch  # late: `up` holds this module for good
 
     for record in folders.ended(folder):
         if record.note and record.report.ending is Ending.LOST:
-            path = Path(msgpack.decode(record.note, type=results.Harvest).folder)
+            path = Path(msgpack.decode(record.note, type=harvest.Harvest).folder)
             scratch.remove(path)
             with suppress(OSError):
                 path.parent.rmdir()

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from clustermgr.agent.files import results, scratch
+from clustermgr.agent.files import collector, scratch
 from clustermgr.agent.files.cache import Cache
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.sharing import Origin, this_machine
@@ -139,7 +139,7 @@ def test_links_within_the_folder_are_followed(machine):
 
 
 def test_too_many_outputs_are_refused_with_advice(machine, monkeypatch):
-    monkeypatch.setattr(results, "MAX_RESULTS", 3)
+    monkeypatch.setattr(collector, "MAX_RESULTS", 3)
     assert "Pack them into an archive" in machine.run("touch a b c d").wait().message
     nested = machine.run("mkdir d; touch d/1 d/2 d/3 z", return_folders=True)
     assert ("z" in nested.results(), nested.report.ending) == (True, Ending.TRANSFER_FAILED)

@@ -3,6 +3,8 @@
 cache         inputs that this node has downloaded
 scratch_root  where scratch folders are made
 scratch       filling and removing them
-results       choosing and uploading what goes home
+harvest       what to take from one, noted when it is filled
+results       what goes to the server, by how the job ended
+collector     finding those files, and uploading them
 confined      opening what a job left, and nothing else
 """

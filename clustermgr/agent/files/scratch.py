@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from clustermgr.agent.executor import CannotRun
 from clustermgr.agent.files.cache import Cache
 from clustermgr.agent.files.confined import is_our_folder
-from clustermgr.agent.files.results import Harvest, harvest_for
+from clustermgr.agent.files.harvest import Harvest, harvest_for
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.specs import Input, JobSpec

@@ -19,6 +19,7 @@ from clustermgr.agent.accounts import find_account
 from clustermgr.agent.executor import CannotRun, Listener, Orders, Start, cause_of, failed_start
 from clustermgr.agent.files import results, scratch
 from clustermgr.agent.files.cache import Cache
+from clustermgr.agent.files.harvest import Harvest
 from clustermgr.agent.files.scratch_root import ScratchRoot
 from clustermgr.agent.keeper.keepers import Introduction, Keepers
 from clustermgr.agent.keeper.wire import UNREADABLE, FromKeeper, Task, ToKeeper
@@ -58,7 +59,7 @@ class LocalExecutor:
         self._closed = threading.Event()
         self._lock = threading.Lock()  # over what follows
         self._staging: dict[int, LocalJob] = {}
-        self._harvests: dict[int, results.Harvest] = {}
+        self._harvests: dict[int, Harvest] = {}
         self._harvested: set[int] = set()
 
     @property
@@ -143,7 +144,7 @@ class LocalExecutor:
         if harvest:
             scratch.remove(Path(harvest.folder))
 
-    def _fill_folder(self, job: LocalJob, spec: JobSpec) -> results.Harvest:
+    def _fill_folder(self, job: LocalJob, spec: JobSpec) -> Harvest:
         launch = job.start.launch
         owner = find_account(job.account, self._folder) if job.account else None
         saved = launch.saved if job.in_scratch else []
@@ -162,7 +163,7 @@ class LocalExecutor:
                 raise CannotRun(message, Ending.TRANSFER_FAILED) from None
             raise CannotRun(f"cannot fill a scratch folder: {error}", Ending.NODE_FAULT) from None
 
-    def _harvest(self, harvest: results.Harvest, report: Report) -> None:
+    def _harvest(self, harvest: Harvest, report: Report) -> None:
         try:
             results.collect(harvest, report, self._upload)
         except _Abandoned:
@@ -188,7 +189,7 @@ class LocalExecutor:
         with self._lock:
             for container, note in news.notes.items():
                 with suppress(*UNREADABLE):
-                    self._harvests[container] = msgpack.decode(note, type=results.Harvest)
+                    self._harvests[container] = msgpack.decode(note, type=Harvest)
             for report in news.reports:
                 if not (report.ending and report.container in news.notes):
                     reports.append(report)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from clustermgr.agent.environment import environment
 from clustermgr.agent.executor import Start
-from clustermgr.agent.files.results import Harvest, stream_files
+from clustermgr.agent.files.harvest import Harvest, stream_files
 from clustermgr.agent.files.scratch import for_sent_stdin
 from clustermgr.agent.keeper.wire import Program, SlotKind, Task
 from clustermgr.agent.late_macros import count_late_macros, fill_late_macros
