@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from clustermgr.client.files import Uploads
+from clustermgr.client.files import Uploads, current_folder
 from clustermgr.client.handlers import HandlerList
 from clustermgr.client.submit_file import cluster_ids, keys, quoting
 from clustermgr.client.submit_file.context import Context, Place, at
@@ -19,6 +19,7 @@ from clustermgr.core.errors import BadInput
 
 if TYPE_CHECKING:
     from clustermgr.client.connection import Connection
+    from clustermgr.client.job import Event  # noqa: F401
 
 _PLACE = Place("JobDescription")
 _DATA = _PLACE._replace(is_data=True)
@@ -27,7 +28,7 @@ _TAKE_LISTS = ("arguments", "transfer_input_files", "transfer_output_files")
 _TAKE_MAPPINGS = ("environment", "transfer_output_remaps")
 
 
-class JobDescription(HandlerList):
+class JobDescription(HandlerList["Event"]):
     """Keys and macros are those of submit files, and paths start at the current directory.
 
         JobDescription(executable="train.py", arguments=["--seed", "$(Process)"]).queue(10)
@@ -77,7 +78,7 @@ class JobDescription(HandlerList):
     def expand(self, connection: "Connection | None" = None) -> Expansion:
         """Work out the jobs and hash their inputs. `Client.submit` calls this."""
         source = self._file.name if self._file else _PLACE.source
-        context = Context(os.getcwd(), os.environ, Uploads(), source)
+        context = Context(current_folder(), os.environ, Uploads(), source)
         context.reserve_id = partial(cluster_ids.reserve, connection)
         table = Table(context)
         return expand(table, self._queues(table), one_cluster=True)

@@ -3,10 +3,13 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import psutil
 import pytest
 
+from clustermgr import JobDescription
+from clustermgr.core.errors import ClusterError
 from tests.release import released
 from tests.terminal import Terminal
 from tests.waiting import wait_until
@@ -130,3 +133,39 @@ print(held[0].status.value, held.remove("enough"), held[0].status.value)
         "HELD 1 REMOVED",
     ]
     assert (work / "b.txt").read_text() == "b\n"
+
+
+def test_todays_client_works_against_the_old_server(start_cluster, work):
+    cluster = released.cluster(start_cluster, "--cpus=2")
+    cli = Terminal(cluster.home)
+    assert is_released_code(cluster.part("server"))
+
+    (work / "in.txt").write_text("sent\n")
+    assert cli("run --wait --send in.txt -- sh -c 'cp in.txt out.txt; echo hi'").stdout == "hi\n"
+    assert (work / "out.txt").read_text() == "sent\n"
+    sweep = cli.submit("--hold --output {code}.txt --each code=0,3 -- sh -c 'echo a; exit {code}'")
+    after = cli.submit(f"--after-any {sweep} --send in.txt -- cat in.txt")
+    cli(f"edit {sweep} --time 1h")
+    cli(f"release {sweep}")
+    cli(f"wait {sweep}", status=1)
+    cli(f"wait {after}")
+    assert cli(f"logs {sweep}.1").stdout == (work / "3.txt").read_text() == "a\n"
+    for line in (f"show {sweep}", f"show {sweep}.1", f"q {sweep}"):
+        assert "failed" in cli(line).stdout.lower()
+    assert "Exited with code 3" in cli(f"why {sweep}").stdout
+    for line, word in (("q", sweep), ("nodes", "RUNNING"), ("queues", "default"), ("usage", "CPU")):
+        assert str(word) in cli(line).stdout
+    cli(f"retry {sweep}")
+    client = cluster.client()
+    assert client.submit(JobDescription(shell="echo from Python", output="p.txt")).wait(100)
+    assert Path("p.txt").read_text() == "from Python\n"
+
+    assert f"The server runs {OLD}, so $$(" in cli("run --wait -- echo '$$(Memory)'").stderr
+
+    # What the server cannot do is refused by version, and nothing is queued without it.
+    before = cluster.query("SELECT count(*) FROM jobs_jobcluster")
+    for line in ("run --stdin - -- cat", f"run --after {sweep} --send later.txt -- true"):
+        assert "needs clustermgr 1.1" in cli(line, status=1, input="piped").stderr
+    with pytest.raises(ClusterError, match=r"needs clustermgr 1\.1"):
+        client.submit(JobDescription(executable="/bin/true", priority="-$(Cluster)"))
+    assert cluster.query("SELECT count(*) FROM jobs_jobcluster") == before

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from clustermgr.core.errors import BadInput, NotFound
+from clustermgr.client.versions import ServerTooOld
+from clustermgr.core.errors import BadInput
 
 if TYPE_CHECKING:
     from clustermgr.client.connection import Connection
@@ -17,8 +18,5 @@ def reserve(connection: "Connection | None" = None) -> int:
 
     try:
         return (connection or Connection.configured()).post("job-clusters/new-id/")["id"]
-    except NotFound:
-        raise NoClusterId(
-            "using $(Cluster) here needs a server of version 1.1 or later. On this one it works "
-            "only as plain text in arguments, environment, batch_name and the names of outputs."
-        ) from None
+    except ServerTooOld as error:
+        raise NoClusterId(error.about("Working something out from $(Cluster)")) from None

@@ -1,5 +1,6 @@
 """What one expansion works in, and how its errors and warnings name their place."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sized
@@ -79,6 +80,11 @@ class Context:
         if (number := self.cluster_number) not in self.cluster_ids and not self.uploads.dry_run:
             self.cluster_ids[number] = self.reserve_id()
         return text.replace(CLUSTER, str(self.cluster_ids.get(number, number)))
+
+    def awaits(self, path: str) -> bool:
+        """Whether a file is missing that the jobs' parents may yet make. It is noted if so."""
+        is_missing = self.uploads.follows_parents and not os.path.exists(path)
+        return is_missing and not self.uploads.add(path, "")
 
     @property
     def warned_enough(self) -> bool:

@@ -56,9 +56,6 @@ def read(settings: Settings) -> dict[str, Any]:
     own = settings.read(
         "environment", quoting.split_environment, {}, special=quoting.IN_ENVIRONMENT
     )
-    if "CUDA_VISIBLE_DEVICES" in _first(own):
-        cause = "each job gets the GPUs that it has booked with request_gpus"
-        settings.warn("environment", f"CUDA_VISIBLE_DEVICES is not honoured: {cause}.")
     literal = any("$$(" in value for value in _first(imported).values())
     if literal and any(_holds_late_macro(settings, key) for key in _FILLED_BY_NODES):
         imported, literal = across(_escaped, imported), False

@@ -48,7 +48,13 @@ class Expansion:
 
     def prepare(self, connection: "Connection", progress: ProgressBar = no_progress_bar) -> None:
         """Do what must come before submitting: upload inputs, and make the folders for output."""
-        self.context.uploads.send(connection, progress)
+        uploads = self.context.uploads
+        if uploads.awaited_notice():
+            connection.require_current("Sending a file that does not exist yet")
+        uploads.send(connection, progress)
+        for submission in self.submissions:
+            if submission.sources:
+                submission.sources_age_seconds = uploads.age_seconds
         for folder in self.context.folders_to_make:
             os.makedirs(folder, exist_ok=True)
 
@@ -73,8 +79,11 @@ def expand(table: Table, queues: Iterable[Queue], *, one_cluster: bool) -> Expan
             check_size(packer.size + queue.size)
             settings = Settings(Scope(table, queue, packer.size))
             settings.warn_of_variables_that_are_keys()
-            fields, as_written = _read_jobs(settings)
             own_fields = _read_cluster(settings)
+            context.uploads.follows_parents = bool(
+                {"after", "after_any"} & {*own_fields, *packer.own_fields}
+            )
+            fields, as_written = _read_jobs(settings)
             packer.own_fields = own_fields | packer.own_fields
             if own_fields.items() - packer.own_fields.items():
                 text = "a job cluster has one name and one limit, so the first ones count."
@@ -90,6 +99,8 @@ def expand(table: Table, queues: Iterable[Queue], *, one_cluster: bool) -> Expan
     for submission in expansion.submissions:
         for text in shared_files(submission):
             context.warn(Place(context.source), text)
+    if notice := context.uploads.awaited_notice():
+        context.warn(Place(context.source), notice)
     if expansion.submissions:
         _warn_of_unused(table)
     return expansion

@@ -29,6 +29,7 @@ class Packer:
         self._changes: list[Change] = []
         self._variables: dict[str, list[str]] = {}
         self._digests: dict[str, None] = {}
+        self._sources: list[dict[str, Any]] = []
 
     def add(self, scope: Scope, fields: dict[str, Any]) -> None:
         """Take a statement's fields: plain JSON with marks, or an Each of that."""
@@ -58,6 +59,9 @@ class Packer:
             return value
 
         fields = _DEFAULTS | fields
+        self._add_sources(
+            encoded(scope.columns.fold(fields.pop("sources", []))), scope.columns.size
+        )
         for name in FILLED_FIELDS:
             if fields[name]:
                 fields[name] = scope.columns.fold(fields[name])
@@ -80,6 +84,17 @@ class Packer:
                     self._digests.update(dict.fromkeys(scope.columns.values[mark]))
                 return  # a mark stands at the same place for every job
 
+    def _add_sources(self, named: Any, size: int) -> None:
+        first = self.size
+        for own, jobs in groupby(named) if type(named) is Each else [(named, range(size))]:
+            last = first + len(list(jobs)) - 1
+            self._sources += (
+                {"name": entry["name"], "path": entry["path"], "first": first, "last": last}
+                for entry in own
+                if "path" in entry  # and not a URL
+            )
+            first = last + 1
+
     def _add_changes(self, fields: dict[str, Any], size: int) -> None:
         varying = {name: value for name, value in fields.items() if type(value) is Each}
         if not self._shared:
@@ -101,7 +116,11 @@ class Packer:
             submission = msgspec.convert(
                 self._shared
                 | self.own_fields
-                | {"count": self.size, "variables": list(self._variables)},
+                | {
+                    "count": self.size,
+                    "variables": list(self._variables),
+                    "sources": self._sources,
+                },
                 Submission,
             )
         except msgspec.ValidationError as error:

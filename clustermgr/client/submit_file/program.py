@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from clustermgr.client.submit_file import keys, quoting, values
 from clustermgr.client.submit_file.columns import Each, across
-from clustermgr.client.submit_file.context import at, quoted
+from clustermgr.client.submit_file.context import Context, at, quoted
 from clustermgr.client.submit_file.settings import Settings
 from clustermgr.core.errors import BadInput
 
@@ -93,18 +93,20 @@ def read_universe(settings: Settings) -> tuple[Any, Any]:
 
 
 def _find_program(
-    folder: str, vanilla: bool, name: str | None, travels: bool | None, image: bool
+    context: Context, vanilla: bool, name: str | None, travels: bool | None, image: bool
 ) -> Program:
     if not name and not image:
         raise BadInput("it is empty for a job.")
     if not name:
         return Program("", "")
-    path = os.path.abspath(os.path.join(folder, name))
+    path = os.path.abspath(os.path.join(context.folder, name))
     # As in HTCondor's docker universe, an absolute path is one inside the image.
     if travels is False or (travels is None and image and not vanilla and os.path.isabs(name)):
         return Program(path if "/" in name or os.path.isfile(path) else name, name)
     if _LATE_MACRO.search(path):
         return _with_variants(path, name)
+    if context.awaits(path):
+        return Program(path, name, travels=True)
     return _file(path, name)
 
 
@@ -174,7 +176,7 @@ def read_command(settings: Settings, image: Any) -> tuple[Any, Any]:
     travels = settings.read("transfer_executable", values.switch)
     with settings.about("executable"):
         vanilla = settings.is_attribute("container_image")  # as +SingularityImage is in HTCondor
-        find = cache(partial(_find_program, settings.context.folder, vanilla))
+        find = cache(partial(_find_program, settings.context, vanilla))
         program = across(find, name, travels, across(bool, image))
     first = program[0] if type(program) is Each else program
     if first.root and not first.variants:

@@ -28,6 +28,7 @@ _TRANSFER = values.one_of(
 _WHEN = values.one_of({choice.name: choice for choice in ReturnOutputs})
 
 Inputs = list[dict[str, Any]]  # specs.Input as plain JSON, which `Columns.fold` can work on
+Send = Callable[[str, str], Inputs]  # takes a path, and its name in the scratch folder
 
 
 def _folder(context: Context, text: str) -> str:
@@ -49,7 +50,7 @@ def _send(context: Context, path: str, name: str) -> Inputs:
 
 
 def _listed_input(
-    context: Context, send: Callable[[str, str], Inputs], folder: str, entry: str, keep_paths: bool
+    context: Context, send: Send, folder: str, entry: str, keep_paths: bool
 ) -> Inputs:
     entry = refuse_late_marks(context.with_cluster_id(entry))
     if url := outputs.URL.match(entry):
@@ -73,10 +74,10 @@ def _joined(context: Context, *parts: Inputs) -> Inputs:
     return context.spent_on([entry for part in parts for entry in part])
 
 
-def _input_list(settings: Settings, folder: Any, keep_paths: Any) -> list[Any]:
+def _input_list(settings: Settings, send: Send, folder: Any, keep_paths: Any) -> list[Any]:
     """The inputs that each entry of the list stands for."""
     key, context, columns = "transfer_input_files", settings.context, settings.columns
-    listed = partial(_listed_input, context, cache(partial(_send, context)))
+    listed = partial(_listed_input, context, cache(send))
     entries = settings.read(key, quoting.split_list, [], special=quoting.IN_LIST)
     with settings.about(key):
         if type(entries) is not Each:  # entry by entry, so that what all jobs share is kept once
@@ -133,7 +134,7 @@ def read_files(settings: Settings, program: Any, image: Any) -> dict[str, Any]:
             raise BadInput("NO cannot differ from job to job. Use one queue statement for each.")
     stdin = settings.read("input", outputs.file_name)
     with settings.about("input"):
-        across(_check_stdin, folder, stdin)
+        across(partial(_check_stdin, context), folder, stdin)
     with settings.about("container_image"):
         image = across(cache(_image_path), folder, image)
     fields = {
@@ -153,8 +154,8 @@ def read_files(settings: Settings, program: Any, image: Any) -> dict[str, Any]:
     return fields | {"transfer": asked}
 
 
-def _check_stdin(folder: str, stdin: str | None) -> None:
-    if not stdin or os.path.isfile(path := os.path.join(folder, stdin)):
+def _check_stdin(context: Context, folder: str, stdin: str | None) -> None:
+    if not stdin or os.path.isfile(path := os.path.join(folder, stdin)) or context.awaits(path):
         return
     if os.path.isdir(path):
         raise BadInput(
@@ -175,6 +176,34 @@ def _image_path(folder: str, image: str | None) -> str | None:
     return path
 
 
+def _source(path: str, name: str) -> Inputs:
+    return [{"name": name, "path": os.path.abspath(path)}]
+
+
+def _travelling(
+    settings: Settings, folder: Any, program: Any, stdin: Any, keep_paths: Any, send: Send
+) -> Any:
+    """What `send` makes of each path that the file names."""
+
+    @cache
+    def program_input(program: Program) -> Inputs:
+        files = [(program.root + name, name) for name in program.variants]
+        files = files or ([(program.path, program.name)] if program.travels else [])
+        return [entry | {"executable": True} for file in files for entry in send(*file)]
+
+    def stdin_input(folder: str, stdin: str | None) -> Inputs:
+        return send(os.path.join(folder, stdin), os.path.basename(stdin)) if stdin else []
+
+    fold = settings.columns.fold
+    with settings.about("executable"):
+        executable = fold(across(program_input, program))
+    with settings.about("input"):
+        stream = fold(across(stdin_input, folder, stdin))
+    listed = [fold(part) for part in _input_list(settings, send, folder, keep_paths)]
+    with settings.about("transfer_input_files"):
+        return across(partial(_joined, settings.context), *listed, stream, executable)
+
+
 def _read_travel(
     settings: Settings, asked: Any, folder: Any, program: Any, stdin: Any
 ) -> dict[str, Any]:
@@ -185,22 +214,8 @@ def _read_travel(
         "transfer_output_remaps", outputs.remaps_of, {}, special=quoting.IN_OUTPUT_LIST
     )
 
-    @cache
-    def program_input(program: Program) -> Inputs:
-        files = [(program.root + name, name) for name in program.variants]
-        files = files or ([(program.path, program.name)] if program.travels else [])
-        return [entry | {"executable": True} for file in files for entry in _send(context, *file)]
-
-    def stdin_input(folder: str, stdin: str | None) -> Inputs:
-        return _send(context, os.path.join(folder, stdin), os.path.basename(stdin)) if stdin else []
-
-    with settings.about("executable"):
-        executable = fold(across(program_input, program))
-    with settings.about("input"):
-        stream = fold(across(stdin_input, folder, stdin))
-    listed = [fold(part) for part in _input_list(settings, folder, keep_paths)]
-    with settings.about("transfer_input_files"):
-        inputs = across(partial(_joined, context), *listed, stream, executable)
+    travelling = partial(_travelling, settings, folder, program, stdin, keep_paths)
+    inputs = travelling(partial(_send, context))
     only_scratch = across(
         lambda inputs, remaps: bool(remaps) or any("url" in entry for entry in inputs),
         inputs,
@@ -210,7 +225,8 @@ def _read_travel(
         "transfer": across(partial(_chosen_transfer, settings), asked, program, when, only_scratch),
         "inputs": across(partial(_without_repeats, settings), inputs),
         "executable_input": fold(across(lambda own: own.name if own.travels else None, program)),
-        "stdin_input": across(lambda sent: sent[0]["name"] if sent else None, stream),
+        "stdin_input": fold(across(lambda path: path and os.path.basename(path), stdin)),
+        "sources": travelling(_source) if context.uploads.follows_parents else [],
         "outputs": settings.read(
             "transfer_output_files", outputs.listed, special=quoting.IN_OUTPUT_LIST
         ),

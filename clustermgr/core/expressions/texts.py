@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from clustermgr.core.expressions.values import (
@@ -122,8 +123,8 @@ EMPTY_IF_UNDEFINED = frozenset(name for name in STRICT if name.endswith(("member
 OTHERS: dict[str, Callable[..., Value]] = {
     "join": _join,
     "split": _split,
-    "splitusername": lambda text: _name_and_place(text, bare_is_place=False),
-    "splitslotname": lambda text: _name_and_place(text, bare_is_place=True),
+    "splitusername": partial(_name_and_place, bare_is_place=False),
+    "splitslotname": partial(_name_and_place, bare_is_place=True),
     "stringlistsize": lambda *text: len(words(*text)),
     "stringlistsum": _of_listed_numbers(sum, 0.0),
     "stringlistavg": _of_listed_numbers(lambda numbers: sum(numbers) / len(numbers), 0.0),

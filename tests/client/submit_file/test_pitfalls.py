@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from clustermgr.client.collisions import shared_files
-from clustermgr.client.description import JobDescription
 from clustermgr.client.submit_file.flags import spelled_out
 from clustermgr.core.specs import Submission
 
@@ -120,20 +119,6 @@ def test_an_input_that_is_no_file_is_named_for_what_it_is(dry_run):
     assert "pipe is a pipe or a device" in dry_run("input = pipe\nqueue").error
     assert "the event log must be a file" in dry_run("log = pipe\nqueue").error
     assert "unless something reads it" in dry_run("output = pipe\nqueue").warnings[0]
-
-
-def test_setting_the_gpus_by_hand_is_warned_of(dry_run):
-    [warning] = dry_run("environment = CUDA_VISIBLE_DEVICES=1\nqueue").warnings
-    assert "CUDA_VISIBLE_DEVICES is not honoured" in warning
-
-
-@pytest.mark.parametrize("argument", ["plain", "$$(OpSys)"])
-def test_a_copied_variable_arrives_as_it_is(live, monkeypatch, tmp_path, argument):
-    monkeypatch.setenv("RULE", "$$(Memory)")
-    monkeypatch.chdir(tmp_path)
-    description = JobDescription(shell=f'echo "$RULE" {argument}', getenv="RULE", output="o")
-    live.client().submit(description).wait()
-    assert Path("o").read_text() == f"$$(Memory) {argument.replace('$$(OpSys)', 'LINUX')}\n"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,60 @@
+"""What a file can only show by running."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from clustermgr.client.description import JobDescription
+from tests.terminal import Terminal
+
+
+@pytest.fixture
+def submit(live, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(text, options="--wait"):
+        Path("job.sub").write_text(text)
+        return int(Terminal(live.home)(f"submit -ter job.sub {options}").stdout.split(".")[0])
+
+    return run
+
+
+def script(path, line):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(f"#!/bin/sh\n{line}\n")
+    os.chmod(path, 0o755)
+
+
+def test_arithmetic_on_the_cluster_id_uses_the_id_that_the_jobs_get(submit):
+    cluster = submit(
+        "seed = $(Cluster) * 100 + $(Process)\nshell = echo $INT(seed) $$([MY.Id])\n"
+        '+Id = "$(Cluster).$(Process)"\noutput = $INT(Cluster,%09d).$(Process)\nqueue 2'
+    )
+    assert Path(f"{cluster:09}.1").read_text() == f"{cluster * 100 + 1} {cluster}.1\n"
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_the_node_picks_among_executables(submit, transfer):
+    script("bin/LINUX/run", "echo the right one")
+    script("bin/WINDOWS/run", "echo the wrong one")
+    submit(f"executable = bin/$$(OpSys)/run\noutput = o\nshould_transfer_files = {transfer}\nqueue")
+    assert Path("o").read_text() == "the right one\n"
+
+
+@pytest.mark.parametrize("argument", ["plain", "$$(OpSys)"])
+def test_a_copied_variable_arrives_as_it_is(submit, monkeypatch, argument):
+    monkeypatch.setenv("RULE", "$$(Memory)")
+    submit(f'shell = echo "$RULE" {argument}\ngetenv = RULE\noutput = o\nqueue')
+    assert Path("o").read_text() == f"$$(Memory) {argument.replace('$$(OpSys)', 'LINUX')}\n"
+
+
+def test_the_paths_that_a_sweep_of_dependents_names_stay_one_source(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sweep = JobDescription(shell="true", clustermgr_after=1, transfer_input_files="d/$(Item).csv")
+
+    expansion = sweep.queue(items=["a", "b", "c"]).expand()
+
+    [source] = expansion.submissions[0].sources
+    assert (source.first, source.last) == (0, 2)
+    assert "a.csv does not exist yet" in expansion.warnings[0]
