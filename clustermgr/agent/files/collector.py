@@ -45,14 +45,15 @@ class _Kind(Enum):
 
 
 class Collector:
-    def __init__(self, harvest: Harvest, upload: Upload, *, as_checkpoint: bool) -> None:
+    def __init__(self, harvest: Harvest, upload: Upload, *, in_place: bool) -> None:
+        """`in_place` keeps names and places, for files that go back into a scratch folder."""
         self._harvest, self._upload = harvest, upload
-        # A checkpoint goes back into a scratch folder, so its files keep their names and places.
-        self._remaps = {} if as_checkpoint else harvest.remaps
-        self._keep_paths = as_checkpoint or harvest.preserve_relative_paths
+        self._remaps = {} if in_place else harvest.remaps
+        self._keep_paths = in_place or harvest.preserve_relative_paths
         self.results: dict[str, ResultFile] = {}
         self.failed: list[tuple[str, str]] = []  # what should have gone, and why it did not
         self.notes: list[str] = []
+        self._changed_at: dict[str, int] = {}
 
     def take_streams(self) -> None:
         for name, target in self._harvest.streams.items():
@@ -70,6 +71,13 @@ class Collector:
             else:
                 target = "." if entry.endswith("/") else path.name or "."
                 self._take(str(path), self._remaps.get(entry) or self._remaps.get(target, target))
+
+    def take_checkpoint(self) -> None:
+        for path in map(PurePosixPath, self._harvest.checkpoint):
+            self._take(str(path), str(path), follow=True)
+
+    def oldest_first(self) -> list[ResultFile]:
+        return sorted(self.results.values(), key=lambda file: self._changed_at.get(file.path, 0))
 
     def _take_what_is_new(self) -> None:
         try:
@@ -121,7 +129,8 @@ class Collector:
         for child in children or ():
             yield from self._news_in(f"{name}/{child}")
 
-    def _take(self, name: str, target: str, depth: int = 0) -> None:
+    def _take(self, name: str, target: str, depth: int = 0, *, follow: bool = False) -> None:
+        """With `follow`, a link to a folder, such as `latest`, is taken as a copy of it."""
         children: list[str] = []
         try:
             if len(self.results) >= MAX_RESULTS or depth > MAX_DEPTH:
@@ -135,10 +144,12 @@ class Collector:
                     with open(found.handle, "rb") as file:
                         executable = bool(found.status.st_mode & stat.S_IXUSR)
                         self.results[target] = ResultFile(target, self._upload(file), executable)
-                elif depth and found.is_link:  # it could lead back to its own parent
+                    self._changed_at[target] = found.status.st_mtime_ns
+                elif depth and found.is_link and not follow:  # it could lead back to its own parent
                     raise Unfit("it is a link to a folder")
                 elif not (children := sorted(os.listdir(found.handle))) and target != ".":
                     self.results[target] = ResultFile(target)
+                follow = follow and not (depth and found.is_link)
         except FileNotFoundError:
             self._complain(name, NOT_MADE)
         except UnicodeEncodeError:
@@ -150,7 +161,7 @@ class Collector:
         for child in children:
             if (source := str(PurePosixPath(name, child))) not in STREAM_FILES:
                 path = str(PurePosixPath(target, child))
-                self._take(source, self._remaps.get(path, path), depth + 1)
+                self._take(source, self._remaps.get(path, path), depth + 1, follow=follow)
 
     def _find(self, name: str) -> AbstractContextManager[Found]:
         return find_inside(self._harvest.folder, name, self._harvest.uid)

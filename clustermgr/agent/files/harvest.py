@@ -24,6 +24,8 @@ class Harvest(Message):
     success_exit_code: int = 0
     return_folders: bool = False
     streams_if_stopped: bool = False  # because the next attempt continues them
+    checkpoint: list[str] = []
+    checkpoint_exit_code: int | None = None
 
 
 def stream_files(spec: JobSpec) -> tuple[str | None, str | None]:
@@ -49,4 +51,6 @@ def harvest_for(spec: JobSpec, folder: Path, uid: int, staged_at: int = 0) -> Ha
         success_exit_code=spec.success_exit_code,
         return_folders=spec.return_folders,
         streams_if_stopped=spec.output_mode is OutputMode.CONTINUE,
+        checkpoint=spec.checkpoint,
+        checkpoint_exit_code=spec.checkpoint_exit_code,
     )

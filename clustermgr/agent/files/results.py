@@ -1,5 +1,10 @@
 """Which of a scratch folder's files go to the server, by how its job ended."""
 
+import os
+from io import BufferedReader
+
+from msgspec.structs import replace
+
 from clustermgr.agent.files.collector import NOT_MADE, Collector, Upload, quoted
 from clustermgr.agent.files.harvest import Harvest
 from clustermgr.core.messages import Report
@@ -8,16 +13,30 @@ from clustermgr.core.states import Ending
 
 
 def collect(harvest: Harvest, report: Report, upload: Upload) -> None:
-    """Upload what should go home, and list it in the report."""
-    evicted = report.ending is Ending.STOPPED
-    succeeded = report.ending is Ending.EXITED and report.exit_code == harvest.success_exit_code
+    """Upload what should go home or to the next attempt, and list it in the report."""
     if report.started_at is None or report.ending is Ending.LOST:
         return
-    collector = Collector(harvest, upload, as_checkpoint=evicted)
-    if not evicted or harvest.streams_if_stopped:
+    upload = _once_each(upload)
+    has_saved = harvest.checkpoint_exit_code is not None and (
+        report.exit_code == harvest.checkpoint_exit_code
+    )
+    stopped = report.ending is Ending.STOPPED
+    keeps_outputs = stopped and harvest.when is ReturnOutputs.ON_EXIT_OR_EVICT
+    _collect_results(harvest, report, upload, goes_on=stopped or has_saved)
+    if harvest.checkpoint_exit_code is not None:
+        if has_saved or keeps_outputs:
+            _collect_checkpoint(harvest, report, upload, promised=has_saved)
+    elif harvest.checkpoint:  # even after success: the job may have asked to be requeued
+        _collect_checkpoint(harvest, report, upload, promised=False)
+
+
+def _collect_results(harvest: Harvest, report: Report, upload: Upload, *, goes_on: bool) -> None:
+    succeeded = report.ending is Ending.EXITED and report.exit_code == harvest.success_exit_code
+    collector = Collector(harvest, upload, in_place=goes_on)
+    if not goes_on or harvest.streams_if_stopped:
         collector.take_streams()
-    if evicted:
-        wanted = harvest.when is ReturnOutputs.ON_EXIT_OR_EVICT
+    if goes_on:
+        wanted = harvest.when is ReturnOutputs.ON_EXIT_OR_EVICT and report.ending is Ending.STOPPED
     else:
         wanted = succeeded or harvest.when is not ReturnOutputs.ON_SUCCESS
     if wanted:
@@ -32,3 +51,38 @@ def collect(harvest: Harvest, report: Report, upload: Upload) -> None:
         report.ending, report.message = Ending.TRANSFER_FAILED, f"the {problems[0]}"
     elif unexpected := [text for text in problems if not text.endswith(NOT_MADE)]:
         report.notes.append(f"The {unexpected[0].rstrip('.')}.")
+
+
+def _collect_checkpoint(
+    harvest: Harvest, report: Report, upload: Upload, *, promised: bool
+) -> None:
+    """All of it or none, so that the server's last one stands until a whole one replaces it."""
+    collector = Collector(harvest, upload, in_place=True)
+    if harvest.checkpoint_exit_code is not None:
+        collector.take_outputs()  # HTCondor would start it again beside them
+    failed = [(name, why) for name, why in collector.failed if why != NOT_MADE]
+    collector.failed.clear()
+    collector.take_checkpoint()
+    failed += [(name, why) for name, why in collector.failed if promised or why != NOT_MADE]
+    if not failed:
+        report.results += [replace(file, checkpoint=True) for file in collector.oldest_first()]
+        return
+    name, why = failed[0]
+    problem = f"checkpoint cannot be saved because of {quoted(name)}: {why.rstrip('.')}"
+    if promised and report.ending is Ending.EXITED:  # or it would do the same work for ever
+        report.ending, report.message = Ending.TRANSFER_FAILED, f"its {problem}"
+    else:
+        report.notes.append(f"Its {problem}. Any earlier checkpoint stands.")
+
+
+def _once_each(upload: Upload) -> Upload:
+    """A checkpoint is often a result too, and large."""
+    digests: dict[tuple[int, int], str] = {}
+
+    def once(file: BufferedReader) -> str:
+        status = os.fstat(file.fileno())
+        if (identity := (status.st_dev, status.st_ino)) not in digests:
+            digests[identity] = upload(file)
+        return digests[identity]
+
+    return once

@@ -43,9 +43,11 @@ def stage(
     restored = _restored(spec, saved)
     with ExitStack() as undo:
         undo.callback(remove, folder)
-        for entry in (*spec.inputs, *restored):
+        # A job may pick its newest checkpoint by time, so those files keep their order.
+        times = [staged_at] * len(spec.inputs) + [*range(staged_at - len(restored), staged_at)]
+        for entry, changed_at in zip((*spec.inputs, *restored), times, strict=True):
             try:
-                _place(entry, folder, spec, cache, staged_at)
+                _place(entry, folder, spec, cache, changed_at)
             except Refused as error:
                 message = f'the input "{entry.name}" cannot be put in place: {error}'
                 raise CannotRun(message, Ending.TRANSFER_FAILED) from None
@@ -63,12 +65,16 @@ def stage(
 def _restored(spec: JobSpec, saved: list[ResultFile]) -> list[Input]:
     """What an earlier attempt left, under the names that it had in its own scratch folder."""
     names = {target: name for name, target in spec.output_remaps.items()}
-    return [
-        Input(name, result.digest, executable=result.executable)
-        for result in saved
-        if result.path not in (spec.stdout, spec.stderr)
-        and _stays_inside(name := names.get(result.path, result.path))
+    restored = [
+        Input(
+            file.path if file.checkpoint else names.get(file.path, file.path),
+            file.digest,
+            executable=file.executable,
+        )
+        for file in saved
+        if file.checkpoint or file.path not in (spec.stdout, spec.stderr)
     ]
+    return [entry for entry in restored if _stays_inside(entry.name)]
 
 
 def _stays_inside(name: str) -> bool:
@@ -78,7 +84,7 @@ def _stays_inside(name: str) -> bool:
     )
 
 
-def _place(entry: Input, folder: Path, spec: JobSpec, cache: Cache, staged_at: int) -> None:
+def _place(entry: Input, folder: Path, spec: JobSpec, cache: Cache, changed_at: int) -> None:
     if not _stays_inside(entry.name):
         raise Refused("its name leads out of the job's folder.")
     path = folder / entry.name
@@ -95,7 +101,7 @@ def _place(entry: Input, folder: Path, spec: JobSpec, cache: Cache, staged_at: i
             raise Refused(f"{error.strerror}.") from None
         raise
     path.chmod(0o755 if entry.executable or entry.name == spec.executable_input else 0o644)
-    os.utime(path, (staged_at, staged_at))
+    os.utime(path, (changed_at, changed_at))
 
 
 def remove(folder: Path) -> None:
