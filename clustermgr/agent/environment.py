@@ -3,10 +3,20 @@
 from functools import lru_cache
 
 from clustermgr.core.ids import job_id
-from clustermgr.core.job_variables import CONTAINER, DEFAULTED, PROCESSES_PER_NODE, THREAD_COUNTS
+from clustermgr.core.job_variables import (
+    CONTAINER,
+    DEADLINE,
+    DEFAULTED,
+    JOB_PIN,
+    JOB_TOKEN,
+    JOB_URL,
+    PROCESSES_PER_NODE,
+    THREAD_COUNTS,
+)
 from clustermgr.core.messages import Launch
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+_NEVER_ITS_OWN = (DEADLINE, JOB_TOKEN, JOB_URL, JOB_PIN)
 
 
 def environment(own: dict[str, str], launch: Launch, folder: str, scratch: bool) -> dict[str, str]:
@@ -14,6 +24,8 @@ def environment(own: dict[str, str], launch: Launch, folder: str, scratch: bool)
     if launch.peers:
         defaults = defaults | {PROCESSES_PER_NODE: str(len(launch.gpus) or 1)}
     env = {"PATH": DEFAULT_PATH, **defaults, **own}
+    for name in _NEVER_ITS_OWN:  # an older client passes on those of the job that it runs in
+        env.pop(name, None)
     env[DEFAULTED] = " ".join([f"{name}={env[name]}" for name in defaults if name not in own])
     env["CLUSTERMGR_JOB_ID"] = job_id(launch.cluster, launch.index)
     env["CLUSTERMGR_PROCESS"] = str(launch.index)
@@ -28,6 +40,12 @@ def environment(own: dict[str, str], launch: Launch, folder: str, scratch: bool)
     if launch.peers:
         env |= _rendezvous(launch)
     return env
+
+
+def at_home(env: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+    """Its account's login gives the PATH, and only the keeper looks up the folder."""
+    left_out = {"PWD", "_CONDOR_JOB_IWD", *({"PATH"} - own.keys())}
+    return {name: value for name, value in env.items() if name not in left_out}
 
 
 @lru_cache(maxsize=64)

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from clustermgr.core.errors import ClusterError
 from clustermgr.core.messages import (
+    Call,
     ClusterSpec,
     Desired,
     Launch,
@@ -60,9 +61,10 @@ class Orders(Struct):
     changes: list[Desired] = []  # a stop, another time limit, more signals; may be repeated
     delivered: list[Delivered] = []
     forget: list[int] = []  # ended, and the server needs nothing more of them
+    calls: list[Call] = []  # each given once, and only to a node that has Ability.TUNNELS
 
     def __bool__(self) -> bool:
-        return bool(self.starts or self.changes or self.delivered or self.forget)
+        return bool(self.starts or self.changes or self.delivered or self.forget or self.calls)
 
 
 class CannotRun(ClusterError):

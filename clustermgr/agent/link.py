@@ -51,7 +51,7 @@ class Link:
     """
 
     def __init__(self, url: str, pin: str | None, token: str) -> None:
-        self.url, self._pin, self._token = url, pin, token
+        self.url, self.pin, self.token = url, pin, token
         self._threads = threading.local()
         self._syncs = 0
         self._breaks: dict[str, set[int]] = {}  # by digest: how many syncs had passed at each
@@ -59,7 +59,7 @@ class Link:
     @property
     def connection(self) -> Connection:
         if not hasattr(self._threads, "connection"):
-            self._threads.connection = Connection(self.url, token=self._token, pin=self._pin)
+            self._threads.connection = Connection(self.url, token=self.token, pin=self.pin)
         return self._threads.connection
 
     def join(self, request: JoinRequest) -> JoinReply:

@@ -40,6 +40,7 @@ IDLE_WAIT_SECONDS = 0.1
 FIRST_REPORT_SECONDS = 0.025
 # After a partition, TCP can hold a wait back for as long again. A report then stands in for it.
 OVERDUE_HEARTBEATS = 1.5
+CALL_MEMORY_SECONDS = 120.0  # longer than any reply that repeats a call can be on its way
 
 
 class _Held(Struct):
@@ -59,6 +60,7 @@ class Protocol:
         self._forgotten: set[int] = set()  # at this version, whose replies may yet be repeated
         self._standbys: set[int] = set()  # not yet started
         self._unsent = Unsent()
+        self._calls: dict[str, float] = {}  # when each was first heard
         self._failed_at = math.inf  # the first of the reports that have failed in a row
         self._cannot_report = ""  # why, if they fail while our waits pass
         self._facts: NodeFacts | None = None
@@ -238,6 +240,10 @@ class Protocol:
                 self.heard([Report(container, ending=Ending.CANNOT_START, message=cause)], (), now)
         for container, held in list(self.held.items()):
             self._reconcile(container, held, desired.get(container), orders, now)
+        if reply.calls:
+            orders.calls = [call for call in reply.calls if call.id not in self._calls]
+            recent = {key: at for key, at in self._calls.items() if at > now - CALL_MEMORY_SECONDS}
+            self._calls = {call.id: now for call in reply.calls} | recent
 
     def _is_new(self, container: int, desired: dict[int, Desired]) -> bool:
         return container in desired and not (container in self.held or container in self._forgotten)
@@ -267,4 +273,7 @@ def _asks_for_more(wanted: Desired, known: Desired | None) -> bool:
         or wanted.stop != known.stop
         or wanted.time_limit_seconds != known.time_limit_seconds
         or wanted.signals != known.signals
+        or wanted.idle_seconds != known.idle_seconds
+        or wanted.stop_kind != known.stop_kind
+        or wanted.stop_in_seconds != known.stop_in_seconds
     )

@@ -31,6 +31,8 @@ _containers = itertools.count(1)
 class FileStore:
     """Stands where the link to the server would."""
 
+    url, pin = "https://head:8088", "ab" * 32
+
     def __init__(self):
         self.files, self.downloads = {}, []
         self.reachable, self.refusals = True, 0

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from clustermgr.agent import accounts
-from clustermgr.agent.local.executor import ABILITIES
 from clustermgr.core.specs import Input, OutputMode, Transfer
 from clustermgr.core.states import Ending
 from clustermgr.core.version import VERSION
@@ -17,7 +16,7 @@ from tests.waiting import wait_until
 
 def test_a_node_states_what_its_agent_and_keeper_can_do(new_machine):
     facts = new_machine(address="127.0.0.1").executor.facts()
-    assert (facts.abilities, facts.keeper_version) == (sorted(ABILITIES), VERSION)
+    assert (facts.gains_by_upgrade, facts.keeper_version) == ([], VERSION)
 
 
 @pytest.mark.parametrize("in_scratch", [False, True])

@@ -20,7 +20,9 @@ from clustermgr.agent.protocol import (
 from clustermgr.agent.replies import read_reply
 from clustermgr.agent.unsent import REPORT_BYTES
 from clustermgr.core.errors import Unreachable
+from clustermgr.core.frames import Purpose
 from clustermgr.core.messages import (
+    Call,
     ClusterSpec,
     Desired,
     Launch,
@@ -150,9 +152,17 @@ def test_a_container_that_was_stopped_before_it_arrived_never_starts(agent):
 def test_only_what_changed_reaches_the_executor(agent):
     agent.told(reply(2, [7], launch=[7]))
     assert not agent.told(reply(3, [Desired(7, stdout_bytes=9)]))
-    for version, field in enumerate([{"time_limit_seconds": 5}, {"signals": [10]}, {"stop": True}]):
+    fields = [{"time_limit_seconds": 5}, {"signals": [10]}, {"stop": True}, {}]
+    for version, field in enumerate([*fields, {"idle_seconds": 5}, {}, {"stop_in_seconds": 9}, {}]):
         wanted = Desired(7, **field)
         assert agent.told(reply(4 + version, [wanted])).changes == [wanted]
+
+
+def test_a_call_is_answered_once_however_often_it_is_repeated(agent):
+    first, second = (Call(id=name, container=7, purpose=Purpose.EXEC, url="") for name in "ab")
+    assert agent.told(reply(2, calls=[first])).calls == [first]
+    assert agent.told(reply(3, calls=[second])).calls == [second]
+    assert not agent.told(reply(3, calls=[first, second]))
 
 
 def test_a_stale_container_is_held_until_it_is_dead(agent):

@@ -13,7 +13,7 @@ from shlex import join, quote
 from clustermgr.agent.environment import environment
 from clustermgr.agent.executor import Start
 from clustermgr.agent.files.scratch import for_sent_stdin
-from clustermgr.core.job_variables import TEMPORARY_FOLDERS
+from clustermgr.core.job_variables import DEADLINE, TEMPORARY_FOLDERS
 from clustermgr.core.specs import UNLIMITED, JobSpec, LimitName
 
 # In HTCondor's scratch folder. The job starts in WORK; only BACK returns.
@@ -58,6 +58,8 @@ def run_script(spec: JobSpec, start: Start, *, in_scratch: bool) -> str:
         missing = "the pool did not start it with Apptainer, so it must name its executable"
         lines.append("export SINGULARITY_NO_EVAL=1")  # or a shell would read the arguments
     lines.append(f"command -v -- {quote(command[0])} > /dev/null || {_fail(CANNOT_START, missing)}")
+    if limit := start.time_limit_seconds:
+        lines.append(f"now=$(date +%s) && export {DEADLINE}=$((now + {limit}))")
     lines += _settings(spec)
     redirections = " ".join(_redirections(spec, start, in_scratch=in_scratch))
     # With exec, HTCondor sees the job's own exit code or signal.

@@ -5,13 +5,14 @@ scratch folder is held up on a worker thread each way, while its files travel.
 """
 
 import errno
+import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from io import BufferedReader
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import msgpack
 
@@ -30,14 +31,20 @@ from clustermgr.agent.local.tasks import LocalJob, Resolver
 from clustermgr.agent.local.workers import Workers
 from clustermgr.core.abilities import Ability
 from clustermgr.core.errors import Unreachable
-from clustermgr.core.messages import Desired, NodeFacts, NodeStatus, Report
+from clustermgr.core.messages import Call, Desired, NodeFacts, NodeStatus, Report
 from clustermgr.core.specs import JobSpec
 from clustermgr.core.states import Ending
 
+if TYPE_CHECKING:
+    from clustermgr.agent.local.calls import Calls
+
 RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.5, 8.0
+CALL_WAIT_SECONDS = 60  # for a container that is still starting
 ABILITIES = (
     *(Ability.LATE_EXECUTABLE, Ability.LITERAL_TEXT, Ability.OUTPUT_MODE),
     *(Ability.PROCESS_SETTINGS, Ability.RETURN_FOLDERS, Ability.SENT_STDIN),
+    *(Ability.CHECKPOINTS, Ability.INTERACTIVE, Ability.STOP_SIGNALS, Ability.TUNNELS),
+    Ability.WARNING_SIGNAL,
 )
 
 T = TypeVar("T")
@@ -52,12 +59,14 @@ class LocalExecutor:
         self._folder, self._link = folder.resolve(), link
         self._scratch_root = ScratchRoot(self._folder, options.scratch)
         self._node = Node(name, options, self._folder, self._scratch_root.base)
-        self._resolver = Resolver(self._node)
+        self._resolver = Resolver(self._node, link)
         self._cache = Cache(folder / "inputs", link)
         self.keepers = Keepers(self._folder, cgroups=options.cgroups, on_news=self._hear)
         self._incoming, self._outgoing = Workers(), Workers()
         self._closed = threading.Event()
         self._lock = threading.Lock()  # over what follows
+        self._news = threading.Condition(self._lock)
+        self._unstarted: set[int] = set()
         self._staging: dict[int, LocalJob] = {}
         self._harvests: dict[int, Harvest] = {}
         self._harvested: set[int] = set()
@@ -87,17 +96,39 @@ class LocalExecutor:
 
     def apply(self, orders: Orders) -> None:
         with self._lock:
+            self._unstarted.update(start.launch.container for start in orders.starts)
             tasks = [task for start in orders.starts if (task := self._begin(start))]
             changes = [change for change in orders.changes if not self._change_staging(change)]
             self.keepers.send(ToKeeper(tasks, changes, orders.delivered, orders.forget))
             for container in self._harvests.keys() & orders.forget:
                 self._harvested.discard(container)
                 self._outgoing.run(scratch.remove, Path(self._harvests.pop(container).folder))
+        for call in orders.calls:
+            self._calls.answer(call)
 
     def close(self) -> None:
         self._closed.set()
         self.keepers.close()
         self._scratch_root.remove_if_empty()
+
+    @cached_property
+    def _calls(self) -> "Calls":
+        from clustermgr.agent.local.calls import Calls  # late: see there
+
+        return Calls(self._link, self._enter)
+
+    def _enter(self, call: Call) -> socket.socket:
+        with self._news:
+            if not self._news.wait_for(
+                lambda: call.container not in self._unstarted, CALL_WAIT_SECONDS
+            ):
+                raise Unreachable("The job has yet to start on its node.")
+        return self.keepers.open_tunnel(call)
+
+    def _never_ran(self, report: Report) -> None:
+        self._unstarted.discard(report.container)
+        self._news.notify_all()
+        self._listener([report], [])
 
     def _begin(self, start: Start) -> Task | None:
         container = start.launch.container
@@ -106,7 +137,7 @@ class LocalExecutor:
             if not (to_stage := job.to_stage):
                 return job.task()
         except Exception as error:  # or one job would end every agent that is sent it
-            self._listener([failed_start(container, error)], [])
+            self._never_ran(failed_start(container, error))
             return None
         self._staging[container] = job
         if to_stage.inputs:
@@ -117,10 +148,10 @@ class LocalExecutor:
     def _change_staging(self, change: Desired) -> bool:
         if not (job := self._staging.get(change.container)):
             return False
-        job.start.time_limit_seconds = change.time_limit_seconds
+        job.start.time_limit_seconds, job.last_change = change.time_limit_seconds, change
         if change.stop:
             del self._staging[change.container]
-            self._listener([Report(change.container, ending=Ending.NEVER_STARTED)], [])
+            self._never_ran(Report(change.container, ending=Ending.NEVER_STARTED))
         return True
 
     def _stage(self, job: LocalJob, spec: JobSpec) -> None:
@@ -131,7 +162,8 @@ class LocalExecutor:
             harvest = self._fill_folder(job, spec)
             with self._lock:
                 if container in self._staging:
-                    self.keepers.send(ToKeeper([job.task(harvest)]))
+                    changes = [job.last_change] if job.last_change else []
+                    self.keepers.send(ToKeeper([job.task(harvest)], changes))
                     self._harvests[container] = harvest
                     del self._staging[container]
                     return
@@ -140,7 +172,7 @@ class LocalExecutor:
         except Exception as error:
             with self._lock:
                 if self._staging.pop(container, None):
-                    self._listener([failed_start(container, error)], [])
+                    self._never_ran(failed_start(container, error))
         if harvest:
             scratch.remove(Path(harvest.folder))
 
@@ -190,7 +222,10 @@ class LocalExecutor:
             for container, note in news.notes.items():
                 with suppress(*UNREADABLE):
                     self._harvests[container] = msgpack.decode(note, type=Harvest)
+            self._news.notify_all()
             for report in news.reports:
+                if report.started_at or report.ending:
+                    self._unstarted.discard(report.container)
                 if not (report.ending and report.container in news.notes):
                     reports.append(report)
                 elif report.container not in self._harvests:

@@ -10,15 +10,19 @@ def wrap_in_image(program: Program, image: str, apptainer: str | None, *, gpus: 
     """Apptainer is started as the job's account, like any other program."""
     if apptainer is None:
         raise Refused(f'this node has no Apptainer to run the image "{image}" with.')
-    first, *arguments = program.command
-    # An empty first word asks for the image's own entry point.
-    command = [apptainer, "--quiet", "exec" if first else "run", "--pwd", program.folder]
-    command += ["--mount", _mount(program.folder), "--no-eval"]  # no shell reads the arguments
+    options = ["--no-eval"]  # no shell reads the arguments
+    if not program.at_home:  # Apptainer itself mounts the home, and keeps the folder it starts in
+        options += ["--pwd", program.folder, "--mount", _mount(program.folder)]
     if gpus:
-        command.append("--nv")
-    if "://" not in image:
-        image = os.path.join(program.folder, image)  # never to be taken for an option
-    program.command = [*command, "--", image, *([first] if first else []), *arguments]
+        options.append("--nv")
+    if "://" not in image and not program.at_home:
+        image = os.path.join(program.folder, image)
+    program.into_image = [apptainer, "--quiet", "exec", *options, "--", image]
+    first, *arguments = program.command
+    if first:
+        program.command = [*program.into_image, *program.command]
+    else:  # it asks for the image's own entry point
+        program.command = [apptainer, "--quiet", "run", *options, "--", image, *arguments]
     # An image's own variables win over inherited ones, but must not choose the GPUs.
     # Apptainer drops an empty variable, which CUDA would take to mean every device.
     program.env["APPTAINERENV_CUDA_VISIBLE_DEVICES"] = program.env["CUDA_VISIBLE_DEVICES"] or "-1"

@@ -1,19 +1,23 @@
 """From what the server says of a container to what the keeper runs."""
 
 import os
+import time
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from clustermgr.agent.environment import environment
+from clustermgr.agent.environment import at_home, environment
 from clustermgr.agent.executor import Start
 from clustermgr.agent.files.harvest import Harvest, stream_files
 from clustermgr.agent.files.scratch import for_sent_stdin
 from clustermgr.agent.keeper.wire import Program, SlotKind, Task
 from clustermgr.agent.late_macros import count_late_macros, fill_late_macros
+from clustermgr.agent.link import Link
 from clustermgr.agent.local.images import wrap_in_image
 from clustermgr.agent.local.node import Node
-from clustermgr.core.messages import ClusterSpec
+from clustermgr.core.job_variables import DEADLINE, JOB_PIN, JOB_TOKEN, JOB_URL
+from clustermgr.core.messages import ClusterSpec, Desired
+from clustermgr.core.signals import signal_number
 from clustermgr.core.specs import JobSpec, Transfer, changed
 
 
@@ -24,7 +28,9 @@ class LocalJob(Struct):
     spec: JobSpec
     account: str | None
     apptainer: str | None
+    server: dict[str, str]  # the variables that say where it is
     in_scratch: bool
+    last_change: Desired | None = None  # that came while its inputs were on their way
 
     @property
     def to_stage(self) -> JobSpec | None:
@@ -32,18 +38,29 @@ class LocalJob(Struct):
         return self.spec if self.in_scratch else for_sent_stdin(self.spec)
 
     def task(self, staged: Harvest | None = None) -> Task:
-        launch, program = self.start.launch, self._program(staged)
+        spec, launch, program = self.spec, self.start.launch, self._program(staged)
+        stop_signals = {
+            "": spec.stop_signal,
+            "remove": spec.remove_signal,
+            "hold": spec.hold_signal,
+        }
         downloads = bool(program.downloads)
         return Task(
             container=launch.container,
             name=launch.name,
             group=launch.group,
-            kind=SlotKind(launch.booked.cpus, self.spec.memory_mib, self.account, downloads),
+            kind=SlotKind(launch.booked.cpus, spec.memory_mib, self.account, downloads),
             program=msgpack.encode(program),
-            grace_seconds=self.spec.grace_seconds,
+            grace_seconds=spec.grace_seconds,
             time_limit_seconds=self.start.time_limit_seconds,
             standby=launch.standby,
             note=msgpack.encode(staged) if staged else b"",
+            interactive=spec.interactive,
+            idle_seconds=spec.idle_seconds,
+            warning_signal=signal_number(spec.warning_signal) if spec.warning_signal else None,
+            warning_seconds=spec.warning_seconds if spec.warning_signal else 0,
+            stop_signals={kind: signal_number(name) for kind, name in stop_signals.items() if name},
+            success_exit_code=spec.success_exit_code,
         )
 
     def _program(self, staged: Harvest | None) -> Program:
@@ -54,25 +71,36 @@ class LocalJob(Struct):
             stdin = f"{staged.folder}/{spec.stdin_input}" if staged else spec.stdin
             program = Program(spec.command, {}, spec.folder or "/", stdin, spec.stdout, spec.stderr)
             program.append = self.start.appends(spec)
-        program.env = environment(spec.env, launch, program.folder, self.in_scratch)
+        program.env = self._environment(program.folder)
+        program.interactive, program.at_home = spec.interactive, spec.at_home
         program.umask, program.limits = spec.umask, dict(spec.limits.items())
         if spec.image:
             wrap_in_image(program, spec.image, self.apptainer, gpus=bool(launch.gpus))
         return program
 
+    def _environment(self, folder: str) -> dict[str, str]:
+        launch = self.start.launch
+        env = environment(self.spec.env, launch, folder, self.in_scratch)
+        if launch.token:
+            env |= {JOB_TOKEN: launch.token, **self.server}
+        if limit := self.start.time_limit_seconds:  # its clock starts a moment later, never sooner
+            env[DEADLINE] = str(int(time.time()) + limit)
+        return at_home(env, self.spec.env) if self.spec.at_home else env
+
 
 class Resolver:
     """Does once per job cluster what can be done once, as it runs for every job of a flood."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, node: Node, link: Link) -> None:
+        self._node, self._server = node, {JOB_URL: link.url, JOB_PIN: link.pin or ""}
         self._last: ClusterSpec | None = None
         self._plain_env = False
 
     def resolve(self, start: Start) -> LocalJob:
         """Raises ClusterError if the job cannot run here. It touches no file."""
         account, spec = self._node.identity.switch_to(start.cluster), self._filled(start)
-        return LocalJob(start, spec, account, self._node.apptainer, self._needs_scratch(spec))
+        in_scratch = self._needs_scratch(spec)
+        return LocalJob(start, spec, account, self._node.apptainer, self._server, in_scratch)
 
     def _filled(self, start: Start) -> JobSpec:
         launch = start.launch
@@ -96,6 +124,8 @@ class Resolver:
         return own
 
     def _needs_scratch(self, spec: JobSpec) -> bool:
+        if spec.at_home:
+            return False
         if spec.folder is None or spec.transfer is Transfer.ALWAYS:
             return True
         if spec.transfer is Transfer.NEVER:
