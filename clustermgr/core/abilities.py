@@ -45,7 +45,10 @@ def _picks_its_executable_late(spec: JobSpec) -> bool:
 
 TERMS = {
     Ability.CHECKPOINTS: Terms(
-        "keep a checkpoint between attempts", ("checkpoint", "checkpoint_exit_code"), required=True
+        "keep a checkpoint between attempts",
+        ("checkpoint", "checkpoint_exit_code"),
+        required=True,
+        on_pool=False,
     ),
     Ability.INTERACTIVE: Terms(
         "run shells and notebooks",
@@ -78,18 +81,22 @@ TERMS = {
         "stop a job with a signal of its choice",
         ("stop_signal", "remove_signal", "hold_signal"),
         required=False,
+        on_pool=False,
     ),
     Ability.TUNNELS: Terms(
         "let people into its jobs with `exec`, `forward` or ssh", (), required=False, on_pool=False
     ),
     Ability.WARNING_SIGNAL: Terms(
-        "warn a job before it is stopped", ("warning_signal", "warning_seconds"), required=True
+        "warn a job before it is stopped",
+        ("warning_signal", "warning_seconds"),
+        required=True,
+        on_pool=False,
     ),
 }
 
 
 # Of JobSpec: those that only the server acts on, and that no agent is sent.
-SERVER_FIELDS = ("timeout_requeues",)
+SERVER_FIELDS = ("preemptible", "timeout_requeues", "uses")
 
 
 def used_by(spec: JobSpec) -> list[Ability]:

@@ -27,6 +27,8 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rank: str | None = None
     attributes: tuple[tuple[str, str], ...] = ()  # for the two expressions to refer to
     requeue: bool = DEFAULT_SPEC.requeue  # if not, it is never preempted either
+    preemptible: bool = False
+    uses: tuple[tuple[str, int], ...] = ()
     image: bool = False
     interactive: bool = False
     idle_seconds: int | None = None
@@ -47,6 +49,8 @@ def needs_of(spec: JobSpec) -> Needs:
         attributes=tuple(sorted(spec.attributes.items())) if has_expressions else (),
         requeue=spec.requeue,
         interactive=spec.interactive,
+        preemptible=spec.preemptible,
+        uses=tuple(sorted((name.lower(), count) for name, count in spec.uses.items())),
         image=spec.image is not None,
         folder=spec.folder if in_folder else None,
         origin=spec.origin if in_folder else None,

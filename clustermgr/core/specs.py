@@ -139,6 +139,9 @@ class JobSpec(Strict, kw_only=True):
     rank: Expression | None = None
     attributes: Annotated[dict[Name, Expression], Meta(max_length=1000)] = {}  # `+Name = ...`
     hold: bool = False
+    preemptible: bool = False  # runs only on idle room, outside caps and shares, and gives way
+    # How many it takes of the cluster's shared limits, such as licences.
+    uses: Annotated[dict[Name, Annotated[int, Meta(ge=1, le=10**6)]], Meta(max_length=100)] = {}
 
     # How it is stopped
     warning_signal: SignalName | None = None  # sent `warning_seconds` before we mean to stop it
