@@ -10,13 +10,13 @@ from django.db import transaction
 from django.db.models import Count, QuerySet
 
 from clustermgr.accounts.permissions import is_administrator
-from clustermgr.control import edits
+from clustermgr.control import dependencies, edits
 from clustermgr.control.edits import Edit as Edit
 from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused
 from clustermgr.core.ids import JobRange
 from clustermgr.core.states import State, Status
 from clustermgr.core.units import plural
-from jobs import selection
+from jobs import chains, selection
 from jobs.lifecycle import requests
 from jobs.lifecycle.ledger import open_ledger
 from jobs.lifecycle.requests import Done, Jobs
@@ -53,7 +53,7 @@ def may_manage(user: User, cluster: JobCluster) -> bool:
 
 def can_release(cluster: JobCluster) -> bool:
     """Not if it waits for something that can never be: it would only be held again."""
-    return not (cluster.blocked and any(each.obstacle for each in cluster.dependencies.all()))
+    return chains.obstacle(cluster) is None
 
 
 def remove(ranges: Ranges, actor: User, reason: str = "", *, only: Criteria = ANY) -> Outcome:
@@ -67,10 +67,28 @@ def hold(ranges: Ranges, actor: User, reason: str = "", *, only: Criteria = ANY)
 
 
 def release(ranges: Ranges, actor: User, *, only: Criteria = ANY) -> Outcome:
-    said, name = _sentence("Released", actor), actor.username
-    return _for_each(
-        "release", ranges, only, actor, lambda jobs: requests.release(jobs, said, name)
-    )
+    """Let held jobs run. A job cluster that is named whole also stops waiting for a follower."""
+    said, obstacles = _sentence("Released", actor), []
+
+    def let_go(jobs: Jobs) -> Done:
+        cluster = jobs.cluster
+        if obstacle := chains.obstacle(cluster):
+            obstacles.append(f"Job cluster {cluster.pk} would only be held again. {obstacle}")
+            return Done(0)
+        done = requests.release(jobs, said, actor.username)
+        if cluster.set_aside:
+            JobCluster.objects.filter(pk=cluster.pk).update(set_aside="")
+            return done if done.changed else Done(jobs.rows.filter(ended_at=None).count())
+        is_named = not any(only) and JobRange(cluster.pk) in ranges
+        if is_named and not done.changed and dependencies.is_left_waiting(cluster):
+            done = Done(jobs.at(Stage.BLOCKED).count())
+            dependencies.stop_waiting(jobs)
+        return done
+
+    outcome = _for_each("release", ranges, only, actor, let_go)
+    if obstacles and ranges and not outcome.changed:
+        raise Refused(obstacles[0])
+    return outcome
 
 
 def retry(
@@ -109,7 +127,7 @@ def preview(action: str, ranges: Ranges, actor: User, *, only: Criteria = ANY) -
     for cluster, rows, named in _shares(by_cluster, only, actor, clusters):
         if action == "release" and not can_release(cluster):
             rows = rows.none()
-        states = Counter(dict(rows.filter(applies).values_list("state").annotate(Count("*"))))
+        states = Counter(dict(rows.filter(applies).values_list("state").annotate(Count("pk"))))
         stopping = states[State.RUNNING] if action in ("remove", "hold") else 0
         shares.append((cluster.pk, named, Done(states.total() - stopping, stopping)))
     return _outcome(shares)

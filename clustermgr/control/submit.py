@@ -12,13 +12,15 @@ from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
+from clustermgr.control import dependencies, wishes
 from clustermgr.core import specs
 from clustermgr.core.checks import check_spec, check_submission
-from clustermgr.core.errors import BadInput, NotFound, Refused
+from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.needs import GROUP_FIELDS, Needs, needs_of
 from clustermgr.core.placeholders import fill
 from clustermgr.core.specs import JobSpec, Submission, Transfer
 from clustermgr.core.units import plural
+from clustermgr.quotas import room
 from clustermgr.web.queries import Argument, Compiled
 from jobs import files, sql
 from jobs.lifecycle.creation import Segment, create
@@ -45,6 +47,7 @@ def submit(
     *,
     idempotency_key: str = "",
     application_id: int | None = None,
+    followed: bool = False,
 ) -> Submitted:
     """Store a job cluster, or return the one that the same key or application id already made."""
     if len(idempotency_key) > MAX_KEY_LENGTH or "\0" in idempotency_key:
@@ -53,6 +56,7 @@ def submit(
     cluster = JobCluster(
         pk=submission.id, owner=owner, idempotency_key=idempotency_key, request_digest=digest
     )
+    cluster.followed = followed
     if earlier := _earlier(cluster, application_id):
         return Submitted(earlier, False, [])
     _check_id(submission.id)
@@ -115,7 +119,7 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     parts = list(_parts(submission, shared))
     segments = _segments(parts, admission)
     digests = _files(submission, parts, cluster.owner)
-    dependencies = _dependencies(submission)
+    waits = dependencies.plan(submission, shared, cluster.owner_id)
 
     cluster.queue = segments[0].group.queue
     cluster.spec_json = msgspec.to_builtins(shared)
@@ -124,7 +128,7 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     cluster.max_running = submission.max_running
     cluster.application_type = submission.application_type
     cluster.tags = [tag.lower() for tag in submission.tags]
-    cluster.blocked = not all(dependency.is_met for dependency in dependencies)
+    cluster.blocked, cluster.sources = waits.blocked, waits.sources
     cluster.has_periodic_policy = any(
         policy.periodic_hold or policy.periodic_release or policy.periodic_remove
         for part in parts
@@ -133,10 +137,21 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     create(cluster, segments, submission.items, application_id)
     if digests:
         cluster.files.set(StoredFile.objects.filter(pk__in=digests))
-    for dependency in dependencies:
+    for dependency in waits.dependencies:
         dependency.cluster = cluster
-    Dependency.objects.bulk_create(dependencies)
-    return admission.notices + notices
+    Dependency.objects.bulk_create(waits.dependencies)
+
+    wished = wishes.of({id(part.spec): part.spec for part in parts}.values())
+    groups = {segment.group.pk: segment.group for segment in segments}.values()
+    notices += wishes.warnings(wished, groups, admission.tree)
+    return [*admission.notices, *notices, *waits.notices, *_quota_notices(cluster.owner_id)]
+
+
+def _quota_notices(owner_id: int) -> Iterator[str]:
+    for allowance in room.allowances(owner_id):
+        if allowance.is_nearly_full:
+            then = "output is cut" if allowance.what == "output" else "uploads are refused"
+            yield f"You keep {allowance} on the head. Past that, {then}."
 
 
 def _default_name(submission: Submission) -> str:
@@ -244,19 +259,3 @@ def _files(submission: Submission, parts: list[_Part], owner: User) -> set[str]:
     if digests and (missing := files.missing(digests, owner)):
         raise BadInput(f"The input file {missing[0]} has not been uploaded.", field="inputs")
     return digests
-
-
-def _dependencies(submission: Submission) -> list[Dependency]:
-    needs_success = dict.fromkeys(submission.after_any, False) | dict.fromkeys(
-        submission.after, True
-    )
-    clusters = JobCluster.objects.defer("spec_json").in_bulk(needs_success)
-    if unknown := needs_success.keys() - clusters.keys():
-        raise NotFound(f"There is no job cluster {min(unknown)} to wait for.", field="after")
-    dependencies = [
-        Dependency(on=clusters[pk], needs_success=success) for pk, success in needs_success.items()
-    ]
-    for dependency in dependencies:
-        if dependency.obstacle:
-            raise Refused(dependency.obstacle, field="after")
-    return dependencies

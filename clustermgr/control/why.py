@@ -4,11 +4,14 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Count
+from django.db.models import Count, QuerySet
+from django.utils import timezone
 
+from clustermgr.control import why_blocked, wishes
 from clustermgr.core.states import NodeState, State
-from clustermgr.core.units import plural
-from jobs import summary
+from clustermgr.core.units import format_duration, plural
+from jobs import chains, summary
+from jobs.lifecycle.stages import Stage
 from jobs.models import Application, Container, JobCluster, JobGroup
 from scheduler.models import Lease, SchedulerSettings
 
@@ -19,23 +22,31 @@ class Why(NamedTuple):
     code: str
     text: str
     expected_start: datetime | None = None
-    notes: tuple[str, ...] = ()  # of its latest attempt
+    notes: tuple[str, ...] = ()  # what its owner should know besides
 
 
 def explain(job: Application) -> Why:
-    return _explain(job)._replace(notes=tuple(job.notes or ()))
+    notes = list(job.notes or ())
+    if job.state == State.RUNNING:
+        notes += wishes.notes(job)
+    if job.cluster.set_aside and job.state in (State.ACCEPTED, State.RUNNING):
+        notes.append(_set_aside(job.cluster).text)
+    return _explain(job)._replace(notes=tuple(notes))
 
 
 def _explain(job: Application) -> Why:
     match job.state:
         case State.SUBMITTED if job.hold_code is not None:
-            return _held(job.diagnostics, job.job_id)
+            return _held(job.diagnostics, job.job_id, chains.obstacle(job.cluster))
+        case State.SUBMITTED if job.not_before:
+            left = format_duration(max(round((job.not_before - timezone.now()).total_seconds()), 1))
+            return Why("backing_off", f"{job.diagnostics} {_BACKS_OFF}, for {left} more.")
         case State.SUBMITTED:
             return _blocked(job.cluster)
         case State.ACCEPTED if job.standby:
             return _STANDBY
         case State.ACCEPTED:
-            return _outage() or _waiting(job.group)
+            return _outage() or _in_line(job)
         case State.RUNNING:
             live = Container.objects.filter(attempt__application=job, ended_at=None)
             return _running(list(live.select_related("node", "attempt").order_by("rank")))
@@ -47,19 +58,27 @@ def _explain(job: Application) -> Why:
 
 
 def explain_cluster(cluster: JobCluster) -> list[tuple[int, Why]]:
-    """Why its jobs that are not running wait, with a count each, the commonest reason first."""
+    """Why its jobs wait, are held or were removed, with a count each, the commonest first."""
     reasons: Counter[Why] = Counter()
     if cluster.held_count:
         held = summary.jobs_in(cluster, State.SUBMITTED).filter(hold_code__isnull=False)
-        counted = held.values_list("diagnostics").annotate(jobs=Count("*")).order_by("-jobs")
-        for reason, jobs in counted[:REASONS_SHOWN]:
-            reasons[_held(reason, str(cluster.pk))] = jobs
+        obstacle = chains.obstacle(cluster)
+        for reason, jobs in _commonest(held):
+            reasons[_held(reason, str(cluster.pk), obstacle)] += jobs
     if blocked := cluster.submitted_count - cluster.held_count:
-        reasons[_blocked(cluster)] = blocked
+        reasons[_blocked(cluster) if cluster.blocked else _BACKING_OFF] = blocked
+    if cluster.killed_count:
+        for reason, jobs in _commonest(summary.jobs_in(cluster, State.KILLED)):
+            reasons[Why("removed", reason)] = jobs
+    if cluster.set_aside:
+        reasons[_set_aside(cluster)] = cluster.accepted_count + cluster.running_count
     if cluster.accepted_count:
         outage = _outage()
         for group in cluster.groups.all():
-            reasons[outage or _waiting(group)] += group.waiting
+            why = outage or _waiting(group)
+            # The scheduler's forecast is of the group's next job alone.
+            reasons[why] += min(group.waiting, 1)
+            reasons[why._replace(expected_start=None)] += max(group.waiting - 1, 0)
             reasons[_STANDBY] += group.standby
     if cluster.running_count:
         # Jobs that we count as running may still be waiting in a pool, or for their files.
@@ -76,34 +95,31 @@ def explain_cluster(cluster: JobCluster) -> list[tuple[int, Why]]:
 
 
 _STANDBY = Why("standby", "Next in line: it starts as soon as one of its siblings ends.")
+_BACKS_OFF = "It keeps ending quickly, so it pauses before it runs again"
+_BACKING_OFF = Why("backing_off", f"Its on_exit_remove is false. {_BACKS_OFF}.")
 
 
-def _held(reason: str, ids: str) -> Why:
+def _commonest(jobs: QuerySet[Application]) -> list[tuple[str, int]]:
+    counted = jobs.values_list("diagnostics").annotate(jobs=Count("*")).order_by("-jobs")
+    return list(counted[:REASONS_SHOWN])
+
+
+def _held(reason: str, ids: str, obstacle: str | None) -> Why:
+    if obstacle:
+        return Why("held", f"{obstacle} `clustermgr rm {ids}` removes this one.")
     return Why("held", f"{reason.rstrip('.')}. `clustermgr release {ids}` lets it run.")
 
 
 def _blocked(cluster: JobCluster) -> Why:
-    sentences = []
-    for dependency in cluster.dependencies.select_related("on"):
-        if dependency.is_met:
-            continue
-        other = dependency.on
-        if dependency.obstacle:
-            sentences.append(dependency.obstacle)
-        elif not dependency.needs_success:
-            left = plural(other.live_count, "job")
-            sentences.append(f"Waiting for job cluster {other.pk} to end: {left} to go.")
-        else:
-            sentences.append(
-                f"Waiting for job cluster {other.pk} to succeed: "
-                f"{other.finished_count:,} of {plural(other.size, 'job')} completed."
-            )
-            if other.failed_count:
-                sentences.append(
-                    f"{other.failed_count:,} failed, and must first succeed in "
-                    f"`clustermgr retry {other.pk}`."
-                )
-    return Why("dependency", " ".join(sentences) or "What it waited for has just ended.")
+    return Why("dependency", why_blocked.explain(cluster))
+
+
+def _set_aside(cluster: JobCluster) -> Why:
+    return Why(
+        "set_aside",
+        f"{cluster.set_aside} Its policies and lifetime are not applied until "
+        f"`clustermgr release {cluster.pk}`.",
+    )
 
 
 def _outage() -> Why | None:
@@ -122,7 +138,18 @@ def _waiting(group: JobGroup) -> Why:
     if not group.reason:
         return Why("new", "The scheduler is about to look at it.")
     sentence = f"{group.reason[0].upper()}{group.reason[1:]}."
-    return Why(group.reason_code, sentence, group.expected_start)
+    is_ahead = group.expected_start and group.expected_start > timezone.now()
+    return Why(group.reason_code, sentence, group.expected_start if is_ahead else None)
+
+
+def _in_line(job: Application) -> Why:
+    why = _waiting(job.group)
+    if why.expected_start is None:
+        return why
+    ahead = job.group.jobs.filter(Stage.WAITING.condition, index__lt=job.index).count()
+    if not ahead:
+        return why
+    return Why(why.code, f"{why.text} It is behind {plural(ahead, 'job')} of its job cluster.")
 
 
 def _starting(node: str, message: str) -> Why:
@@ -138,6 +165,9 @@ def _running(containers: list[Container]) -> Why:
                 f"Its node {node.name} is LOST, and it may still be running there. It waits for "
                 "the node to return; `clustermgr rm` or `hold` gives up on it.",
             )
+        if node.silent_since:
+            silence = format_duration(round((timezone.now() - node.silent_since).total_seconds()))
+            return Why("node_silent", f"Its node {node.name} has been silent for {silence}.")
         if container.attempt.stop:
             return Why("stopping", f"Stopping on {node.name}. {container.attempt.stop_reason}")
         if container.attempt.notice:

@@ -31,6 +31,7 @@ def check_submission(submission: Submission) -> None:
         )
     for field in ("name", "application_type", "tags", "variables", "files"):
         _refuse_nul(field, getattr(submission, field))
+    _check_sources(submission)
     # No job's text can outgrow this when filled, since each placeholder starts with a brace.
     shared = msgspec.json.encode(submission.shared).count(b"{")
     own = max((msgspec.json.encode(c.fields).count(b"{") for c in submission.changes), default=0)
@@ -52,6 +53,22 @@ def check_submission(submission: Submission) -> None:
         end = change.last
 
 
+def _check_sources(submission: Submission) -> None:
+    if submission.sources and not (submission.after or submission.after_any):
+        raise BadInput("Sources are for jobs that wait for others.", field="sources")
+    for source in submission.sources:
+        _refuse_nul("sources", [source.name, source.path])
+        if not source.path.startswith(("/", "{")):
+            raise BadInput(f'The source "{source.path}" must be an absolute path.', field="sources")
+        _refuse_escape("sources", source.name)
+
+
+def _refuse_escape(field: str, name: str) -> None:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts:
+        raise BadInput(f'The input "{name}" leaves the job\'s folder.', field=field)
+
+
 def check_spec(spec: JobSpec) -> None:
     fields = msgspec.to_builtins(spec)
     if len(msgspec.json.encode(fields)) > MAX_SPEC_BYTES:
@@ -66,9 +83,7 @@ def check_spec(spec: JobSpec) -> None:
     if spec.folder and not spec.folder.startswith(("/", "{")):
         raise BadInput(f'The folder "{spec.folder}" must be an absolute path.', field="folder")
     for entry in spec.inputs:
-        path = PurePosixPath(entry.name)
-        if path.is_absolute() or ".." in path.parts:
-            raise BadInput(f'The input "{entry.name}" leaves the job\'s folder.', field="inputs")
+        _refuse_escape("inputs", entry.name)
         if entry.url and not entry.url.lower().startswith(("http://", "https://", "{")):
             raise BadInput(f'Only HTTP(S) can be fetched, not "{entry.url}".', field="inputs")
     for field, text in _expressions(spec):

@@ -13,15 +13,20 @@ from clustermgr.accounts.permissions import IsUser, IsUserOrPublicRead, caller, 
 from clustermgr.control import actions, why
 from clustermgr.core.specs import JobSpec
 from clustermgr.core.states import ENDED_STATES, Stream
-from clustermgr.web import longpoll, topics
+from clustermgr.web import topics
 from clustermgr.web.api import body, query
 from clustermgr.web.queries import Argument, Compiled
 from jobs import output, selection, summary
 from jobs.api import rows
+from jobs.api.waiting import Upstream
 from jobs.filters import ApplicationFilter
 from jobs.models import Application, Container
 from jobs.serializers import explanations, requests
-from jobs.serializers.applications import ApplicationSerializer, OutputSerializer
+from jobs.serializers.applications import (
+    ApplicationSerializer,
+    OneApplicationSerializer,
+    OutputSerializer,
+)
 from jobs.serializers.clusters import EventSerializer, TimelineSerializer
 
 _CONTAINER = Compiled(
@@ -55,14 +60,17 @@ class ApplicationViewSet(rows.StampedViewSet):
             self.ordering = "-index"  # the same order, by the index that starts at the job cluster
         return self.page_of(self.filter_queryset(self.get_queryset()), ApplicationSerializer)
 
-    @extend_schema(parameters=[requests.JobQuery])
+    @extend_schema(parameters=[requests.JobQuery], responses=OneApplicationSerializer)
     def retrieve(self, request: Request, job: str) -> Response:
         """A job. With `wait`, a long poll for its end or for another status."""
         asked = query(request, requests.JobQuery)
-        found = self.get_queryset().get(pk=selection.find_job(job).pk)
+        named = selection.find_job(job)
+        found: Any = self.get_queryset().get(pk=named.pk)
+        upstream = Upstream(named.cluster)
+        found.stuck = upstream.is_stuck and found.state not in ENDED_STATES
         if _keeps_waiting(found, asked):
-            longpoll.wait(request, [topics.cluster(found.cluster_id)], asked["wait"])
-        return Response(self.get_serializer(found).data)
+            upstream.wait(request, [topics.cluster(found.cluster_id)], asked["wait"])
+        return Response(OneApplicationSerializer(found, context=self.get_serializer_context()).data)
 
     @extend_schema(responses=TimelineSerializer)
     @action(["GET"], detail=True)
@@ -91,7 +99,7 @@ class ApplicationViewSet(rows.StampedViewSet):
     def output(self, request: Request, job: str) -> Response:
         """The next part of its output. With `wait`, a long poll for more. Private."""
         asked, found = query(request, requests.OutputQuery), self._own(job, "a job's output")
-        container = _container(found, asked)
+        container, upstream = _container(found, asked), Upstream(found.cluster)
         offsets = [*asked["offset"], 0, 0]
         pieces = [
             _piece(found, container, Stream(stream), offset)
@@ -101,13 +109,14 @@ class ApplicationViewSet(rows.StampedViewSet):
         is_complete = all(piece["complete"] for piece in pieces)
         if not has_news and not is_complete and _keeps_waiting(found, asked):
             waited_for = [topics.output(found.pk), topics.cluster(found.cluster_id)]
-            longpoll.wait(request, waited_for, asked["wait"])
+            upstream.wait(request, waited_for, asked["wait"])
         return Response(
             {
                 "status": found.status,
                 "attempt": container.attempt.number if container else None,
                 "attempt_count": found.attempt_count,
                 "notes": found.notes or [],
+                "stuck": upstream.is_stuck and found.state not in ENDED_STATES,
                 "pieces": pieces,
             }
         )

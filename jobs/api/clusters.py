@@ -5,15 +5,16 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import IsUser, IsUserOrPublicRead, caller, require_private
-from clustermgr.control import why
+from clustermgr.control import handover, why
 from clustermgr.control.submit import MAX_KEY_LENGTH, reserve_cluster_id, submit
 from clustermgr.core.specs import JobSpec, Submission
-from clustermgr.core.states import Ending, Status
-from clustermgr.web import longpoll, topics
+from clustermgr.core.states import Status
+from clustermgr.web import topics
 from clustermgr.web.api import as_objects, body, columns, query
 from clustermgr.web.parsers import check_depth
 from jobs import summary
 from jobs.api import rows
+from jobs.api.waiting import Upstream
 from jobs.filters import ApplicationFilter, JobClusterFilter
 from jobs.models import Application, JobCluster, Result
 from jobs.serializers import clusters as shapes
@@ -26,8 +27,12 @@ IDEMPOTENCY_KEY = OpenApiParameter(
     OpenApiParameter.HEADER,
     description="Repeating a submission with the same key answers 200, with the first job cluster.",
 )
-# What these attempts uploaded is for the next attempt to start from.
-_INTERRUPTED = (Ending.STOPPED, Ending.EVICTED)
+FOLLOWER = OpenApiParameter(
+    "Clustermgr-Follower",
+    str,
+    OpenApiParameter.HEADER,
+    description="Give 1 to promise a POST to delivered/, which dependents then wait for.",
+)
 
 
 class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
@@ -41,7 +46,7 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
 
     @extend_schema(
         request=Submission,
-        parameters=[IDEMPOTENCY_KEY],
+        parameters=[IDEMPOTENCY_KEY, FOLLOWER],
         responses={200: shapes.SubmittedSerializer, 201: shapes.SubmittedSerializer},
         examples=[OpenApiExample("One job", {"command": ["echo", "hi"]}, request_only=True)],
     )
@@ -50,9 +55,10 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
         key = request.headers.get(IDEMPOTENCY_KEY.name, "")
         submission = body(request, Submission)
         check_depth(change.fields for change in submission.changes)
-        submitted = submit(submission, caller(request), idempotency_key=key)
+        followed = request.headers.get(FOLLOWER.name) == "1"
+        submitted = submit(submission, caller(request), idempotency_key=key, followed=followed)
         cluster = rows.find_cluster(submitted.cluster.pk)
-        cluster.notices = submitted.notices
+        cluster.notices, cluster.stuck = submitted.notices, Upstream(cluster).is_stuck
         shown = shapes.SubmittedSerializer(cluster, context=self.get_serializer_context())
         return Response(shown.data, status=201 if submitted.created else 200)
 
@@ -62,26 +68,28 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
         """An id for a submission's `id`. Nothing is stored until it is used."""
         return Response({"id": reserve_cluster_id()})
 
-    @extend_schema(parameters=[requests.ClusterQuery])
+    @extend_schema(parameters=[requests.ClusterQuery], responses=shapes.OneJobClusterSerializer)
     def retrieve(self, request: Request, pk: str) -> Response:
         """A job cluster and its counts. With `wait`, a long poll for its end or for a change."""
         asked = query(request, requests.ClusterQuery)
         cluster = rows.find_cluster(pk)
-        counts = cluster.status_counts
+        counts, upstream = cluster.status_counts, Upstream(cluster)
+        cluster.stuck = upstream.is_stuck
         if asked["until"] == "changed":
             has_news = cluster.last_event > asked["after"]
         else:
             has_news = not counts[Status.IDLE] and not counts[Status.RUNNING]
         if not has_news:
-            longpoll.wait(request, [topics.cluster(cluster.pk)], asked["wait"])
-        return Response(self.get_serializer(cluster).data)
+            upstream.wait(request, [topics.cluster(cluster.pk)], asked["wait"])
+        shown = shapes.OneJobClusterSerializer(cluster, context=self.get_serializer_context())
+        return Response(shown.data)
 
     @extend_schema(parameters=[requests.EventsQuery], responses=shapes.EventsSerializer)
     @action(["GET"], detail=True)
     def events(self, request: Request, pk: str) -> Response:
         """Its events in order, numbered from 1 without gaps. With `wait`, a long poll."""
         asked, cluster = query(request, requests.EventsQuery), rows.find_cluster(pk, bare=True)
-        events = []
+        events, upstream = [], Upstream(cluster)
         if cluster.last_event > asked["after"]:
             last = min(cluster.last_event, asked["after"] + asked["page_size"])
             wanted = cluster.events.filter(number__gt=asked["after"], number__lte=last)
@@ -92,9 +100,14 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
                 {cluster.pk: cluster.owner_id},
             )
         else:
-            longpoll.wait(request, [topics.cluster(cluster.pk)], asked["wait"])
+            upstream.wait(request, [topics.cluster(cluster.pk)], asked["wait"])
         return Response(
-            {"results": events, "last_event": cluster.last_event, "counts": cluster.status_counts}
+            {
+                "results": events,
+                "last_event": cluster.last_event,
+                "counts": cluster.status_counts,
+                "stuck": upstream.is_stuck,
+            }
         )
 
     @extend_schema(responses=ApplicationSerializer(many=True), filters=True)
@@ -119,7 +132,7 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
     @extend_schema(responses=explanations.ClusterWhySerializer)
     @action(["GET"], detail=True, permission_classes=[IsUser])
     def why(self, request: Request, pk: str) -> Response:
-        """Why its jobs wait or are held, with a count for each reason. Private."""
+        """Why its jobs wait, are held or were removed, with a count for each reason. Private."""
         reasons = why.explain_cluster(self._own(pk, "why its jobs wait"))
         return Response({"results": [{"count": count, **why._asdict()} for count, why in reasons]})
 
@@ -141,13 +154,35 @@ class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
         """The files that its jobs left in scratch folders, in order of arrival. Private."""
         asked, cluster = query(request, requests.AfterQuery), self._own(pk, "a job's files")
         results = (
-            Result.objects.filter(container__attempt__application__cluster=cluster)
-            .filter(id__gt=asked["after"])
-            .exclude(container__ending__in=_INTERRUPTED)
+            Result.objects.for_owners()
+            .filter(container__attempt__application__cluster=cluster, id__gt=asked["after"])
             .order_by("id")
         )
         found = columns(results, shapes.ResultSerializer)[: asked["page_size"]]
         return Response({"results": as_objects(shapes.ResultSerializer, found)})
+
+    @extend_schema(request=requests.Delivered, responses={204: None})
+    @action(["POST"], detail=True, permission_classes=[IsUser])
+    def delivered(self, request: Request, pk: str) -> Response:
+        """Say that its results are home, so that the jobs that read them there may start."""
+        cluster, word = self._own(pk, "a job's files"), body(request, requests.Delivered)
+        handover.confirm_delivery(cluster, word.last_event, word.problem)
+        return Response(status=204)
+
+    @extend_schema(responses=shapes.PathsSerializer)
+    @action(["GET"], detail=True, permission_classes=[IsUser])
+    def inputs(self, request: Request, pk: str) -> Response:
+        """The files and folders to send again once it `awaits_inputs`. Private."""
+        return Response({"paths": handover.paths_to_send(self._own(pk, "a job's files"))})
+
+    @extend_schema(request=requests.SentFiles, responses={204: None})
+    @inputs.mapping.post
+    def send_inputs(self, request: Request, pk: str) -> Response:
+        """Name the uploads of the files that are there now, and let its jobs start."""
+        cluster, sent = self._own(pk, "a job's files"), body(request, requests.SentFiles).files
+        files = {each.path: handover.File(each.digest, each.executable) for each in sent}
+        handover.take_inputs(cluster, caller(request), files)
+        return Response(status=204)
 
     def _own(self, pk: str, what: str) -> JobCluster:
         cluster = rows.find_cluster(pk, bare=True)

@@ -33,7 +33,7 @@ class StampedViewSet(ApiViewSet):
 
 def clusters() -> QuerySet[JobCluster]:
     dependencies = Dependency.objects.filter(cluster=OuterRef("pk")).order_by("pk")
-    return JobCluster.objects.defer("spec_json").annotate(
+    return JobCluster.objects.defer("spec_json", "sources").annotate(
         owner_name=F("owner__username"),
         queue_path=F("queue__path"),
         queues=summary.queue_paths(),
@@ -48,7 +48,7 @@ def clusters() -> QuerySet[JobCluster]:
 
 
 _SHOWN_CLUSTER = Compiled(clusters().filter(pk=Argument("id")))
-_BARE_CLUSTER = Compiled(JobCluster.objects.defer("spec_json").filter(pk=Argument("id")))
+_BARE_CLUSTER = Compiled(JobCluster.objects.defer("spec_json", "sources").filter(pk=Argument("id")))
 
 
 def find_cluster(number: str | int, *, bare: bool = False) -> Any:

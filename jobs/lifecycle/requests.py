@@ -89,6 +89,14 @@ def unblock(jobs: Jobs) -> None:
     _shift(jobs, Stage.BLOCKED, Stage.WAITING, EventType.JOB_READY, {})
 
 
+def mark_blocked(jobs: Jobs, reason: str) -> None:
+    """An event for the jobs that are still blocked, which wakes whoever follows them."""
+    indexes = jobs.at(Stage.BLOCKED).order_by("index").values_list("index", flat=True)
+    detail = {"reason": reason, "actor": SCHEDULER}
+    for run in runs(indexes):
+        jobs.ledger.record(jobs.cluster.pk, EventType.JOB_EDITED, run, Stage.BLOCKED, detail)
+
+
 def end_back_off(jobs: Jobs) -> None:
     _shift(jobs, Stage.BLOCKED, Stage.WAITING, EventType.JOB_READY, {})
 

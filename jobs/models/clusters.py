@@ -126,23 +126,6 @@ class Dependency(models.Model):
     def __str__(self) -> str:
         return f"{self.cluster_id} after {self.on_id}"
 
-    @property
-    def is_met(self) -> bool:
-        if self.needs_success:
-            return self.on.finished_count == self.on.size
-        return self.on.ended_at is not None
-
-    @property
-    def obstacle(self) -> str | None:
-        """Why it can never be met. A failed job is no obstacle, since `retry` reopens it."""
-        if not (self.needs_success and self.on.killed_count):
-            return None
-        return (
-            f"Job cluster {self.on_id} can never succeed, because "
-            f"someone removed {self.on.killed_count:,} of its jobs. "
-            "Submit again with --after-any, or without --after."
-        )
-
 
 class JobGroup(models.Model):
     """A job cluster's jobs with equal queue, priority and needs. The scheduler reads only these."""

@@ -1,11 +1,13 @@
 """What jobs leave behind: events, output, files and usage."""
 
+from typing import Self
+
 from django.contrib.auth.models import User
 from django.db import models
 from django.db.models import F, Q
 from django.utils import timezone
 
-from clustermgr.core.states import EventType, State, Stream
+from clustermgr.core.states import Ending, EventType, State, Stream
 from jobs.models.attempts import Container
 from jobs.models.choices import choices
 from jobs.models.clusters import JobCluster
@@ -73,6 +75,12 @@ class StoredFile(models.Model):
         return self.digest[:12]
 
 
+class ResultQuerySet(models.QuerySet["Result"]):
+    def for_owners(self) -> Self:
+        """What an interrupted attempt uploaded is only for the next attempt to start from."""
+        return self.exclude(container__ending__in=(Ending.STOPPED, Ending.EVICTED))
+
+
 class Result(models.Model):
     """A file that a container in a scratch folder left for its owner."""
 
@@ -87,6 +95,8 @@ class Result(models.Model):
         help_text="None for an empty folder.",
     )
     executable = models.BooleanField(default=False)
+
+    objects = ResultQuerySet.as_manager()
 
     def __str__(self) -> str:
         return self.path

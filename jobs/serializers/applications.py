@@ -8,6 +8,7 @@ from clustermgr.core.states import Status, Stream
 from jobs.models import Application, Attempt, Container, Stop
 from jobs.serializers.privacy import PrivateFieldsSerializer
 
+STUCK = "Its waiting jobs cannot start until someone acts on a job cluster that they wait for."
 STATUSES = [status.value for status in Status]
 
 
@@ -66,6 +67,13 @@ class ApplicationSerializer(PrivateFieldsSerializer):
     def get_values(self, job: Any) -> dict[str, str] | None:
         pairs = zip(job.variables, job.values or (), strict=False)
         return {name: value for name, value in pairs if not name.startswith("_")}
+
+
+class OneApplicationSerializer(ApplicationSerializer):
+    stuck = serializers.BooleanField(help_text=STUCK)
+
+    class Meta(ApplicationSerializer.Meta):
+        fields = [*ApplicationSerializer.Meta.fields, "stuck"]
 
 
 class AttemptSerializer(PrivateFieldsSerializer):
@@ -144,4 +152,5 @@ class OutputSerializer(serializers.Serializer):
     attempt = serializers.IntegerField(allow_null=True, help_text="Null until it is placed.")
     attempt_count = serializers.IntegerField()
     notes = serializers.ListField(child=serializers.CharField())
+    stuck = serializers.BooleanField(help_text=STUCK)
     pieces = PieceSerializer(many=True)

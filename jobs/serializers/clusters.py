@@ -4,6 +4,7 @@ from rest_framework import serializers
 from clustermgr.core.specs import Transfer
 from clustermgr.core.states import Status
 from jobs.models import Event, JobCluster, Result
+from jobs.serializers.applications import STUCK
 from jobs.serializers.privacy import PrivateFieldsSerializer
 
 
@@ -46,11 +47,18 @@ class JobClusterSerializer(PrivateFieldsSerializer):
         private = ["command"]
 
 
-class SubmittedSerializer(JobClusterSerializer):
-    notices = serializers.ListField(child=serializers.CharField())
+class OneJobClusterSerializer(JobClusterSerializer):
+    stuck = serializers.BooleanField(help_text=STUCK)
 
     class Meta(JobClusterSerializer.Meta):
-        fields = [*JobClusterSerializer.Meta.fields, "notices"]
+        fields = [*JobClusterSerializer.Meta.fields, "stuck"]
+
+
+class SubmittedSerializer(OneJobClusterSerializer):
+    notices = serializers.ListField(child=serializers.CharField())
+
+    class Meta(OneJobClusterSerializer.Meta):
+        fields = [*OneJobClusterSerializer.Meta.fields, "notices"]
 
 
 class EventSerializer(serializers.ModelSerializer):
@@ -73,6 +81,7 @@ class EventsSerializer(serializers.Serializer):
     results = EventSerializer(many=True)
     last_event = serializers.IntegerField()
     counts = CountsField()
+    stuck = serializers.BooleanField(help_text=STUCK)
 
 
 class ResultSerializer(serializers.ModelSerializer):
@@ -93,3 +102,7 @@ class ResultsSerializer(serializers.Serializer):
 
 class TimelineSerializer(serializers.Serializer):
     results = EventSerializer(many=True)
+
+
+class PathsSerializer(serializers.Serializer):
+    paths = serializers.ListField(child=serializers.CharField())

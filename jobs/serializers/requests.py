@@ -6,7 +6,7 @@ from msgspec import Meta
 from rest_framework import serializers
 
 from clustermgr.control.actions import MAX_REASON_LENGTH, Edit
-from clustermgr.core.specs import Digest, Name, Strict
+from clustermgr.core.specs import MAX_JOBS, Digest, Name, Strict
 from clustermgr.core.states import Status, Stream
 from clustermgr.web.api import WaitQuery
 from clustermgr.web.paging import Paging
@@ -15,7 +15,8 @@ from jobs.serializers.applications import STATUSES
 
 STREAMS = [stream.value for stream in Stream]
 Ids = Annotated[list[Name], Meta(min_length=1, max_length=MAX_RANGES)]
-Text = Annotated[str, Meta(max_length=255, pattern=r"^[^\x00]*$")]
+NO_NUL = r"^[^\x00]*$"
+Text = Annotated[str, Meta(max_length=255, pattern=NO_NUL)]
 
 
 def _number(help_text: str, **options: Any) -> serializers.IntegerField:
@@ -94,6 +95,21 @@ class EditedSelection(Edit, kw_only=True):
     name: Text = ""
     cause: Text = ""
     all: bool = False
+
+
+class Delivered(Strict):
+    last_event: Annotated[int, Meta(ge=0)]  # as it was before the results were listed
+    problem: Annotated[str, Meta(max_length=10_000, pattern=NO_NUL)] = ""  # what was not saved
+
+
+class SentFile(Strict):
+    path: Annotated[str, Meta(min_length=1, max_length=4096, pattern=NO_NUL)]
+    digest: Digest
+    executable: bool = False
+
+
+class SentFiles(Strict):
+    files: Annotated[list[SentFile], Meta(max_length=MAX_JOBS)] = []
 
 
 class Signal(Strict):

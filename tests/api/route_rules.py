@@ -23,7 +23,10 @@ PUBLIC GET    /api/v1/job-clusters/
 USER   POST   /api/v1/job-clusters/  {"command": ["true"]}
 USER   POST   /api/v1/job-clusters/new-id/
 PUBLIC GET    /api/v1/job-clusters/{cluster}/
+OWNER  POST   /api/v1/job-clusters/{cluster}/delivered/  {"last_event": 1}
 PUBLIC GET    /api/v1/job-clusters/{cluster}/events/
+OWNER  GET    /api/v1/job-clusters/{cluster}/inputs/
+OWNER  POST   /api/v1/job-clusters/{cluster}/inputs/  {"files": []}
 PUBLIC GET    /api/v1/job-clusters/{cluster}/jobs/
 OWNER  GET    /api/v1/job-clusters/{cluster}/results/
 OWNER  GET    /api/v1/job-clusters/{cluster}/spec/
@@ -50,6 +53,7 @@ PUBLIC GET    /api/v1/events/
 USER   POST   /api/v1/files/missing/  {"digests": []}
 OWNER  GET    /api/v1/files/{digest}/
 USER   PUT    /api/v1/files/{digest_of_braces}/  {}
+OWNER  GET    /api/v1/tunnels/{failed}/
 PUBLIC GET    /api/v1/usage/
 PUBLIC GET    /api/v1/usage/csv/
 PUBLIC GET    /api/v1/nodes/

@@ -91,7 +91,7 @@ class LabelViewSet(YarnViewSet):
         for new in each(read(request.data, NewLabels).node_label_info):
             known = NodeLabel.objects.filter(name=new.name.strip()).first()
             if known is None:
-                labels.add(new.name.strip(), exclusive=new.exclusivity)
+                labels.add(new.name.strip(), exclusive=new.exclusivity, actor=caller(request))
             elif known.exclusive != new.exclusivity:
                 raise BadInput(f'The label "{known}" exists with the other exclusivity.')
         return Response()
@@ -103,7 +103,7 @@ class LabelViewSet(YarnViewSet):
                 label = labels.find(name)
             for node in label.nodes.order_by("pk"):
                 membership.set_label(node, caller(request), None)
-            labels.remove(label)
+            labels.remove(label, actor=caller(request))
         return Response()
 
     def replace(self, request: Request, node_id: str) -> Response:
