@@ -27,6 +27,7 @@ RENEW_SECONDS = 2.0
 POLL_SECONDS, IDLE_POLL_SECONDS = 2.0, 15.0  # with jobs, and with none
 RETRY_SECONDS = 0.5
 FAILED_PASS_SECONDS = 2.0
+BACK_OFF_SECONDS = 2
 PAST_USAGE_SECONDS = 30
 PERIODIC_POLICY_SECONDS = 10
 
@@ -73,6 +74,7 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
         [
             (clock.TICK_SECONDS, membership.sweep),
             (clock.TICK_SECONDS, expiry.remove_expired),
+            (BACK_OFF_SECONDS, expiry.end_back_offs),
             (PAST_USAGE_SECONDS, scheduler.read_past_usage),
             (SAMPLE_SECONDS, sample_queues),
         ]
