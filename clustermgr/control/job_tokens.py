@@ -4,11 +4,10 @@ One is derived from its attempt, so a launch writes no row for it, and it dies w
 """
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User
 from django.utils.crypto import constant_time_compare, salted_hmac
-from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
@@ -48,13 +47,13 @@ def find(secret: str) -> tuple[User, JobToken] | None:
     return as_job(user), JobToken(attempt_id)
 
 
-class JobTokenAuthentication(BaseAuthentication):
-    authenticate_header = TokenAuthentication.authenticate_header
+class JobTokenAuthentication(TokenAuthentication):
+    """Takes a job's token as well as any other."""
 
-    def authenticate(self, request: Request) -> tuple[User, JobToken] | None:
+    def authenticate(self, request: Request) -> Any:
         secret = secret_in(request.META.get("HTTP_AUTHORIZATION", "")) or ""
         if not _SECRET.fullmatch(secret):
-            return None
+            return super().authenticate(request)
         if not (found := find(secret)):
             raise AuthenticationFailed(
                 "This job's token is no longer good: its attempt has ended, or its owner is "

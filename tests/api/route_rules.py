@@ -4,6 +4,7 @@
     PUBLIC   users, and anyone under CLUSTERMGR_PUBLIC_READ
     USER     any user
     OWNER    the owner of what it names, and administrators
+    WRITER   as OWNER, but not with a read-only token
     SELF     only the user whose token it names
     ADMIN    administrators
     NODE     any node's token;  HOST  the token of the node that runs the job;  JOIN  a join token
@@ -54,6 +55,8 @@ USER   POST   /api/v1/files/missing/  {"digests": []}
 OWNER  GET    /api/v1/files/{digest}/
 USER   PUT    /api/v1/files/{digest_of_braces}/  {}
 OWNER  GET    /api/v1/tunnels/{failed}/
+WRITER GET    /api/v1/tunnels/{failed}/open/?purpose=exec
+NODE   GET    /agent/tunnels/a-call
 PUBLIC GET    /api/v1/usage/
 PUBLIC GET    /api/v1/usage/csv/
 PUBLIC GET    /api/v1/nodes/

@@ -24,6 +24,7 @@ ALLOWED = {
     "PUBLIC": {"monitor", *USERS},
     "USER": USERS,
     "OWNER": OWNERS | ADMINS,
+    "WRITER": {caller for caller in OWNERS | ADMINS if "read-only" not in caller},
     "SELF": OWNERS,
     "ADMIN": ADMINS,
     "NODE": NODES,
