@@ -160,6 +160,12 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
+    def hang_up(self) -> None:
+        """From any thread: make the request that is waiting fail at once, as Unreachable."""
+        if sock := self._http.sock:
+            with suppress(OSError):
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # TLS's own is not safe for threads
+
     def _exchange(
         self, method: str, path: str, body: Body, headers: dict[str, str], timeout: float
     ) -> http.client.HTTPResponse:
