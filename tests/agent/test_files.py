@@ -60,6 +60,7 @@ def test_outputs_are_chosen_and_named_as_htcondor_does(machine, fields, paths):
 def test_what_is_new_in_subfolders_returns_or_is_named(machine):
     inputs = [Input(name, machine.store.add(b"x")) for name in ("in/kept", "in/old", "same/kept")]
     script = f"{TREE}; echo y >> in/old; cp -p in/kept in/copy; ln -s sub d/latest"
+    script += "; mkdir same/__pycache__; touch same/__pycache__/kept.pyc"
     everything = machine.run(script, inputs=inputs, return_folders=True)
     assert everything.results() == {
         "a": b"a\n",

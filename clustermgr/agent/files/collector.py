@@ -17,6 +17,7 @@ from clustermgr.core.messages import ResultFile
 MAX_RESULTS = 20_000
 MAX_DEPTH = 100
 NAMES_IN_A_NOTE = 5
+PYTHON_CACHE = "__pycache__"  # no result, and every job of a sweep would write over the others'
 NOT_MADE = "the job did not make it"
 
 Upload = Callable[[BufferedReader], str]
@@ -112,6 +113,8 @@ class Collector:
     def _news_in(self, name: str) -> Iterator[tuple[str, _Kind]]:
         """What the job made or changed, at or below a name."""
         harvest, children = self._harvest, None
+        if os.path.basename(name) == PYTHON_CACHE:
+            return
         try:
             with self._find(name) as found:
                 is_input, status = name in harvest.inputs, found.status

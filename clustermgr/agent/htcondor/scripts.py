@@ -12,6 +12,7 @@ from shlex import join, quote
 
 from clustermgr.agent.environment import environment
 from clustermgr.agent.executor import Start
+from clustermgr.agent.files.collector import PYTHON_CACHE
 from clustermgr.agent.files.scratch import for_sent_stdin
 from clustermgr.core.job_variables import DEADLINE, TEMPORARY_FOLDERS
 from clustermgr.core.specs import UNLIMITED, JobSpec, LimitName
@@ -148,8 +149,9 @@ def _pack_what_is_new(spec: JobSpec, files: str) -> Iterator[str]:
     else:
         yield for_each("-maxdepth 1 ! -type d", copy)
         # One empty file stands for all that a folder holds, so that the folder can be named.
+        files_in = f'find "$f" -name {PYTHON_CACHE} -prune -o ! -type d -print'
         mark = f'mkdir "{files}/$f" && : > "{files}/$f/.more"'
-        yield for_each("-mindepth 1 -maxdepth 1 -type d", f'[ "$(find "$f" ! -type d)" ] && {mark}')
+        yield for_each("-mindepth 1 -maxdepth 1 -type d", f'[ "$({files_in})" ] && {mark}')
 
 
 def _fail(kind: str, message: str) -> str:

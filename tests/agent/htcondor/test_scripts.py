@@ -55,7 +55,8 @@ def test_the_same_files_return_as_from_a_local_node(machine, on_pool, return_fol
     }
     script = (
         "mv moved renamed; echo y >> data/changed; mkdir -p 'a b/c' hollow; echo z > 'a b/c/$d'; "
-        "touch -t 197001020000 unpacked; mkfifo pipe; ln -s nowhere 'a b/link'"
+        "touch -t 197001020000 unpacked; mkfifo pipe; ln -s nowhere 'a b/link'; "
+        "mkdir same/__pycache__; touch same/__pycache__/kept.pyc"
     )
     local, (report, _, files) = machine.run(script, **fields), on_pool(script, **fields)
     assert files == local.results()
