@@ -96,7 +96,7 @@ TERMS = {
 
 
 # Of JobSpec: those that only the server acts on, and that no agent is sent.
-SERVER_FIELDS = ("preemptible", "timeout_requeues", "uses")
+SERVER_FIELDS = ("begin_at", "begin_window_seconds", "preemptible", "timeout_requeues", "uses")
 
 
 def used_by(spec: JobSpec) -> list[Ability]:

@@ -139,6 +139,9 @@ class JobSpec(Strict, kw_only=True):
     rank: Expression | None = None
     attributes: Annotated[dict[Name, Expression], Meta(max_length=1000)] = {}  # `+Name = ...`
     hold: bool = False
+    begin_at: Annotated[int, Meta(ge=0, le=32_503_680_000)] | None = None  # in epoch seconds
+    # It is held if it has not started so long after that.
+    begin_window_seconds: Annotated[int, Meta(ge=0, le=MAX_SECONDS)] | None = None
     preemptible: bool = False  # runs only on idle room, outside caps and shares, and gives way
     # How many it takes of the cluster's shared limits, such as licences.
     uses: Annotated[dict[Name, Annotated[int, Meta(ge=1, le=10**6)]], Meta(max_length=100)] = {}
@@ -180,6 +183,15 @@ class Source(Strict):
     last: JobIndex | None = None
 
 
+class After(Strict):
+    """Jobs first to last of another job cluster, or all of them, and what they must come to."""
+
+    cluster: Annotated[int, Meta(ge=1, lt=10**18)]
+    first: JobIndex | None = None
+    last: JobIndex | None = None
+    until: Literal["success", "end", "failure", "each"] = "success"  # each: job N for its job N
+
+
 class Submission(JobSpec, kw_only=True):
     """A job cluster: what its jobs share, then how they differ."""
 
@@ -197,6 +209,7 @@ class Submission(JobSpec, kw_only=True):
     max_running: JobCount | None = None
     after: ClusterIds = []
     after_any: ClusterIds = []
+    waits_for: Annotated[list[After], Meta(max_length=1000)] = []  # what those two cannot say
     sources: Annotated[list[Source], Meta(max_length=100_000)] = []
     sources_age_seconds: Annotated[float, Meta(ge=0, le=MAX_SECONDS)] = 0  # since they were read
     # An interactive job whose folder no node has starts at home, with only these of its `env`.
