@@ -43,3 +43,7 @@ class Amount(Struct, frozen=True):
     @property
     def parts(self) -> tuple[Part | None, Part | None, Part | None]:
         return self.cpus, self.memory_mib, self.gpus
+
+    def filled_from(self, other: "Amount") -> "Amount":
+        """With the other's figure for each resource that this one leaves out."""
+        return Amount(*(own or theirs for own, theirs in zip(self.parts, other.parts, strict=True)))

@@ -182,10 +182,20 @@ def _read_fields(
             values[key.field] = properties.get(GLOBAL_KEYS[key.name], key.read, key.default)
     values |= defaults
     for start in starts:
+        largest = parse_amount(values["largest_container"])
         for key in keys:
             values[key.field] = properties.get(start + key.name, key.read, values[key.field])
-        values |= _read_others(properties, start)
+        largest = parse_amount(values["largest_container"]).filled_from(largest)
+        values["largest_container"] = format_amount(_read_largest(properties, start, largest))
+        for name, value in _read_others(properties, start).items():
+            values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
     return values
+
+
+def _read_largest(properties: Properties, start: str, otherwise: Amount) -> Amount:
+    keys = (f"{start}maximum-allocation-{unit}" for unit in ("vcores", "mb"))
+    cpus, memory_mib = (properties.get(key, limit) or None for key in keys)
+    return Amount.absolute(cpus, memory_mib).filled_from(otherwise)
 
 
 def _read_others(properties: Properties, start: str) -> dict[str, Any]:
@@ -204,11 +214,6 @@ def _read_others(properties: Properties, start: str) -> dict[str, Any]:
         for name in properties.between(start + middle, end):
             if (value := properties.get(start + middle + name + end, read, "")) != "":
                 values.setdefault(field, {})[name] = value
-    cpus, memory_mib = (
-        properties.get(f"{start}maximum-allocation-{unit}", limit) for unit in ("vcores", "mb")
-    )
-    if cpus or memory_mib:
-        values["largest_container"] = format_amount(Amount.absolute(cpus, memory_mib))
     return values
 
 

@@ -1,5 +1,6 @@
 """From a file to the stored tree, all or nothing, and back."""
 
+import re
 from collections.abc import Iterator
 from types import ModuleType
 from xml.etree import ElementTree
@@ -23,6 +24,9 @@ from scheduler.queues.fields import FILE_SETTINGS, QUEUE_FIELDS
 from scheduler.queues.tree import Tree, locked_tree, read_tree
 
 SETTINGS = "settings"
+NO_QUEUES = "root.queues"  # an export says with this key of ours that the empty list is meant
+_BEFORE_THE_TEXT = b"\xef\xbb\xbf\xfe\xff\0 \t\r\n"  # byte order marks and blanks
+_JSON = re.compile(rb'\{|\[[\s\0]*[\[\]{"]')
 
 
 class Imported(Struct):
@@ -44,6 +48,8 @@ def import_file(data: bytes, actor: User, *, dry_run: bool = False) -> Imported:
     new = editing.merged(stored, wanted)
     checks.check_tree(new)
     checks.check_work_is_kept(new)
+    if NO_QUEUES not in draft.own_keys:
+        checks.check_some_queue_is_left(stored, new)
     changes = list(editing.differences(stored, new))
     warnings = [*draft.warnings, *checks.warnings(new)]
     if changes:
@@ -55,7 +61,7 @@ def import_file(data: bytes, actor: User, *, dry_run: bool = False) -> Imported:
 
 
 def read_file(data: bytes) -> Draft:
-    element = parse_xml(data)
+    element = _parse(data)
     formats = {form.ROOT_TAG: form for form in (capacity, fair)}
     if element.tag not in formats:
         raise BadInput(
@@ -64,8 +70,23 @@ def read_file(data: bytes) -> Draft:
         )
     draft = formats[element.tag].read(element)
     for key, text in draft.own_keys.items():
-        _apply_own_key(draft, key, text)
+        if key != NO_QUEUES:
+            _apply_own_key(draft, key, text)
     return draft
+
+
+def _parse(data: bytes) -> ElementTree.Element:
+    try:
+        return parse_xml(data)
+    except BadInput:
+        text = data.lstrip(_BEFORE_THE_TEXT)
+        if text.startswith(b"<"):
+            raise
+    what = "empty" if not text else "JSON, not XML" if _JSON.match(text) else "not XML"
+    raise BadInput(
+        f"The file is {what}. Queues are imported from YARN's capacity-scheduler.xml or "
+        "fair-scheduler.xml; `clustermgr queues export` prints one to start from."
+    )
 
 
 def _apply_own_key(draft: Draft, key: str, text: str) -> None:
@@ -91,6 +112,8 @@ def export_file() -> tuple[str, bytes]:
     is_fair = tree.settings.kind == Kind.FAIR
     form = fair if is_fair else capacity
     own_keys = dict(_lost_in(form, tree))
+    if not is_fair and len(tree.queues) == 1:
+        own_keys[NO_QUEUES] = "[]"
     name = "fair-scheduler.xml" if is_fair else "capacity-scheduler.xml"
     return name, _serialized(form.write(tree, own_keys))
 

@@ -71,6 +71,17 @@ def check_work_is_kept(tree: Tree) -> None:
             )
 
 
+def check_some_queue_is_left(old: Tree, new: Tree) -> None:
+    """A list of no queues is a slip, and would shut the cluster."""
+    root = new.queues[ROOT]
+    is_shut = not new.children(root) and not placement.may_make_children(new, root)
+    if is_shut and (retired := old.children(old.queues[ROOT])):
+        raise BadInput(
+            f"root.queues names no queue, which would retire {listed(retired)} and leave nowhere "
+            "for jobs to go. Name at least one. To take no new jobs for a while, stop root."
+        )
+
+
 def labels_named(queue: Queue) -> set[str]:
     names = {*split_labels(queue.labels), *queue.label_capacities, *queue.label_maximums}
     names.add(queue.default_label)

@@ -1,13 +1,15 @@
 """The limits that a queue puts on what is submitted to it."""
 
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from clustermgr.core.resources import Resources
 from scheduler import registered_nodes
 from scheduler.models import Queue
+from scheduler.policies.amounts import Amount
 from scheduler.policies.config import DEFAULT_PARTITION, Kind
 from scheduler.policies.shares import queue_shares
+from scheduler.policies.wording import amount_text
 from scheduler.queues.notation import absolute, parse_amount
 from scheduler.queues.resolving import resolve
 from scheduler.queues.tree import Tree
@@ -23,7 +25,19 @@ class ApplicationLimits(NamedTuple):
 
 
 def largest_container(tree: Tree, queue: Queue) -> Resources:
-    return absolute(parse_amount(tree.inherited(queue, "largest_container", "")), NO_LIMIT)
+    return absolute(_largest_container(tree, queue), NO_LIMIT)
+
+
+def largest_container_text(tree: Tree, queue: Queue) -> str:
+    """Only the resources that are limited: "8 CPUs, 64 GiB"."""
+    parts = enumerate(_largest_container(tree, queue).parts)
+    return ", ".join(amount_text(resource, part.value) for resource, part in parts if part)
+
+
+def _largest_container(tree: Tree, queue: Queue) -> Amount:
+    """Each resource is inherited by itself."""
+    stated = (parse_amount(ancestor.largest_container) for ancestor in tree.lineage(queue))
+    return reduce(Amount.filled_from, stated)
 
 
 def application_limits(

@@ -13,6 +13,8 @@ from scheduler.models import Queue, SchedulerSettings
 from scheduler.queue_files import export_file, import_file, read_file
 from scheduler.queue_report import report
 from scheduler.queues import configuration, find
+from scheduler.queues.limits import largest_container_text
+from scheduler.queues.tree import current_tree
 from tests.pool import whole
 from tests.scheduler.queues.files import TWO_QUEUES, capacity_file, import_capacity, import_fair
 
@@ -270,7 +272,14 @@ def two_queues_and(lines):
         (b'<!DOCTYPE a [\n<!ENTITY b "c">]><allocations>&b;</allocations>', "Line 2: XML entit"),
         (b"<allocations>\n<queue name='a'>\n</allocations>", "not well-formed XML.*line 3"),
         (b"<html/>", "starts with <html>"),
-        (b"", "not well-formed"),
+        (b"", "The file is empty"),
+        (b'{"scheduler": {"queues": []}}', "is JSON, not XML. .*fair-scheduler.xml"),
+        ('\n[\n {"path": "root"}]'.encode("utf-16"), "is JSON, not XML"),
+        (b"queues:\n  - name: ml\n", "The file is not XML"),
+        (b"[queues]\nml = 60\n", "The file is not XML"),
+        (b"PK\x03\x04", "The file is not XML"),
+        (capacity_file("root.queues ="), r"names no queue, which would retire root\.default"),
+        (two_queues_and("root.queues = ' , '"), "names no queue"),
     ],
     ids=lambda value: value if isinstance(value, str) else "file",
 )
@@ -281,6 +290,43 @@ def test_a_wrong_file_is_named_and_changes_nothing(pool, data, message):
     with pytest.raises(BadInput, match=message):
         import_file(data, pool.admin)
     assert stored() == before
+
+
+@pytest.mark.parametrize(
+    ("lines", "path", "largest"),
+    [
+        ("root.ml.maximum-allocation-mb=1024", "ml", "4 CPUs, 1 GiB, 2 GPUs"),
+        ("root.ml.maximum-allocation-vcores=8", "ml", "8 CPUs, 8 GiB, 2 GPUs"),
+        (
+            "root.ml.maximum-allocation=yarn.io/gpu=1; root.ml.maximum-allocation-mb=1024",
+            "ml",
+            "4 CPUs, 1 GiB, 1 GPU",
+        ),
+        (
+            "root.ml.auto-queue-creation-v2.enabled=true; queue-mappings=u:%user:ml.%user; "
+            "root.ml.auto-queue-creation-v2.template.maximum-allocation-vcores=2; "
+            "root.ml.auto-queue-creation-v2.leaf-template.maximum-allocation-mb=1024",
+            "ml.alice",
+            "2 CPUs, 1 GiB, 2 GPUs",
+        ),
+    ],
+)
+def test_a_limit_on_one_resource_keeps_those_on_the_others(pool, lines, path, largest):
+    on_root = "root.maximum-allocation=memory-mb=8192,vcores=4,yarn.io/gpu=2; "
+    import_file(two_queues_and(on_root + lines), pool.admin)
+    pool.submit(queue=None if "alice" in path else path)
+
+    assert largest_container_text(current_tree(), find(path)) == largest
+    with pytest.raises(Refused, match="allows containers of up to"):
+        pool.submit(queue=path, gpus=3)
+
+
+def test_a_fair_queue_inherits_the_limits_that_it_leaves_out(pool):
+    most = "<maxContainerAllocation>{}</maxContainerAllocation>".format
+    inner = f'<queue name="b">{most("memory-mb=1024")}</queue>'
+    import_fair(pool, f'<queue name="a">{most("4096 mb, 2 vcores")}{inner}</queue>')
+
+    assert largest_container_text(current_tree(), find("b")) == "2 CPUs, 1 GiB"
 
 
 def test_a_dry_run_says_what_would_change_and_changes_nothing(pool):
