@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from clustermgr.accounts import tokens
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import AdministratorsWrite, caller
-from clustermgr.control import membership
+from clustermgr.control import drains, membership
 from clustermgr.core.resources import Resources
 from clustermgr.web.api import ApiViewSet, as_objects, body, columns
 from nodes import labels, serializers
@@ -38,8 +38,8 @@ class NodeViewSet(ApiViewSet):
         nodes = self.filter_queryset(self.get_queryset())
         if "retired" not in request.query_params:
             nodes = nodes.filter(retired=False)
-        page = self.paginate_queryset(columns(nodes, serializers.NodeSerializer))
-        shown = as_objects(serializers.NodeSerializer, page or ())
+        page = self.paginate_queryset(columns(nodes, serializers.NodeColumnsSerializer))
+        shown = as_objects(serializers.NodeColumnsSerializer, page or ())
         return self.get_paginated_response(self._for_caller(shown))
 
     def retrieve(self, request: Request, name: str) -> Response:
@@ -51,7 +51,7 @@ class NodeViewSet(ApiViewSet):
         membership.remove(self.get_object(), caller(request))
         return Response(status=204)
 
-    @extend_schema(request=serializers.Drain)
+    @extend_schema(request=serializers.Drain, responses=serializers.NodeWithNoticeSerializer)
     @action(["POST"], detail=True)
     def drain(self, request: Request, name: str) -> Response:
         """Give it no new work, and let what runs there finish."""
@@ -59,14 +59,14 @@ class NodeViewSet(ApiViewSet):
         seconds = asked.deadline_seconds
         deadline = None if seconds is None else timezone.now() + timedelta(seconds=seconds)
         membership.drain(self.get_object(), caller(request), asked.reason, deadline)
-        return self._shown()
+        return self._shown(notice=drains.about_drain(self.get_object()))
 
-    @extend_schema(request=None)
+    @extend_schema(request=None, responses=serializers.NodeWithNoticeSerializer)
     @action(["POST"], detail=True)
     def resume(self, request: Request, name: str) -> Response:
         """End a drain."""
         membership.resume(self.get_object(), caller(request))
-        return self._shown()
+        return self._shown(notice=drains.about_resume(self.get_object()))
 
     @extend_schema(request=serializers.Labelling)
     @action(["POST"], detail=True)
@@ -97,11 +97,12 @@ class NodeViewSet(ApiViewSet):
         )
         return Response({"code": issued.code, "expires_at": issued.token.expires_at}, status=201)
 
-    def _shown(self) -> Response:
-        return Response(self._for_caller([self.get_serializer(self.get_object()).data])[0])
+    def _shown(self, **more: str) -> Response:
+        return Response(self._for_caller([self.get_serializer(self.get_object()).data])[0] | more)
 
     def _for_caller(self, nodes: Any) -> Any:
         """Monitors see no accounts, programs or mounts."""
+        nodes = list(map(serializers.with_words, nodes))
         if not self.request.user.is_authenticated:
             for node in nodes:
                 node.update(dict.fromkeys(node.keys() & {"outside", "facts", "status"}))

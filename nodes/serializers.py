@@ -1,15 +1,20 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 from rest_framework import serializers
 
+from clustermgr.core.abilities import TERMS
 from clustermgr.core.messages import NodeFacts, NodeStatus, OutsideUse
+from clustermgr.core.resources import Resources
 from clustermgr.core.specs import MAX_MIB, MAX_SECONDS, Name, Seconds, Strict
 from clustermgr.web.schema import struct_field
+from nodes.conditions import condition
 from nodes.models import Node, NodeLabel
 
 
-class NodeSerializer(serializers.ModelSerializer):
+class NodeColumnsSerializer(serializers.ModelSerializer):
+    """What a list reads straight from the database."""
+
     label = serializers.CharField(source="label.name", allow_null=True)  # type: ignore[assignment]
     drained_by = serializers.CharField(source="drained_by.username", allow_null=True)
     outside = serializers.ListField(
@@ -18,16 +23,51 @@ class NodeSerializer(serializers.ModelSerializer):
         allow_null=True,
         help_text="What is in use outside clustermgr, if anything.",
     )
+    agent_version = serializers.CharField(source="facts_json.agent_version", allow_null=True)
+    keeper_version = serializers.CharField(source="facts_json.keeper_version", allow_null=True)
+    pool = serializers.BooleanField(source="facts_json.pool", allow_null=True)
+    abilities = serializers.ListField(
+        source="facts_json.abilities", child=serializers.CharField(), allow_null=True
+    )
 
     class Meta:
         model = Node
         fields = [
             *("name", "state", "state_since", "health_report", "label", "retired", "heard_at"),
+            *("silent_since", "agent_version", "keeper_version", "pool", "abilities"),
             *("cpus", "memory_mib", "gpus", "booked_cpus", "booked_memory_mib", "booked_gpus"),
             *("container_count", "outside", "set_aside_until", "set_aside_reason"),
             *("drained_at", "drained_by", "drain_reason", "drain_deadline"),
         ]
         read_only_fields = fields
+
+
+class NodeSerializer(NodeColumnsSerializer):
+    # `with_words` fills these in.
+    condition = serializers.CharField(default="", help_text="Its state in plain words.")
+    lacks = serializers.ListField(
+        child=serializers.CharField(), default=(), help_text="What it cannot do until upgraded."
+    )
+
+    class Meta(NodeColumnsSerializer.Meta):
+        fields = [*NodeColumnsSerializer.Meta.fields, "condition", "lacks"]
+
+
+def with_words(node: dict[str, Any]) -> dict[str, Any]:
+    silent, retired = bool(node["silent_since"]), node["retired"]
+    facts = NodeFacts(
+        agent_version="",
+        boot_id="",
+        capacity=Resources(),
+        pool=bool(node["pool"]),
+        abilities=node["abilities"] or [],
+    )
+    missing = facts.gains_by_upgrade if node["agent_version"] else ()
+    return node | {
+        "pool": facts.pool,
+        "condition": condition(node["state"], silent=silent, retired=retired),
+        "lacks": [TERMS[ability].deed for ability in missing],
+    }
 
 
 class NodeDetailSerializer(NodeSerializer):
@@ -36,6 +76,13 @@ class NodeDetailSerializer(NodeSerializer):
 
     class Meta(NodeSerializer.Meta):
         fields = [*NodeSerializer.Meta.fields, "facts", "status"]
+
+
+class NodeWithNoticeSerializer(NodeDetailSerializer):
+    notice = serializers.CharField(help_text="What follows for it and its jobs.")
+
+    class Meta(NodeDetailSerializer.Meta):
+        fields = [*NodeDetailSerializer.Meta.fields, "notice"]
 
 
 class LabelSerializer(serializers.ModelSerializer):

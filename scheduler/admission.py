@@ -9,7 +9,7 @@ from django.contrib.auth.models import AnonymousUser, User
 from django.db import transaction
 from django.db.models import Count, Q
 
-from clustermgr.accounts.permissions import is_administrator
+from clustermgr.accounts.permissions import is_administrator, is_job
 from clustermgr.core.errors import Forbidden, NotFound, Refused
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
@@ -40,7 +40,7 @@ def may_administer(user: User | AnonymousUser, queue: Queue) -> bool:
     """Whether the user may manage other people's jobs in the queue."""
     if is_administrator(user):
         return True
-    if not isinstance(user, User) or not user.is_active:
+    if not isinstance(user, User) or not user.is_active or is_job(user):
         return False
     tree = current_tree()
     return tree.grants(tree.queues[queue.path], "administer", user.username, _groups(user))

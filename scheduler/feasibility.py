@@ -46,8 +46,7 @@ class Feasibility:
                 _check_host(needs.host, partitions)
             if not self._nodes[partitions]:
                 return self._without_nodes(needs.label)
-            # Nodes get upgraded, so what they cannot do yet is no reason to refuse.
-            self._check_every_node(tree, queue, partitions, replace(needs, abilities=()), request)
+            self._check_every_node(tree, queue, partitions, needs, request)
             notice = self._upgrade_needed(self._nodes[partitions], needs, request)
         if maximum := self._maximum(tree, queue, partitions):
             _check_within(maximum, request * needs.nodes, f"Queue {queue} has a maximum of")
@@ -85,7 +84,9 @@ class Feasibility:
                 f"{len(nodes):,} that it may use. Ask for fewer, or add machines.",
                 field="nodes",
             )
-        why = why_never(needs, request, account_of(self._owner), nodes)
+        # Nodes get upgraded, so what they cannot do yet is no reason to refuse.
+        upgraded = map(_upgraded, nodes) if needs.abilities else nodes
+        why = why_never(needs, request, account_of(self._owner), upgraded)
         if why is None:
             return
         better = [
@@ -107,12 +108,12 @@ class Feasibility:
     ) -> str | None:
         if not needs.abilities or self._hold(nodes, needs, request):
             return None
-        plain, account = replace(needs, abilities=()), account_of(self._owner)
+        account = account_of(self._owner)
         lacking = {
             node.name: missing
             for node in nodes
             if (missing := set(needs.abilities).difference(node.facts.abilities))
-            and obstacle(plain, request, account, node) is None
+            and obstacle(needs, request, account, _upgraded(node)) is None
         }
         abilities = sorted(set().union(*lacking.values()))
         since = max(TERMS[Ability(ability)].since for ability in abilities)
@@ -148,6 +149,11 @@ class Feasibility:
     @cached_property
     def _sizes(self) -> dict[str, Resources]:
         return registered_nodes.partition_sizes()
+
+
+def _upgraded(node: NodeView) -> NodeView:
+    abilities = [*node.facts.abilities, *node.facts.gains_by_upgrade]
+    return replace(node, facts=replace(node.facts, abilities=abilities))
 
 
 def _check_cost(needs: Needs) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from django.db.models import Count, F, Min, Sum
+from django.db.models import F, Min, Sum
 from django.http import HttpResponse
 from django.utils import timezone
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -22,6 +22,7 @@ from clustermgr.core.states import NodeState
 from clustermgr.web.limits import MIB
 from jobs.models import Attempt, JobCluster, JobGroup
 from nodes.models import Node
+from nodes.totals import Totals, totals_by
 from scheduler import queue_report
 from scheduler.models import Lease
 
@@ -72,9 +73,11 @@ def _resources(
 
 
 def _nodes(total: Resources) -> Gauges:
-    counts = dict(Node.objects.filter(retired=False).values_list("state").annotate(Count("pk")))
-    by_state = {(state.value,): counts.get(state, 0) for state in NodeState}
+    totals = totals_by("state", Node.objects.filter(retired=False))
+    by_state = {(state.value,): totals.get(state, Totals()).nodes for state in NodeState}
     yield _gauge("nodes", "Nodes in each state.", by_state, "state")
+    silent = sum(each.silent for each in totals.values())
+    yield _gauge("silent_nodes", "Nodes that are not heard from, but not yet LOST.", {(): silent})
     yield from _resources("capacity", "What the working nodes have.", {(): total})
 
 

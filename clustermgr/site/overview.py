@@ -12,7 +12,7 @@ from clustermgr.core.resources import Resources
 from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
 from jobs.models import JobCluster
 from nodes.models import Node
-from nodes.totals import totals_by
+from nodes.totals import Totals, totals_by
 from scheduler.models import Lease, SchedulerSettings
 
 _JOB_COUNTS = ("submitted", "held", "accepted", "running", "finished", "failed")
@@ -22,6 +22,7 @@ _JOB_COUNTS = ("submitted", "held", "accepted", "running", "finished", "failed")
 class Overview:
     jobs: dict[str, int]  # of the job clusters that are live, or ended in the last day
     nodes: dict[str, int]  # by state
+    silent: int  # those of them that are not heard from, but not yet LOST
     capacity: Resources
     booked: Resources
     booked_out_of_service: Resources  # besides, on unhealthy, stopped or lost nodes
@@ -46,15 +47,17 @@ def overview() -> Overview:
     jobs = JobCluster.objects.filter(recent).aggregate(
         **{name: Sum(f"{name}_count", default=0) for name in _JOB_COUNTS}
     )
-    nodes = dict.fromkeys((state.value for state in NodeState), 0)
-    capacity = booked = out_of_service = Resources()
-    for state, totals in totals_by("state", Node.objects.filter(retired=False)).items():
-        nodes[state] = totals.nodes
-        capacity += totals.capacity
-        booked += totals.booked
-        out_of_service += totals.out_of_service
+    by_state = totals_by("state", Node.objects.filter(retired=False))
+    totals = by_state.values()
     return Overview(
-        jobs, nodes, capacity, booked, out_of_service, Lease.load(), SchedulerSettings.load()
+        jobs=jobs,
+        nodes={state.value: by_state.get(state, Totals()).nodes for state in NodeState},
+        silent=sum(each.silent for each in totals),
+        capacity=sum((each.capacity for each in totals), Resources()),
+        booked=sum((each.booked for each in totals), Resources()),
+        booked_out_of_service=sum((each.out_of_service for each in totals), Resources()),
+        lease=Lease.load(),
+        settings=SchedulerSettings.load(),
     )
 
 

@@ -11,6 +11,7 @@ from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import NodeState
 from jobs import sql as jobs_sql
+from nodes.conditions import SILENT
 from nodes.models import NodeLabel
 from scheduler import queues, sql
 from scheduler.policies.config import DEFAULT_PARTITION
@@ -183,7 +184,7 @@ class ClusterReader:
             id=row.id,
             name=row.name,
             state=row.state,
-            paused="silent" if row.is_silent else "",
+            paused=SILENT if row.is_silent else "",
             partition=row.label or DEFAULT_PARTITION,
             capacity=Resources(row.cpus, row.memory_mib, row.gpus),
             booked=Resources(row.booked_cpus, row.booked_memory_mib, row.booked_gpus),

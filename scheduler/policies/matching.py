@@ -70,6 +70,7 @@ def checks(needs: Needs, request: Resources, account: str | None, now: float = 0
         add(f"do not meet {clause.text}", _meets, _question(clause.text, needs, request, now))
     for ability in needs.abilities:  # last, so that an upgrade is all that these nodes lack
         terms = TERMS[Ability(ability)]
+        add(f"cannot {terms.deed}", _is_able_once_upgraded, ability)
         found.append(Check(Probe(_is_able, (ability,)), f"cannot {terms.deed}", terms.since))
     return found
 
@@ -162,6 +163,10 @@ def _runs_multi_node(node: NodeView) -> bool:
 
 def _is_able(node: NodeView, ability: str) -> bool:
     return ability in node.facts.abilities
+
+
+def _is_able_once_upgraded(node: NodeView, ability: str) -> bool:
+    return _is_able(node, ability) or ability in node.facts.gains_by_upgrade
 
 
 def _has_gpus(node: NodeView, count: int, memory_mib: int) -> bool:

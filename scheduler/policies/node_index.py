@@ -8,6 +8,7 @@ from typing import Any
 
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import NodeState
+from nodes.conditions import condition
 from scheduler.policies.matching import Probe, largest_container
 from scheduler.policies.node_sets import Levels, NodeSet, Rooms, members
 from scheduler.policies.snapshot import ContainerView, NodeView, Vector
@@ -15,13 +16,6 @@ from scheduler.policies.vectors import GPUS, NOTHING, add, vector
 from scheduler.policies.wording import NAMES_SHOWN, some
 
 _ANY_DISK_MIB = 2**40
-_STATE_WORDS = {
-    NodeState.NEW: "starting",
-    NodeState.DECOMMISSIONING: "draining",
-    NodeState.DECOMMISSIONED: "drained",
-    NodeState.REBOOTED: "restarting",
-    NodeState.SHUTDOWN: "shut down",
-}
 
 
 class Site:
@@ -70,7 +64,7 @@ class Site:
 def unavailability(node: NodeView) -> str:
     if node.state == NodeState.RUNNING:
         return node.paused
-    return _STATE_WORDS.get(node.state, node.state.lower())
+    return condition(node.state)
 
 
 def _partition(node: NodeView) -> str:

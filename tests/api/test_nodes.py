@@ -1,5 +1,10 @@
+from django.db.models import F
+
+from clustermgr.control import membership, why
 from clustermgr.core import join
 from clustermgr.core.messages import NodeStatus, OutsideUse
+from clustermgr.site.overview import overview
+from nodes.models import Node
 from tests.api.callers import Api, client_with, error_of
 
 
@@ -30,6 +35,7 @@ def test_a_node_is_drained_resumed_resized_and_removed(pool, admin):
     agent = pool.add_node()
     node = admin.post("nodes/n1/drain/", {"reason": "new fan", "deadline_seconds": 60}).json()
     assert (node["drained_by"], node["drain_reason"]) == ("admin", "new fan")
+    assert node["notice"].startswith("It gets no new work")
     assert node["drain_deadline"] > node["drained_at"]
     assert admin.post("nodes/n1/resume/").json()["state"] == "RUNNING"
     size = {"cpus": 2, "memory_mib": 1024, "gpus": 0}
@@ -62,3 +68,36 @@ def test_a_join_code_lets_an_agent_join(admin, settings):
     assert (code.url, code.pin) == ("https://head:8088", "ab" * 32)
     joined = client_with(code.secret).post("/agent/join", {"name": "n2", "instance": "first"})
     assert joined.json()["name"] == "n2"
+
+
+def test_a_silent_node_is_shown_as_such_everywhere_and_gets_no_work(pool, alice):
+    quiet = pool.add_node("quiet")
+    Node.objects.update(heard_at_listening_seconds=F("heard_at_listening_seconds") - 100)
+    pool.add_node("tiny", cpus=1)
+    membership.sweep()
+    job = pool.submit_job(cpus=2)
+    pool.scheduler.run_pass()
+
+    (row,) = alice.read("nodes/", silent=True)["results"]
+    assert (row["name"], row["state"], row["condition"]) == ("quiet", "RUNNING", "silent")
+    assert row["silent_since"] == row["heard_at"]
+    assert alice.rows("nodes/", "condition", silent=False) == ["running"]
+    assert overview().silent == 1
+    assert b"clustermgr_silent_nodes 1.0" in alice.get("/metrics").content
+    yarn = alice.get("/ws/v1/cluster/nodes/quiet:0").json()["node"]
+    assert yarn["healthReport"].startswith("Silent since 20")
+    assert "1 is silent" in why.explain(job).text
+
+    quiet.sync()
+    pool.schedule()
+    assert (overview().silent, job.attempts.count()) == (0, 1)
+
+
+def test_a_node_says_what_it_cannot_do_until_it_is_upgraded(pool, alice):
+    pool.add_node("new", agent_version="1.1", keeper_version="1.1")
+    pool.add_node("old", agent_version="1.0.0", abilities=[])
+
+    new, old = alice.read("nodes/")["results"]
+
+    assert (new["agent_version"], new["keeper_version"], new["lacks"]) == ("1.1", "1.1", [])
+    assert "bring back new subfolders" in old["lacks"]

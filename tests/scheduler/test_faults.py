@@ -61,8 +61,8 @@ def test_one_job_cluster_is_set_aside_until_it_is_mended(pool, monkeypatch, capl
 
     assert [job.attempts.count() for job in others] == [1, 1, 1]
     assert [job.state for job in bad.jobs.order_by("index")] == ["RUNNING", "ACCEPTED"]
-    code, text, _ = why.explain(bad.jobs.get(index=1))
-    assert (code, said in text) == ("set_aside", True)
+    reason = why.explain(bad.jobs.get(index=1))
+    assert (reason.code, said in reason.text) == ("set_aside", True)
     assert caplog.text.count(f"job cluster {bad.pk}; setting it aside") == 1
 
     monkeypatch.undo()

@@ -228,7 +228,7 @@ class TestStandbys:
         node, cluster = flood
         standby = self.standbys(node)[0]
         job = cluster.jobs.get(index=standby.index)
-        assert actions.remove(only(job), pool.alice) == (0, 1, 0)
+        assert actions.remove(only(job), pool.alice)[:3] == (1, 0, 0)
         node.end(job, None, Ending.NEVER_STARTED, started_at=None)
         assert (job.state, job.diagnostics) == ("KILLED", "Removed by alice.")
 

@@ -271,3 +271,10 @@ def test_a_job_that_needs_newer_agents_is_taken_with_a_warning(pool):
     admission = Admission(pool.alice)
     admission.admit(None, None, needs)
     assert admission.notices == []
+
+
+def test_what_no_upgrade_gives_a_pool_is_refused(pool):
+    pool.add_node(pool=True, abilities=[])
+
+    with pytest.raises(Refused, match="the only node cannot run shells"):
+        Admission(pool.alice).admit(None, None, Needs(abilities=("interactive",)))
