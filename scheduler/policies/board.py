@@ -19,7 +19,8 @@ class Board:
         self.reservations = Reservations(index, now)
         self.placements: list[Placement] = []
         self.waiting: dict[int, int] = {}  # by group
-        self.expected_starts: dict[int, float] = {}
+        # By group: on which nodes its next job will find room, and when.
+        self.forecasts: dict[int, tuple[Claim, NodeSet, float]] = {}
 
     @property
     def is_full(self) -> bool:

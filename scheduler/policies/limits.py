@@ -86,6 +86,29 @@ class Limits:
         """From its leaf upwards."""
         return self._maximums_of[claim.leaf]
 
+    def are_shared(self, claim: Claim, other: Claim) -> bool:
+        """Whether the other's jobs could bring the claim to a limit."""
+        group, theirs = claim.group, other.group
+        if group.max_running is not None and theirs.cluster == group.cluster:
+            return True
+        if claim.leaf in self._wanting and other.leaf is claim.leaf:
+            return True
+        if any(maximum in self.maximums(other) for maximum in self.maximums(claim)):
+            return True
+        return self._has_quotas and any(
+            quota is also for quota in self._quotas_for(group) for also in self._quotas_for(theirs)
+        )
+
+    def keep_for(self, claim: Claim, until: float | None = None) -> None:
+        """Keep what is left under its maximums for the claim, where it is not kept already."""
+        for maximum in self.maximums(claim):
+            if maximum.kept_for is None:
+                maximum.kept_for, maximum.kept_until = claim, until
+
+    def keep_nothing(self) -> None:
+        for maximum in self._maximums.values():
+            maximum.kept_for = maximum.kept_until = None
+
     def barrier(self, claim: Claim) -> Barrier | None:
         group = claim.group
         if (group.max_running is not None or self._has_quotas) and (why := self._too_many(group)):

@@ -166,10 +166,7 @@ class Round:
     def _guard(self, hold: Hold) -> None:
         """A reserved node is no use if others fill the queue in the meantime."""
         if self._is_starving(hold.claim):
-            for maximum in self._board.limits.maximums(hold.claim):
-                if maximum.kept_for is None:
-                    maximum.kept_for = hold.claim
-                    maximum.kept_until = hold.start if hold.start < math.inf else None
+            self._board.limits.keep_for(hold.claim, hold.start if hold.start < math.inf else None)
 
     def _is_starving(self, claim: Claim) -> bool:
         """A group with a running job gets the room it needs when that job ends."""
@@ -225,14 +222,12 @@ class Round:
                 yield hold
 
     def _forecast(self) -> None:
-        """A start is known only for a job that no one ahead competes with."""
+        """For those at the head of the line. `promises` decides which of them are told."""
         board = self._board
         spoken_for = self._reservations.nodes
         for claim in self._without_room[:FORECASTS]:
             nodes = board.index.attainable.fitting(claim.shape.amounts, claim.nodes & ~spoken_for)
             if best := nodes and forecast.soonest(board.index, claim, nodes, board.now):
-                board.expected_starts[claim.group.id] = best[-1][0]
-                many = board.waiting[claim.group.id] > 1
-                spoken_for |= claim.nodes if many else set_of(node for _, node in best)
-            else:
-                spoken_for |= claim.nodes
+                chosen = set_of(node for _, node in best)
+                board.forecasts.setdefault(claim.group.id, (claim, chosen, best[-1][0]))
+                spoken_for |= chosen

@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 
 from msgspec import Struct
 
-from scheduler.policies import preemption, reasons, standbys
+from scheduler.policies import preemption, promises, reasons, standbys
 from scheduler.policies.balance_sheet import BalanceSheet, PastUse, QueueTree
 from scheduler.policies.balances import Claim
 from scheduler.policies.board import Board
@@ -14,7 +14,7 @@ from scheduler.policies.limits import Limits
 from scheduler.policies.memory import Cache, Memory, PreemptionMemory
 from scheduler.policies.node_index import PARTITION, UNAVAILABILITY
 from scheduler.policies.placing import Round
-from scheduler.policies.plans import Placement, Preemption, Reason
+from scheduler.policies.plans import Code, Placement, Preemption, Reason
 from scheduler.policies.shapes import Shape
 from scheduler.policies.snapshot import GroupView, Snapshot
 
@@ -26,7 +26,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     placements: Sequence[Placement]  # in the order in which they were decided
     reasons: Mapping[int, Reason]  # for every group that still has waiting jobs after them
     memory: Memory  # to hand to the next call, whether or not this plan is applied
-    more: bool = False  # it stopped at the most placements that a plan holds: plan again at once
+    more: bool = False  # room is left that this plan could not hand out: plan again at once
     notices: Sequence[Preemption] = ()  # every attempt now under notice; one left out is reprieved
     preemptions: Sequence[Preemption] = ()  # stop these now: their notice has run out
     # For groups that want standbys: the nodes on which one may follow a running sibling.
@@ -54,6 +54,13 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
     board = Board(cache.index, Limits(snapshot, sheets.tree, sheets), snapshot.now, most)
     board.waiting = {group.id: group.waiting for group in groups}
 
+    # Before any partition is served, since a maximum may hold over all of them.
+    preempting = {each.group for each in memory.reservations if each.preempts_at is not None}
+    for of_partition in own.values() if preempting else ():
+        for claim in of_partition:
+            if claim.group.id in preempting:
+                board.limits.keep_for(claim)
+
     for by_partition in (own, borrowing):
         for partition in sorted(by_partition):
             earlier = [each for each in memory.reservations if each.partition == partition]
@@ -64,12 +71,19 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
         for group, shape, its_claims in zip(groups, shapes, claims, strict=True)
         if board.waiting[group.id]
     }
+    why |= reasons.with_starts(why, promises.expected_starts(board, claims))
     allowed: dict[int, Container[int]] = {}
     if not board.is_full:
         for of_partition in own.values():
             allowed |= standbys.allowed(board, of_partition)
 
+    reserved = board.reservations.places()
     remembered, due = _preempt(board, sheets, own, memory.preemption)
+    # Nothing can be placed after preemption, so room that it let go of takes another plan.
+    released = not reserved <= board.reservations.places()
+    for group, shape, its_claims in zip(groups, shapes, claims, strict=True) if released else ():
+        if group.id in why and why[group.id].code in (Code.RESERVED, Code.RESERVING):
+            why[group.id] = reasons.by_room(board, group, shape, its_claims)
     why |= reasons.with_preemption(board, why, remembered.observed)
     if any(hold.preempts for hold in board.reservations):
         allowed = {}  # a standby would take the room of a victim that ended by itself
@@ -80,7 +94,7 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
         placements=board.placements,
         reasons=why,
         memory=Memory([hold.reservation for hold in board.reservations], remembered, cache),
-        more=board.is_full and bool(why),
+        more=(board.is_full or released) and bool(why),
         notices=remembered.notices,
         preemptions=due,
         standbys=allowed,
@@ -101,6 +115,9 @@ def _preempt(
         return PreemptionMemory(), []
     if board.now < last.next_round or board.is_full:
         return last, []
+    # Room that is owed comes before room that was only waited for. Who that was can differ from
+    # one round to the next, and notices would be given and withdrawn for ever.
+    board.limits.keep_nothing()
     return preemption.run_round(board, sheets, claims, last, settings.preemption)
 
 

@@ -21,31 +21,43 @@ from scheduler.policies.wording import NAMES_SHOWN, RESOURCE_NAMES, listed, need
 
 NO_SCHEDULER = Reason(Code.NO_SCHEDULER, "an administrator has turned scheduling off")
 _IN_TURN = Reason(Code.IN_TURN, "there is room, and jobs are being started in turn")
+_FOR_WANT_OF_ROOM = (Code.NO_ROOM, Code.OUTSIDE_USE, Code.RESERVED, Code.RESERVING)
 
 
 def explain(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim]) -> Reason:
     """`claims` are the group's, one for each partition with enough nodes that could hold it."""
     if not claims:
         return _without_nodes(board.index, shape)
+    barriers = list(map(board.limits.barrier, claims))
+    if not any(barriers):
+        return by_room(board, group, shape, claims)
+    if any(not barrier and board.find(c) for c, barrier in zip(claims, barriers, strict=True)):
+        return _IN_TURN
+    return next(filter(None, barriers)).reason
+
+
+def by_room(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim]) -> Reason:
+    """For a group that no limit holds back."""
     usable = with_room = 0
-    barriers = []
     for claim in claims:
         room = board.with_room(claim)
-        barrier = board.limits.barrier(claim)
-        if room and not barrier and board.find(claim):
+        if room and board.find(claim):
             return _IN_TURN
-        if barrier:
-            barriers.append(barrier.reason)
         usable |= claim.nodes
         with_room |= room
-    if barriers:
-        return barriers[0]
     holds = board.reservations.by_group.get(group.id)
     if holds and holds[0].reservation.nodes:
         return _reserving(board, shape, min(holds, key=lambda hold: hold.start))
-    reason = _without_room(board, shape, usable, with_room)
-    start = board.expected_starts.get(group.id)
-    return replace(reason, expected_start=_known(start, board.now)) if start else reason
+    return _without_room(board, shape, usable, with_room)
+
+
+def with_starts(why: Mapping[int, Reason], starts: Mapping[int, float]) -> dict[int, Reason]:
+    """The reasons that gain an expected start."""
+    return {
+        group: replace(why[group], expected_start=start)
+        for group, start in starts.items()
+        if group in why and why[group].code in _FOR_WANT_OF_ROOM
+    }
 
 
 def with_preemption(
@@ -127,7 +139,7 @@ def _reserving(board: Board, shape: Shape, hold: Hold) -> Reason:
     names = board.index.names(set_of(hold.reservation.nodes))
     needs = needs_text(shape.needs, shape.request)
     text = f"{needs}; room on {names} is being kept for it as jobs there end"
-    return Reason(Code.RESERVING, text, _known(hold.start, board.now))
+    return Reason(Code.RESERVING, text)
 
 
 def _kept_for(board: Board, nodes: NodeSet) -> tuple[str, int]:

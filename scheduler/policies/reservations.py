@@ -48,6 +48,10 @@ class Reservations:
     def __iter__(self) -> Iterator[Hold]:
         return (hold for holds in self.by_group.values() for hold in holds)
 
+    def places(self) -> set[tuple[int, tuple[int, ...]]]:
+        """Each group that holds a reservation, with its nodes."""
+        return {(hold.reservation.group, hold.reservation.nodes) for hold in self}
+
     def open_to(self, request: Vector, seconds: int | None, nodes: NodeSet) -> NodeSet:
         """Those of the nodes on which such a job would delay no reserved one."""
         reserved = nodes & self.nodes

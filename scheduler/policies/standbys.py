@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from itertools import accumulate
 from operator import or_
 
-from clustermgr.core.abilities import Ability
 from scheduler.policies.balances import Balance, Claim, Key
 from scheduler.policies.board import Board
 from scheduler.policies.matching import Probe
@@ -44,7 +43,7 @@ def _could_have_standbys(claim: Claim) -> bool:
     group = claim.group
     if not group.wants_standbys or group.request.gpus or group.needs.nodes > 1:
         return False
-    if Ability.INTERACTIVE in group.needs.abilities:
+    if group.needs.interactive:
         return False
     return covers(claim.holding.cluster.used, claim.amounts)
 

@@ -65,14 +65,16 @@ def add_random_node(rng, model):
     )
 
 
-def submit_random(rng, model, endless=False):
+def submit_random(rng, model, endless=False, timed=False):
     seconds, gpus = rng.randint(1, 8), rng.choice([0, 0, 0, 1, 2])
     model.submit(
         rng.choice([1, 1, 3, 12]),
         rng.choice(leaves(model)).removeprefix("root."),
         rng.choice(USERS),
         seconds=math.inf if endless else seconds,
-        time_limit_seconds=None if endless else rng.choice([None, seconds, seconds + 5]),
+        time_limit_seconds=None
+        if endless
+        else rng.choice([seconds if timed else None, seconds, seconds + 5]),
         cpus=rng.choice([1, 1, 2, 4]),
         memory_mib=rng.choice([300, GIB, 5 * GIB]),
         gpus=gpus,
@@ -137,17 +139,15 @@ def check_nothing_waits_without_cause(model):
     reserved = {node for each in model.memory.reservations for node in each.nodes}
     limited = {Code.QUEUE_MAXIMUM, Code.USER_LIMIT, Code.PREEMPTING}
     limited |= {Code.QUEUE_MAX_RUNNING, Code.USER_MAX_RUNNING, Code.CLUSTER_MAX_RUNNING}
-    if any(each.preempts_at == model.now for each in model.memory.reservations):
-        limited.add(Code.RESERVED)  # it displaced a reservation after the jobs were placed
     for number, reason in model.plan.reasons.items():
         view = model.groups[number].view
-        assert reason.code is not Code.IN_TURN or model.plan.more
+        assert reason.code is not Code.IN_TURN
         with_room = Counter(
             node.partition
             for node in model.nodes.values()
             if node.id not in reserved and model.may_use(view, node) and model.has_room(view, node)
         )
-        if max(with_room.values(), default=0) >= view.needs.nodes and not model.plan.more:
+        if max(with_room.values(), default=0) >= view.needs.nodes:
             assert reason.code in limited, reason
 
 
@@ -160,7 +160,8 @@ def test_limits_hold_nothing_idles_and_every_job_that_can_starts(seed, kind):
         if second < 25 and rng.random() < 0.7:
             submit_random(rng, model)
         model.past_usage = {(rng.choice(leaves(model)), "ann"): (rng.random() * 1e5, 0, 0)}
-        model.advance()
+        if model.advance().more:  # as the loop does, at once
+            assert not model.schedule().more
         assert not passed_maximums(model)
         check_running_limits(model)
         if not model.plan.preemptions:
@@ -205,7 +206,7 @@ def test_caches_change_no_plan_while_nodes_come_and_go(seed, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])
-@pytest.mark.parametrize("seed", SEEDS[:20])
+@pytest.mark.parametrize("seed", [*SEEDS[:20], 54])
 def test_preemption_comes_to_rest(seed, kind):
     rng = random.Random(seed)
     model = random_model(rng, kind, preempts=True)
@@ -264,6 +265,25 @@ def test_no_job_starves_in_an_endless_flood(seed, kind):
             model.past_usage[key] = cpus, 0, 0
 
     assert [group.started for group in singles] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", SEEDS[:8])
+def test_a_job_starts_by_the_time_that_it_was_told(seed, kind):
+    """Unless new work arrives, which none does here."""
+    rng = random.Random(seed)
+    model = random_model(rng, kind, preempts=False)
+    for _ in range(14):
+        submit_random(rng, model, timed=True)
+        model.advance()
+    promises = set()
+    while model.runs:
+        for number, reason in model.plan.reasons.items():
+            if reason.expected_start:
+                promises.add((reason.expected_start, number, model.groups[number].started))
+        model.advance()
+        for time, number, started in promises:
+            assert model.now < time or model.groups[number].started > started
 
 
 def test_levels_agree_with_comparing_each_node():
