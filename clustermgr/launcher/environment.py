@@ -2,17 +2,23 @@
 
 import math
 import os
-from collections.abc import Callable
+import re
+import socket
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from clustermgr.core.errors import BadInput
+from clustermgr.core.login_socket import SETTING as UNIX_LOGIN
+from clustermgr.core.login_socket import USUAL_PATH
 from clustermgr.core.units import parse_size
 from clustermgr.launcher.home import Home
 
 DEFAULT_PORT = 8088
 CONNECT_SECONDS = 10
+MAIL_PORTS = {"smtp": 25, "smtps": 587, "smtp+tls": 587, "smtp+ssl": 465}
 _FLAGS = {"1": True, "true": True, "yes": True, "on": True}
 _FLAGS |= {"0": False, "false": False, "no": False, "off": False, "": False}
 
@@ -40,6 +46,47 @@ def size(name: str, default: str) -> int:
         return 0 if text(name) == "0" else parse_size(text(name) or default)
     except BadInput:
         raise _wrong(name, "a size such as 50G") from None
+
+
+def login_socket() -> Path | None:
+    """Where Unix accounts may log in, if they may."""
+    if text(UNIX_LOGIN).startswith("/"):
+        return Path(text(UNIX_LOGIN))
+    if text(UNIX_LOGIN).lower() not in _FLAGS:
+        raise _wrong(UNIX_LOGIN, "1, 0 or the whole path of a socket")
+    return USUAL_PATH if flag(UNIX_LOGIN) else None
+
+
+def words(name: str, choices: Collection[str] | None = None) -> list[str]:
+    found = text(name).lower().replace(",", " ").split()
+    if choices is not None and not set(found) <= set(choices):
+        raise _wrong(name, f"some of {', '.join(choices)}, with commas between")
+    return found
+
+
+def hosts(name: str) -> list[str]:
+    if all(re.fullmatch(r"([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", each) for each in words(name)):
+        return [each.removesuffix(":443").removesuffix(":80") for each in words(name)]
+    raise _wrong(name, "hosts such as hooks.example.org or 10.0.0.5:8080, with commas between")
+
+
+def mail() -> dict[str, Any]:
+    """Django's settings for sending it."""
+    if not (url := text("EMAIL_URL")):
+        return {}
+    import environ
+
+    with suppress(ValueError):
+        if (parts := urlsplit(url)).scheme in MAIL_PORTS and parts.hostname:
+            return {
+                **environ.Env.email_url_config(url),
+                "EMAIL_PORT": parts.port or MAIL_PORTS[parts.scheme],
+                "EMAIL_TIMEOUT": CONNECT_SECONDS,
+                "DEFAULT_FROM_EMAIL": text("CLUSTERMGR_MAIL_FROM") or f"clustermgr@{socket.gethostname()}",
+            }
+    raise BadInput(
+        "EMAIL_URL must have the form smtp://USER:PASSWORD@HOST:PORT, or smtp+tls or smtp+ssl."
+    )
 
 
 def server_url() -> str:

@@ -35,6 +35,9 @@ LOGGING = {
         "django.server": {"handlers": [], "propagate": True},
         # A refused request is its caller's news, and anyone could fill the log with them.
         "django.request": {"level": "ERROR"},
+        # Theirs name the URLs that notifications go to, which are secrets.
+        "apprise": {"handlers": [], "propagate": False},
+        "urllib3": {"level": "ERROR"},
         "uvicorn": {"level": "ERROR"},
     },
 }

@@ -14,7 +14,7 @@ from typing import cast
 import uvicorn
 
 from clustermgr.core.units import plural
-from clustermgr.launcher import django_project
+from clustermgr.launcher import django_project, environment
 from clustermgr.launcher.address import BACKLOG, Address
 
 logger = logging.getLogger("server")
@@ -69,12 +69,14 @@ def serve(listener: socket.socket, address: Address) -> None:
 
         from clustermgr.asgi import application
         from clustermgr.control import frozen_servers
-        from clustermgr.launcher import old_code, schema
+        from clustermgr.launcher import login_listener, old_code, schema
         from clustermgr.tunnels import relay
 
         applied = schema.migrate()
         frozen_servers.sign()  # only now: a migration may be silent for long
         get_resolver().check()  # loads every view now, rather than under the first request
+        if path := environment.login_socket():
+            login_listener.start(path)
         _set_start_up_aside()
         certificate = address.certificate
         config = uvicorn.Config(
