@@ -33,7 +33,9 @@ Table = dict[str, Mount]  # by mount point, where the last hides those before it
 
 def read() -> Table:
     # psutil reads the same facts, but importing it would add a tenth to the time of `run`.
-    table = {}
+    table: Table = {}
+    if not MOUNT_TABLE.exists():  # as on macOS
+        return table
     for line in MOUNT_TABLE.read_text(errors="replace").splitlines():
         _, _, device, root, point, *_, kind, source, options = map(_unescaped, line.split(" "))
         table[point] = Mount(point, kind, source, options, device, root)
