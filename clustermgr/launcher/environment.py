@@ -82,7 +82,8 @@ def mail() -> dict[str, Any]:
                 **environ.Env.email_url_config(url),
                 "EMAIL_PORT": parts.port or MAIL_PORTS[parts.scheme],
                 "EMAIL_TIMEOUT": CONNECT_SECONDS,
-                "DEFAULT_FROM_EMAIL": text("CLUSTERMGR_MAIL_FROM") or f"clustermgr@{socket.gethostname()}",
+                "DEFAULT_FROM_EMAIL": text("CLUSTERMGR_MAIL_FROM")
+                or f"clustermgr@{socket.gethostname()}",
             }
     raise BadInput(
         "EMAIL_URL must have the form smtp://USER:PASSWORD@HOST:PORT, or smtp+tls or smtp+ssl."
