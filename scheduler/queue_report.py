@@ -17,7 +17,6 @@ from scheduler.policies.snapshot import Vector
 from scheduler.policies.vectors import GPUS, dominant, plus, scale_of, vector, whole
 from scheduler.policies.wording import RESOURCE_NAMES
 from scheduler.queue_loads import NOTHING, GroupLoad, Load, group_loads
-from scheduler.queue_loads import Use as Use
 from scheduler.queues.resolving import resolve
 from scheduler.queues.tree import Tree, current_tree, shown_paths
 

@@ -2,7 +2,7 @@
 
 from clustermgr.core.specs import DEFAULT_SPEC
 from clustermgr.web.queries import PlannedOnce
-from jobs.sql import CONTAINERS_WITH_JOBS
+from jobs.sql import CONTAINERS_WITH_JOBS, DECIDED_CLUSTERS
 
 # For the leader's connection, so that a plan made while the tables were small suits large ones.
 # A scan that cannot be avoided then looks so costly that it would be compiled.
@@ -41,15 +41,7 @@ SELECT json_build_object(
         )), '[]')
         FROM nodes_node AS n LEFT JOIN nodes_nodelabel AS l ON l.id = n.label_id
         WHERE n.changed_in >= %(horizon)s),
-    'decided', (
-        SELECT coalesce(json_agg(k.id), '[]') FROM jobs_jobcluster AS k
-        WHERE k.ended_at IS NULL AND k.blocked AND (
-            SELECT coalesce(bool_and(CASE WHEN d.needs_success THEN o.finished_count = o.size
-                                          ELSE o.ended_at IS NOT NULL END), true)
-                OR bool_or(d.needs_success AND o.killed_count > 0)
-                   AND k.submitted_count > k.held_count
-            FROM jobs_dependency AS d JOIN jobs_jobcluster AS o ON o.id = d.on_id
-            WHERE d.cluster_id = k.id))
+    'decided', ({DECIDED_CLUSTERS})
 )::text
 """)
 
@@ -82,7 +74,7 @@ WHERE g.id = ANY(ARRAY(
 DECAYED_USAGE = f"""
 WITH used AS (
     SELECT queue_id, user_id, cpu_seconds AS cpu, memory_mib_seconds AS memory, gpu_seconds AS gpu,
-           power(0.5, greatest(extract(epoch FROM now() - hour)::float8 - 3600, 0) / %(half_life)s)
+           power(0.5, greatest(extract(epoch FROM now() - hour)::float8 - 900, 0) / %(half_life)s)
                AS decay
     FROM jobs_usage WHERE hour > now() - make_interval(secs => 10 * %(half_life)s + 3600)
   UNION ALL
