@@ -105,7 +105,7 @@ class JobClusterAdmin(HistoryAdmin):
 @admin.register(Application)
 class ApplicationAdmin(ByJobAdmin):
     list_display = [
-        *("job_id", "job_cluster", "owner", "queue", "state", "ending", "exit_code"),
+        *("job_id", "job_cluster", "owner", "queue", "state", "status", "ending", "exit_code"),
         *("started_at", "ended_at", "runs"),
     ]
     list_filter = ["state"]

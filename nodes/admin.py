@@ -8,14 +8,18 @@ from django.urls import reverse
 
 from clustermgr.accounts.admin_base import Admin, HistoryAdmin, confirmed_action, link
 from clustermgr.accounts.permissions import caller
-from clustermgr.control import cautions, membership
+from clustermgr.control import cautions, drains, membership
 from clustermgr.core.resources import Resources
 from nodes import labels
 from nodes.forms import DrainForm
 from nodes.models import Installation, Node, NodeLabel
+from nodes.templatetags.node_words import node_condition
 
 _SIZE = ("cpus", "memory_mib", "gpus")
-_STATE = ("state", "state_since", "health_report", "heard_at", "retired", "booked", "work")
+_STATE = (
+    *("state", "condition", "state_since", "health_report", "heard_at"),
+    *("retired", "booked", "work"),
+)
 _DRAIN = ("drained_at", "drained_by", "drain_reason", "drain_deadline")
 _REPORTED = ("token", "facts_json", "status_json")
 
@@ -25,6 +29,7 @@ class NodeAdmin(Admin):
     list_display = [
         "name",
         "state",
+        "condition",
         "label",
         "capacity",
         "booked",
@@ -52,15 +57,27 @@ class NodeAdmin(Admin):
     ]
     actions = [
         confirmed_action(
-            "Drain", "They get no new work until they are resumed.", membership.drain, DrainForm
+            "Drain",
+            "They get no new work until they are resumed. The above happens only at a deadline.",
+            membership.drain,
+            DrainForm,
+            drains.at_the_deadline,
         ),
-        confirmed_action("Resume", "They take work again.", membership.resume),
+        confirmed_action(
+            "Resume",
+            "Their drains end, and they are no longer set aside.",
+            membership.resume,
+            effects=lambda node: [drains.about_resume(node)],
+        ),
         confirmed_action(
             "Remove",
             "Their tokens are revoked, and their agents must join again. Their history stays.",
             membership.remove,
         ),
     ]
+
+    def condition(self, node: Node) -> str:
+        return node_condition(node)
 
     def work(self, node: Node) -> str:
         return link("Containers", "admin:jobs_container_changelist", query=f"?node={node.pk}")

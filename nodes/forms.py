@@ -4,8 +4,9 @@ from django import forms
 from django.utils import timezone
 
 from clustermgr.core.specs import MAX_SECONDS
-from clustermgr.core.units import parse_duration
+from clustermgr.core.units import format_duration, parse_duration
 from clustermgr.web.forms import ParsedField
+from nodes.models import Node
 
 
 def _seconds(text: str) -> float:
@@ -18,5 +19,12 @@ class DrainForm(forms.Form):
         lambda text: timezone.now() + timedelta(seconds=_seconds(text)),
         example="2h",
         label="Stop its jobs after",
-        help_text="They then run elsewhere, and use no retry. Leave it empty to let them finish.",
+        help_text="The deadline, from now. Leave it empty to let them finish.",
     )
+
+    @staticmethod
+    def as_it_stands(node: Node) -> dict[str, str]:
+        if node.drain_deadline is None:
+            return {"reason": node.drain_reason}
+        left = max((node.drain_deadline - timezone.now()).total_seconds(), 0)
+        return {"reason": node.drain_reason, "deadline": format_duration(left)}

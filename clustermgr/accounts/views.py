@@ -21,6 +21,7 @@ from clustermgr.accounts.forms import LoginForm, TokenForm
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import caller
 from clustermgr.core.errors import NotFound
+from clustermgr.quotas import room
 from clustermgr.web.forms import posted, refusals_in
 
 
@@ -77,6 +78,7 @@ def account(request: HttpRequest) -> HttpResponse:
         "form": form,
         "secret": secret,
         "login": login_command(request),
+        "allowances": room.allowances(user.pk),
         "unix_account": users.account_of(user),
         "tokens": tokens.live().filter(user=user, kind=Token.Kind.USER).order_by("-pk"),
     }

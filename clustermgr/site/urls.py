@@ -1,11 +1,11 @@
 from django.urls import path
 
-from clustermgr.site import views
+from clustermgr.site import search, views
 from clustermgr.web.routes import routes
 
 urlpatterns = [
     path("", views.home, name="home"),
     *routes(views.about, "about", "cluster/cluster"),
     *routes(views.submit, "submit", "cluster/submit"),
-    path("cluster/search", views.search, name="search"),
+    path("cluster/search", search.search, name="search"),
 ]

@@ -23,8 +23,7 @@ class GuardMiddleware:
 
     def _answer(self, request: HttpRequest) -> HttpResponseBase:
         limit = limits.body_limit(request.method or "", request.path_info)
-        length = str(request.META.get("CONTENT_LENGTH", ""))
-        if length.isdecimal() and int(length) > limit:
+        if limits.declared_length(request) > limit:
             return errors.too_large(limit).response()
         # PostgreSQL can neither store nor compare text with a NUL in it.
         if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):

@@ -69,6 +69,7 @@ class StructExtension(OpenApiSerializerExtension):
 
 class TokenScheme(OpenApiAuthenticationExtension):
     target_class = "clustermgr.accounts.authentication.TokenAuthentication"
+    match_subclasses = True
     name = "token"
 
     def get_security_definition(self, auto_schema: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db.models import Expression, F, Q, QuerySet
-from django.http import QueryDict
+from django.http import HttpRequest, QueryDict
 from django_filters import FilterSet
 
 from clustermgr.core.errors import BadInput
@@ -29,8 +29,14 @@ class Table:
     next: dict[str, str | None] | None
 
 
-def filtered(kind: type[FilterSet], parameters: QueryDict, rows: QuerySet[Any]) -> QuerySet[Any]:
-    filterset = kind(parameters, rows)
+def filtered(
+    kind: type[FilterSet], request: HttpRequest, rows: QuerySet[Any], **fixed: str
+) -> QuerySet[Any]:
+    """`fixed` are filters that the query string cannot change. An empty one lifts that filter."""
+    parameters = request.GET.copy()
+    for name, value in fixed.items():
+        parameters[name] = value
+    filterset = kind(parameters, rows, request=request)
     cleaned(filterset.form)
     return filterset.qs
 

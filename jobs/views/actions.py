@@ -1,7 +1,7 @@
 """Removing, holding, releasing, retrying, moving and editing jobs, each after a confirmation."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django import forms
 from django.contrib import messages
@@ -13,69 +13,62 @@ from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import caller
 from clustermgr.control import actions
 from clustermgr.control.actions import Outcome
-from clustermgr.core.errors import BadInput, ClusterError, Forbidden, NotFound
+from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.core.ids import JobRange
-from clustermgr.core.states import Status
+from clustermgr.core.states import LIVE_STATES, Status
 from clustermgr.core.units import plural
-from clustermgr.web.forms import posted, way_back
+from clustermgr.web.forms import posted, refusals_in, way_back
 from jobs import selection
-from jobs.forms import EditForm, MoveForm, ReasonForm, RetryForm
+from jobs.forms import EditForm, MoveForm, ReasonForm, RetryForm, TermsForm
 from jobs.models import JobCluster
+from jobs.selection import Criteria
 
 CLUSTERS_SHOWN = 10
-_LIVE = (Status.HELD, Status.IDLE, Status.RUNNING)
 
 
 class Action(NamedTuple):
     done: str
-    applies_to: tuple[Status, ...]
     consequence: str
     form: type[forms.Form]
-    run: Callable[[list[JobRange], User, Any], Outcome]
+    run: Callable[..., Outcome]  # given the ranges, the actor and what `form` answers
 
 
 ACTIONS = {
     "retry": Action(
         "Retried",
-        (Status.FAILED,),
         "Failed jobs run again. A field left empty stays as it was.",
         RetryForm,
-        lambda ranges, actor, form: actions.retry(ranges, actor, form.edit()),
+        actions.retry,
     ),
     "release": Action(
         "Released",
-        (Status.HELD,),
         "Held jobs wait for room again.",
         forms.Form,
-        lambda ranges, actor, _: actions.release(ranges, actor),
+        actions.release,
     ),
     "hold": Action(
         "Held",
-        (Status.IDLE, Status.RUNNING),
         "Running jobs are stopped, and start from the beginning once they are released.",
         ReasonForm,
-        lambda ranges, actor, form: actions.hold(ranges, actor, form.cleaned_data["reason"]),
+        actions.hold,
     ),
     "move": Action(
         "Moved",
-        _LIVE,
         "Running jobs go on running, and count against the new queue.",
         MoveForm,
-        lambda ranges, actor, form: actions.edit(ranges, actor, form.edit()),
+        actions.edit,
     ),
     "edit": Action(
         "Edited",
-        _LIVE,
         "A field left empty stays as it was. Running jobs take only a time limit and a priority.",
         EditForm,
-        lambda ranges, actor, form: actions.edit(ranges, actor, form.edit()),
+        actions.edit,
     ),
     "remove": Action(
         "Removed",
-        _LIVE,
         "Running jobs are stopped, and waiting ones never start. This cannot be undone.",
         ReasonForm,
-        lambda ranges, actor, form: actions.remove(ranges, actor, form.cleaned_data["reason"]),
+        actions.remove,
     ),
 }
 
@@ -86,7 +79,10 @@ def offered(
     """The actions that this user may take, and that would change some of the jobs."""
     if not (isinstance(user, User) and actions.may_manage(user, cluster)):
         return []
-    return [name for name, action in ACTIONS.items() if any(map(counts.get, action.applies_to))]
+    names = [name for name in ACTIONS if any(map(counts.get, actions.APPLIES_TO[name]))]
+    if cluster.set_aside and "release" not in names:
+        return ["release", *names]
+    return [name for name in names if name != "release" or actions.can_release(cluster)]
 
 
 @page(posts=True)
@@ -97,28 +93,31 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     ranges = selection.parse(request.GET.getlist("ids"))
     if not ranges:
         raise BadInput("No job was chosen. Go back and tick at least one.")
-    form = action.form(posted(request))
+    actor, only = caller(request), Criteria(cause=request.GET.get("cause", ""))
+    # It also refuses whoever lacks the right, before they fill in the form.
+    expected = actions.preview(name, ranges, actor, only=only)
+    suggested = {"queue": _queue_of(ranges)} if name == "move" else request.GET.dict()
+    form = action.form(posted(request), initial=suggested)
     if form.is_valid():
-        try:
-            outcome = action.run(ranges, caller(request), form)
-        except (Forbidden, NotFound):
-            raise
-        except ClusterError as error:
-            form.add_error(None, str(error))
-        else:
-            _report(request, action, outcome)
+        answers = [form.edit()] if isinstance(form, TermsForm) else form.cleaned_data.values()
+        with refusals_in(form):
+            _report(request, action, action.run(ranges, actor, *answers, only=only))
             return redirect(back)
     wanted = {jobs.cluster for jobs in ranges}
     clusters = JobCluster.objects.filter(pk__in=wanted).select_related("owner").defer("spec_json")
     shown = list(clusters.order_by("pk")[:CLUSTERS_SHOWN])
-    if not shown:
-        raise NotFound(f"There is no job cluster {min(wanted)}.")
+    count = expected.changed + expected.stopping
+    verb = f"{name.title()} {plural(count, 'job')}" if count else None
+    if not count and name == "release" and clusters.exclude(set_aside="").exists():
+        verb = "Apply its policies again"
     context = {
-        "title": f"{name.title()} {_in_words(ranges)}?",
-        "verb": name.title(),
+        "title": f"{name.title()} {_in_words(ranges, only)}?",
+        "verb": verb,
         "grave": name == "remove",
-        "consequence": action.consequence,
-        "form": form,
+        "count": count,
+        "expected": expected,
+        "consequence": action.consequence if count else "",
+        "form": form if count or form.errors else None,
         "back": back,
         "subjects": [(cluster, _jobs_of(cluster, ranges)) for cluster in shown],
         "more_clusters": len(wanted) - len(shown),
@@ -126,7 +125,16 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     return render(request, "jobs/confirm.html", context)
 
 
-def _in_words(ranges: list[JobRange]) -> str:
+def _queue_of(ranges: list[JobRange]) -> str | None:
+    """None if the live jobs are in several."""
+    live = selection.matching(ranges).filter(state__in=LIVE_STATES)
+    paths = live.values_list("group__queue__path", flat=True).distinct()[:2]
+    return paths[0] if len(paths) == 1 else None
+
+
+def _in_words(ranges: list[JobRange], only: Criteria) -> str:
+    if only.cause:
+        return "the jobs that failed in this way"
     if len(ranges) > 1:
         return "these jobs"
     (jobs,) = ranges

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 from django.db.models import F, Prefetch
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.utils import timezone
 
 from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import may_see_private
 from clustermgr.control import why
 from clustermgr.core.states import ENDED_STATES, EventType, State
-from jobs import output, selection, summary
+from jobs import output, run_times, selection, summary
 from jobs.models import Application, Container, Event
 from jobs.views.actions import offered
 from jobs.views.output import output_panel
@@ -50,6 +49,8 @@ def application(request: HttpRequest, name: str) -> HttpResponse:
         **_about(request, job, output.latest_container(job)),
         "title": f"Application {name}",
         "live": job.state not in ENDED_STATES,
+        "run_seconds": run_times.of_job(job),
+        "dependencies": job.cluster.dependencies.order_by("on"),
         "why": why.explain(job),
         "environment": sorted(job.spec.env.items()),
         "attempts": attempts,
@@ -68,6 +69,7 @@ def attempt(request: HttpRequest, name: str) -> HttpResponse:
         "title": f"Application Attempt {name}",
         "live": attempt.ended_at is None,
         "attempt": attempt,
+        "run_seconds": run_times.of_attempt(attempt),
         "containers": containers,
     }
     return render(request, "jobs/attempt.html", context)
@@ -81,6 +83,7 @@ def container(request: HttpRequest, name: str) -> HttpResponse:
         "title": f"Container {name}",
         "live": container.ended_at is None,
         "attempt": container.attempt,
+        "run_seconds": run_times.of_container(container),
     }
     return render(request, "jobs/container.html", context)
 
@@ -90,10 +93,9 @@ def _about(request: HttpRequest, job: Application, container: Container | None) 
     stamp = Installation.load().stamp
     private = may_see_private(request.user, job.cluster.owner_id)
     context: dict[str, Any] = {"job": job, "container": container, "stamp": stamp}
-    if container and container.started_at:
-        seconds = ((container.ended_at or timezone.now()) - container.started_at).total_seconds()
-        context["run_seconds"] = seconds
-        context["busy_cpus"] = container.cpu_seconds / seconds if seconds > 0 else 0
+    if container:
+        seconds = run_times.of_container(container)
+        context["busy_cpus"] = container.cpu_seconds / seconds if seconds else 0
     if private and container:
         results = container.results.exclude(file=None).select_related("file").order_by("path")
         context["results"] = results[:RESULTS_SHOWN]

@@ -1,6 +1,7 @@
 """One job cluster: its progress, a picture of its jobs, its failures and what it used."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,8 +18,10 @@ from clustermgr.core.ids import JobRange
 from clustermgr.core.states import State, Status, status_of
 from clustermgr.core.units import format_duration, format_size
 from clustermgr.web import charts
+from clustermgr.web.tables import filtered
 from jobs import summary
-from jobs.models import JobCluster
+from jobs.filters import ApplicationFilter
+from jobs.models import Application, JobCluster
 from jobs.views.actions import offered
 from jobs.views.lists import job_table
 
@@ -41,22 +44,26 @@ class Picture(NamedTuple):
 
 @page(public=True)
 def job_cluster(request: HttpRequest, cluster_id: int) -> HttpResponse:
-    cluster = JobCluster.objects.select_related("owner", "queue").filter(pk=cluster_id).first()
+    clusters = JobCluster.objects.select_related("owner").annotate(queues=summary.queue_paths())
+    cluster = clusters.filter(pk=cluster_id).first()
     if cluster is None:
         raise NotFound(f"There is no job cluster {cluster_id}. Old ones are pruned.")
     measured = summary.jobs_in(cluster, State.FINISHED, State.FAILED).exclude(run_seconds=None)
     results = list(measured.values_list("run_seconds", "peak_memory_mib")[:HISTOGRAM_JOBS])
+    private = may_see_private(request.user, cluster.owner_id)
     context = {
         "title": str(cluster),
         "section": "clusters",
         "live": cluster.ended_at is None,
         "cluster": cluster,
-        "private": may_see_private(request.user, cluster.owner_id),
+        "private": private,
         "counts": {status.value: count for status, count in cluster.status_counts.items()},
+        "tabs": _tabs(request, cluster),
         "actions": offered(request.user, cluster, cluster.status_counts),
         "picture": _picture(cluster),
         "reasons": why.explain_cluster(cluster),
         "failures": summary.failures(cluster),
+        "notes": summary.notes(cluster) if private else [],
         "measures": summary.measures(cluster),
         "charted_jobs": len(results),
         "run_times": _histogram(
@@ -67,6 +74,23 @@ def job_cluster(request: HttpRequest, cluster_id: int) -> HttpResponse:
         **job_table(request, key="index", cluster=str(cluster.pk)),
     }
     return render(request, "jobs/job_cluster.html", context)
+
+
+def _tabs(request: HttpRequest, cluster: JobCluster) -> dict[str, int]:
+    """How many jobs each tab would list under the other filters."""
+    counts = Counter(cluster.status_counts)
+    if any(request.GET.get(name) for name in ApplicationFilter.base_filters if name != "status"):
+        jobs = filtered(
+            ApplicationFilter,
+            request,
+            Application.objects.all(),
+            cluster=str(cluster.pk),
+            status="",
+        )
+        counts.clear()
+        for state, hold_code, count in jobs.values_list("state", "hold_code").annotate(Count("pk")):
+            counts[status_of(state, held=hold_code is not None)] += count
+    return {status.value: counts[status] for status in Status}
 
 
 def _picture(cluster: JobCluster) -> Picture:

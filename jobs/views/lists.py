@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.db.models import F
+from django.db.models.functions import Lower
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -11,23 +12,24 @@ from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import may_see_private
 from clustermgr.core.errors import NotFound
 from clustermgr.core.states import TRANSIENT_STATES, State
-from clustermgr.web.tables import filtered, table
+from clustermgr.web.tables import Sorts, filtered, table
+from jobs import run_times, summary
 from jobs.filters import ApplicationFilter, JobClusterFilter
 from jobs.models import Application, JobCluster
 
-_JOB_SORTS = {
-    "name": F("cluster__name"),
-    "owner": F("cluster__owner__username"),
-    "queue": F("group__queue__path"),
+_JOB_SORTS: Sorts = {
+    "name": Lower("cluster__name"),
+    "owner": Lower("cluster__owner__username"),
+    "queue": Lower("group__queue__path"),
     "state": F("state"),
     "started": F("started_at"),
-    "run": F("run_seconds"),
+    "run": F("run_time"),
     "memory": F("peak_memory_mib"),
 }
-_CLUSTER_SORTS = {
-    "name": F("name"),
-    "owner": F("owner__username"),
-    "queue": F("queue__path"),
+_CLUSTER_SORTS: Sorts = {
+    "name": Lower("name"),
+    "owner": Lower("owner__username"),
+    "queue": Lower("queue__path"),
     "completed": F("finished_count"),
     "running": F("running_count"),
     "failed": F("failed_count"),
@@ -37,10 +39,8 @@ _CLUSTER_SORTS = {
 
 def job_table(request: HttpRequest, key: str = "-id", **fixed: str) -> dict[str, Any]:
     """What jobs/job_table.html needs. `fixed` are filters that the query string cannot change."""
-    parameters = request.GET.copy()
-    for name, value in fixed.items():
-        parameters[name] = value
-    jobs = filtered(ApplicationFilter, parameters, Application.objects.all())
+    jobs = filtered(ApplicationFilter, request, Application.objects.all(), **fixed)
+    jobs = jobs.annotate(run_time=run_times.of_jobs())
     jobs = jobs.select_related("cluster__owner", "group__queue").defer("cluster__spec_json")
     listed = table(jobs, request.GET, key=key, sorts=_JOB_SORTS)
     owners = _open_owners(request, (job.cluster for job in listed.rows))
@@ -72,7 +72,7 @@ def applications(request: HttpRequest, state: str = "") -> HttpResponse:
 @page(public=True)
 def job_clusters(request: HttpRequest) -> HttpResponse:
     clusters = JobCluster.objects.select_related("owner", "queue").defer("spec_json")
-    clusters = filtered(JobClusterFilter, request.GET, clusters)
+    clusters = filtered(JobClusterFilter, request, clusters).annotate(queues=summary.queue_paths())
     listed = table(clusters, request.GET, key="-id", sorts=_CLUSTER_SORTS)
     context = {
         "title": "Job clusters",

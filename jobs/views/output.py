@@ -1,11 +1,12 @@
 """A container's output and result files, for its owner and administrators."""
 
 import codecs
-import re
 from pathlib import PurePosixPath
 from typing import Any
 
 from django import forms
+from django.db.models import BigIntegerField, F, Sum
+from django.db.models.functions import Greatest, Least, Length
 from django.http import FileResponse, HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 from django.utils.http import content_disposition_header
@@ -14,13 +15,14 @@ from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import require_private
 from clustermgr.core.errors import NotFound
 from clustermgr.core.states import Stream
+from clustermgr.web import terminal
 from clustermgr.web.forms import cleaned
 from jobs import files, output, selection
 from jobs.models import Container, Result
 from jobs.models.choices import choices
 
 SHOWN_BYTES = 64 * 1024
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
+OPEN_LINE_BYTES = 4096
 
 
 class Position(forms.Form):
@@ -34,7 +36,8 @@ def output_panel(request: HttpRequest, container: Container, stamp: int) -> dict
     only_stderr = container.stderr_bytes and not container.stdout_bytes
     default = Stream.STDERR if went_wrong or only_stderr else Stream.STDOUT
     stream = cleaned(Position(request.GET))["stream"] or default.value
-    return _since(container, selection.yarn_id(container, stamp), stream, 0)
+    panel = _since(container, selection.yarn_id(container, stamp), stream, 0)
+    return {**panel, "is_written": getattr(container, f"{stream}_bytes") > 0}
 
 
 @page()
@@ -84,12 +87,30 @@ def _since(container: Container, name: str, stream: str, offset: int) -> dict[st
     size = getattr(container, f"{stream}_bytes")
     piece = output.read(container, stream, max(offset, size - SHOWN_BYTES), SHOWN_BYTES)
     # A character that the piece cuts in two waits for the next piece.
-    text, used = codecs.utf_8_decode(piece.data, "replace", piece.complete)
+    data = piece.data[: codecs.utf_8_decode(piece.data, "replace", piece.complete)[1]]
+    settled = len(data) if piece.complete else data.rfind(b"\n") + 1
+    again = settled
+    if len(data) - settled > OPEN_LINE_BYTES:
+        # Of a long progress bar only the last frames matter. Other long lines will not change.
+        again = data.rfind(b"\r", settled, max(data.rfind(b"\r"), 0))
+        if again < len(data) - OPEN_LINE_BYTES:
+            settled = again = len(data)
+    skipped = piece.offset - offset if piece.data else max(size - offset, 0)
     return {
         "name": name,
         "stream": stream,
-        "text": _TERMINAL_CODES.sub("", text),
-        "skipped": piece.offset - offset,
-        "next_offset": piece.offset + used,
+        "text": terminal.drawn(data[:settled].decode(errors="replace")),
+        # The unfinished line may yet be written over, so the next piece brings it again.
+        "open_line": terminal.drawn(data[settled:].decode(errors="replace")),
+        "skipped": skipped,
+        "skipped_but_kept": _kept(container, stream, offset, offset + skipped) if skipped else 0,
+        "next_offset": piece.offset + again,
         "complete": piece.complete,
     }
+
+
+def _kept(container: Container, stream: str, start: int, end: int) -> int:
+    overlap = Least(F("offset") + Length("data"), end) - Greatest("offset", start)
+    chunks = container.output.filter(stream=stream, offset__lt=end)
+    kept = Sum(Greatest(overlap, 0), default=0, output_field=BigIntegerField())
+    return chunks.aggregate(kept=kept)["kept"]

@@ -12,8 +12,8 @@ from django.utils import timezone
 from django.utils.http import content_disposition_header
 
 from clustermgr.accounts.access import page
-from clustermgr.control.queue_choices import queues_named
-from clustermgr.core.errors import BadInput
+from clustermgr.control.queue_choices import one_queue
+from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.web import charts
 from clustermgr.web.forms import cleaned
 from jobs import usage_report
@@ -41,7 +41,9 @@ class Question(forms.Form):
             raise BadInput("Give days from the year 2000 on, such as 2026-03-01.")
         last = asked["last"] = asked.get("last") or today
         first = asked["first"] = asked.get("first") or last - 6 * _DAY
-        if not 0 <= (last - first).days < MAX_DAYS:
+        if last < first:
+            raise BadInput(f"The last day, {last}, must be on or after the first, {first}.")
+        if (last - first).days >= MAX_DAYS:
             raise BadInput(f"The last day must be within {MAX_DAYS:,} days after the first.")
         asked["by"] = asked.get("by") or "user"
         asked["measure"] = asked.get("measure") or "cpu_hours"
@@ -52,15 +54,23 @@ class Question(forms.Form):
 
 @page(public=True)
 def usage(request: HttpRequest) -> HttpResponse:
-    asked, today = cleaned(Question(request.GET)), timezone.localdate()
-    rows = _rows(asked)
-    context = {
+    today = timezone.localdate()
+    context: dict[str, Any] = {
         "title": "Usage",
         "section": "usage",
-        "asked": asked,
-        "measures": MEASURES,
         "presets": {text: today - (days - 1) * _DAY for text, days in PRESETS.items()},
         "today": today,
+    }
+    try:
+        asked = cleaned(Question(request.GET))
+        rows = _rows(asked)
+    except (BadInput, NotFound) as error:
+        # On this page, not an error page, so that the question can be put right.
+        status = 404 if isinstance(error, NotFound) else 400
+        return render(request, "jobs/usage.html", {**context, "problem": str(error)}, status=status)
+    context |= {
+        "asked": asked,
+        "measures": MEASURES,
         "rows_shown": ROWS_SHOWN,
         "total": {name: sum(getattr(row, name) for row in rows) for name in MEASURES},
         "chart": _chart(rows, asked),
@@ -90,7 +100,7 @@ def _rows(asked: dict[str, Any]) -> list[UsageRow]:
         _midnight(asked["first"]),
         _midnight(asked["last"] + _DAY),
         user=asked["user"] or None,
-        queues=queues_named(asked["queue"]) if asked["queue"] else None,
+        queues=one_queue(asked["queue"]) if asked["queue"] else None,
         zone=timezone.get_current_timezone(),
     )
 
@@ -114,8 +124,7 @@ def _chart(rows: list[UsageRow], asked: dict[str, Any]) -> charts.Chart | None:
     values: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * (len(edges) - 1))
     for row in rows:
         assert row.period is not None
-        # In a zone that is half an hour off, the first whole hour starts before midnight.
-        step = max(bisect(edges, row.period.replace(tzinfo=None)) - 1, 0)
+        step = bisect(edges, row.period.replace(tzinfo=None)) - 1
         name = getattr(row, asked["by"]).removeprefix("root.")
         values[name][step] += getattr(row, asked["measure"])
     labels = [f"{edge:{_LABELS[period]}}" for edge in edges[:-1]]

@@ -5,9 +5,10 @@ from django.urls import reverse
 
 from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import caller, require_administrator
-from clustermgr.control import membership
+from clustermgr.control import drains, membership
 from clustermgr.core.units import plural
 from clustermgr.web.forms import posted
+from clustermgr.web.templatetags.words import with_code
 from nodes.forms import DrainForm
 from nodes.models import Node
 
@@ -15,13 +16,16 @@ from nodes.models import Node
 @page(posts=True)
 def drain(request: HttpRequest, name: str) -> HttpResponse:
     require_administrator(request.user, "drain a node")
-    node, form = Node.objects.named(name), DrainForm(posted(request))
+    node = Node.objects.named(name)
+    form = DrainForm(posted(request), initial=DrainForm.as_it_stands(node))
     if form.is_valid():
         membership.drain(node, caller(request), **form.cleaned_data)
         messages.success(request, f"{node} gets no new work.")
         return redirect("node", node.name)
-    running = plural(node.container_count, "container")
-    consequence = f"It gets no new work until it is resumed. It runs {running} now."
+    fates = drains.at_the_deadline(node)
+    jobs = ["At a deadline:", *fates] if fates else []
+    running = f"It runs {plural(node.container_count, 'job')} now."
+    consequence = " ".join(["It gets no new work until it is resumed.", running, *jobs])
     return _confirm(request, node, "Drain", consequence, form)
 
 
@@ -31,9 +35,9 @@ def resume(request: HttpRequest, name: str) -> HttpResponse:
     node = Node.objects.named(name)
     if request.method == "POST":
         membership.resume(node, caller(request))
-        messages.success(request, f"{node} takes work again.")
+        messages.success(request, with_code(f"{node} is resumed. {drains.about_resume(node)}"))
         return redirect("node", node.name)
-    return _confirm(request, node, "Resume", "The scheduler will place jobs on it again.")
+    return _confirm(request, node, "Resume", drains.about_resume(node))
 
 
 def _confirm(

@@ -5,11 +5,11 @@ from collections import Counter
 from typing import NamedTuple
 from urllib.parse import quote
 
-from django.db.models import F, FloatField, QuerySet
+from django.db.models import Case, F, FloatField, Q, QuerySet, Value, When
 from django.db.models.functions import Cast, Coalesce, Greatest, NullIf
 from django.urls import reverse
 
-from clustermgr.core.states import NodeState
+from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
 from nodes.models import Node
 
 MAX_CELLS = 600
@@ -34,7 +34,9 @@ def share_booked(resource: str) -> Coalesce:
 
 def load_map(nodes: QuerySet[Node]) -> LoadMap:
     load = Greatest(*map(share_booked, ("cpus", "memory_mib", "gpus")))
-    rows = list(nodes.order_by("name").values_list("name", "state", load))
+    is_silent = Q(state__in=ACTIVE_NODE_STATES, silent_since__isnull=False)
+    shown_state = Case(When(is_silent, then=Value("SILENT")), default="state")
+    rows = list(nodes.order_by("name").values_list("name", shown_state, load))
     size = math.ceil(len(rows) / MAX_CELLS) or 1
     # Reversing a route for each cell would take longer than all the rest.
     node_page, list_page = reverse("node", args=["-"]).removesuffix("-"), reverse("nodes")

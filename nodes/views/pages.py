@@ -1,11 +1,14 @@
 from collections import Counter
 from typing import Any
 
-from django.db.models import F
+from django.conf import settings
+from django.db.models import Count, F
+from django.db.models.functions import Lower
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from clustermgr.accounts.access import page
+from clustermgr.control import drains
 from clustermgr.core.errors import NotFound
 from clustermgr.core.states import NodeState
 from clustermgr.web.tables import Sorts, filtered, table
@@ -19,7 +22,7 @@ RECENT_CONTAINERS = 10
 MAX_MACHINES = 500
 _SORTS: Sorts = {
     "state": F("state"),
-    "label": F("label__name"),
+    "label": Lower("label__name"),
     "jobs": F("container_count"),
     "cpus": share_booked("cpus"),
     "memory": share_booked("memory_mib"),
@@ -33,20 +36,22 @@ def nodes(request: HttpRequest, state: str = "") -> HttpResponse:
     state = state.upper()
     if state and state not in NodeState.__members__:
         raise NotFound(f'"{state}" is not a node state. They are {", ".join(NodeState)}.')
-    parameters = request.GET.copy()
-    parameters.setdefault("retired", "false")
+    fixed = {"retired": request.GET.get("retired", "false")}
+    if "node.label" in request.GET:  # YARN's spelling
+        fixed["label"] = request.GET.get("node.label") or NO_LABEL
+    in_any_state = filtered(NodeFilter, request, Node.objects.all(), **fixed, states="")
+    counts = dict(in_any_state.values_list("state").annotate(Count("pk")))
     if state:
-        parameters["states"] = state
-    if "node.label" in parameters:  # YARN's spelling
-        parameters["label"] = parameters.get("node.label") or NO_LABEL
-    matching = filtered(NodeFilter, parameters, Node.objects.all())
-    listed = table(matching.select_related("label"), parameters, key="name", sorts=_SORTS)
+        fixed["states"] = state
+    matching = filtered(NodeFilter, request, Node.objects.all(), **fixed)
+    listed = table(matching.select_related("label"), request.GET, key="name", sorts=_SORTS)
     whole_map = load_map(matching)
     context = {
         "title": "Nodes of the cluster",
         "section": "nodes",
         "live": True,
         "state": state,
+        "tabs": {name.value: counts.get(name, 0) for name in NodeState},
         "table": listed,
         "map": whole_map,
         "as_tiles": len(whole_map.cells) <= MAX_TILES and not listed.previous,
@@ -68,6 +73,8 @@ def node(request: HttpRequest, name: str) -> HttpResponse:
         "section": "nodes",
         "live": True,
         "node": node,
+        "node_timeout_seconds": settings.NODE_TIMEOUT_SECONDS,
+        "about_drain": drains.about_drain(node) if node.drained_at else None,
         "gpus": _gpus(node),
         "attributes": sorted(node.facts.attributes.items()) if node.facts else [],
         "table": table(
@@ -108,6 +115,6 @@ def labels(request: HttpRequest) -> HttpResponse:
         "section": "labels",
         "live": True,
         "partitions": partitions,
-        "show_gpus": any(capacity.gpus for _, _, capacity, _ in partitions),
+        "show_gpus": any(capacity.gpus for _, _, capacity, *_ in partitions),
     }
     return render(request, "nodes/labels.html", context)

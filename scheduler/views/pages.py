@@ -7,14 +7,14 @@ from django.shortcuts import render
 from clustermgr.accounts.access import page
 from clustermgr.accounts.permissions import may_see_private
 from clustermgr.core.errors import NotFound
-from clustermgr.core.resources import Resources
 from clustermgr.web.templatetags.words import spaced
 from jobs.models import JobGroup
 from jobs.views.lists import job_table
 from scheduler import queue_report
 from scheduler.models import SchedulerSettings
 from scheduler.policies.config import DEFAULT_PARTITION, Kind
-from scheduler.queue_report import QueueReport, Report, fraction_of
+from scheduler.queue_report import Portions, QueueReport, Report
+from scheduler.queues.limits import largest_container_text
 from scheduler.views.history import history
 
 REASONS_SHOWN = 20
@@ -25,18 +25,15 @@ class Row(NamedTuple):
     """A queue in the tree. Its bar's lengths are percentages of the cluster, or of a partition."""
 
     queue: QueueReport
-    indent: int
-    used: Resources
-    promised: Resources  # the guarantee, or the fair share
-    maximum: Resources
-    used_percent: float
-    promised_percent: float
-    maximum_percent: float
-    steady_percent: float
+    portions: Portions
+
+    @property
+    def indent(self) -> int:
+        return min(self.queue.depth, _INDENTS)
 
     @property
     def borrowed_percent(self) -> float:
-        return round(max(0, self.used_percent - self.promised_percent), 2)
+        return round(max(0, self.portions.used_percent - self.portions.promised_percent), 2)
 
 
 @page(public=True)
@@ -44,13 +41,12 @@ def scheduler(request: HttpRequest) -> HttpResponse:
     report = queue_report.report()
     kind = Kind.CAPACITY if report.kind is Kind.NONE else report.kind
     partitions = [name for name, size in report.totals.items() if size]
+    parts = [("Queues", _rows(report), False)]
     if kind is Kind.CAPACITY and len(partitions) > 1:
-        parts = [
+        parts += [
             (f"Nodes labelled {name}" if name else "Nodes with no label", _rows(report, name), True)
             for name in partitions
         ]
-    else:
-        parts = [("Queues", _rows(report), False)]
     context = {
         "title": SchedulerSettings.Kind(kind).label,
         "section": "scheduler",
@@ -88,7 +84,7 @@ def queue(request: HttpRequest, name: str = "") -> HttpResponse:
         "history": history(request.GET, found.path),
         "default_memory_mib": report.tree.default_memory_mib(found),
         "lifetime_seconds": report.tree.lifetime_seconds(found),
-        "largest_container": report.tree.inherited(found, "largest_container"),
+        "largest_container": largest_container_text(report.tree, found),
         "labels": report.tree.accessible_labels(found),
         "preempts": report.configuration.settings.preemption.enabled and shown.config.preemptable,
         "rights": {right: _granted(report, shown, right) for right in ("submit", "administer")},
@@ -98,21 +94,13 @@ def queue(request: HttpRequest, name: str = "") -> HttpResponse:
 
 
 def _rows(report: Report, partition: str | None = None) -> list[Row]:
-    whole = report.total if partition is None else report.totals[partition]
-    rows = []
-    for queue in report.queues.values():
-        if partition is None:
-            promised = queue.guarantee if queue.fair_share is None else queue.fair_share
-            amounts = (queue.used, promised, queue.maximum)
-        else:
-            share = queue.shares[partition]
-            amounts = (queue.use_in(partition).used, share.guarantee, share.maximum)
-            if partition and queue.depth and not (amounts[0] or amounts[1]):
-                continue  # it has no part in this label
-        parts = (*amounts, queue.steady_fair_share or Resources())
-        percents = (round(100 * min(1, fraction_of(part, whole)), 2) for part in parts)
-        rows.append(Row(queue, min(queue.depth, _INDENTS), *amounts, *percents))
-    return rows
+    rows = [Row(queue, report.portions(queue, partition)) for queue in report.queues.values()]
+    # A label's tree leaves out the queues that have no part in it.
+    return [
+        row
+        for row in rows
+        if not (partition and row.queue.depth) or row.portions.used or row.portions.promised_percent
+    ]
 
 
 def _reasons(request: HttpRequest, groups: QuerySet[JobGroup]) -> list[tuple[JobGroup, str]]:

@@ -7,6 +7,7 @@ from clustermgr.core.states import Stream
 from jobs.output import latest_container
 from jobs.selection import yarn_id
 from nodes.models import Installation
+from tests.pages.browser import browser, login, open_page, submit  # noqa: F401
 
 
 @pytest.fixture

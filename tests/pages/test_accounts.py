@@ -100,3 +100,11 @@ def test_sending_the_token_form_again_makes_no_second_token(pool, alice):
 
 def test_the_apis_page_leads_back(alice):
     assert 'href="/cluster">← Back' in alice.get("/api/v1/docs/").text
+
+
+def test_the_account_shows_what_its_user_keeps_on_the_head(alice, bob, work, settings):
+    settings.OUTPUT_QUOTA_MIB, settings.FILES_QUOTA_MIB = 1, 0
+    written = len("secret-error\nsecret-output\n")
+    assert f"Your output on the head {written} B of 1 MiB" in words(alice.get("/account/"))
+    assert "Your files on the head 0 B with no quota" in words(alice.get("/account/"))
+    assert "Your output on the head 0 B" in words(bob.get("/account/"))

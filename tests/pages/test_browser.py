@@ -1,87 +1,15 @@
 """Real Chromium against a real cluster."""
 
-import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 from uuid import uuid4
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.pages.browser import overflows
 from tests.waiting import wait_until
-
-PASSWORD = "a long enough phrase"
-PATIENCE_MS = 60_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        assert not os.environ.get("CI"), "CI must have Chromium"
-        pytest.skip("Chromium is not installed")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture(scope="module")
-def login(browser, live):
-    """The cookies of an administrator who has accepted an invitation."""
-    said = live.run("users", "add", f"reader-{uuid4().hex[:6]}", "--admin")
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.goto(re.search(r"http\S+/login/\S+/", said.stdout + said.stderr)[0])
-        for field in page.locator("[type=password]").all():
-            field.fill(PASSWORD)
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("heading", level=1)).to_have_text("Applications")
-        return context.storage_state()
-
-
-@pytest.fixture
-def open_page(browser, live, login):
-    """Fails the test on a script error, a broken security policy or a request to another site."""
-    contexts, problems = [], []
-
-    def note_request(request):
-        if not request.url.startswith(live.url):
-            problems.append(request.url)
-
-    def opened(path, **options):
-        contexts.append(browser.new_context(base_url=live.url, storage_state=login, **options))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", problems.append)
-        page.on("console", lambda said: "Content Security" in said.text and problems.append(said))
-        page.on("request", note_request)
-        page.goto(path)
-        return page
-
-    yield opened
-    for context in contexts:
-        context.close()
-    assert not problems
-
-
-@pytest.fixture
-def submit(browser, live):
-    context = browser.new_context(
-        base_url=live.url, extra_http_headers={"Authorization": f"Bearer {live.token}"}
-    )
-    made = []
-
-    def submitted(*command, **fields):
-        reply = context.request.post("/api/v1/job-clusters/", data={"command": command, **fields})
-        made.append(str(reply.json()["id"]))
-        return made[-1]
-
-    yield submitted
-    context.request.post("/api/v1/applications/remove/", data={"ids": made})
-    context.close()
 
 
 def test_a_refresh_keeps_scroll_focus_ticks_typing_and_selected_text(open_page, submit):
@@ -131,7 +59,9 @@ def test_without_javascript_ticked_jobs_are_removed_after_a_confirmation(open_pa
     expect(page.get_by_role("heading", level=1)).to_have_text("Remove these jobs?")
     page.get_by_role("button", name="Remove").click()
     expect(page.get_by_text("Removed 2 jobs.")).to_be_visible()
-    expect(page.locator("tbody .badge")).to_have_text(["REMOVED", "HELD", "REMOVED"])
+    expect(page.locator("tbody .badge")).to_have_text(
+        ["KILLED removed", "SUBMITTED held", "KILLED removed"]
+    )
 
 
 def test_the_keyboard_searches_and_the_theme_and_zone_are_the_readers(open_page, submit):
@@ -164,7 +94,7 @@ def test_no_page_is_wider_than_a_phone(open_page, submit):
     paths += [page.url, attempt, node, f"/cluster/job-clusters/{cluster}", "/cluster/queue/default"]
     for path in [*paths, "/account/", "/admin/"]:
         assert page.goto(path).ok
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        assert not overflows(page)
 
 
 def test_the_submit_pages_lines_work_as_pasted(open_page, live):
@@ -179,3 +109,39 @@ def test_the_submit_pages_lines_work_as_pasted(open_page, live):
         command = [program, "-c", page.locator(f"#{name}").text_content()]
         said = subprocess.check_output(command, env=env, cwd=live.home.parent, text=True)
         assert expected in said
+
+
+def test_the_panel_keeps_its_stream_and_draws_a_progress_bar_in_place(open_page, submit, live):
+    gate = live.home.parent / uuid4().hex
+    script = (
+        f"printf 'go\\n10%%' >&2; until [ -e {gate} ]; do sleep 0.1; done; echo result; "
+        "printf '\\r50%%\\r100%%\\ndone\\n' >&2"
+    )
+    page = open_page(f"/cluster/app/{submit('sh', '-c', script)}.0")
+    expect(page.locator(".output")).to_have_text("go\n10%")
+    gate.touch()
+    expect(page.locator("#why")).to_have_text("It has completed.")
+    expect(page.locator("#output [aria-current]")).to_contain_text("stderr")
+    expect(page.locator(".output")).to_have_text("go\n100%\ndone")
+
+
+def test_sorting_and_paging_keep_the_readers_place(open_page, submit):
+    page = open_page(f"/cluster/job-clusters/{submit('true', count=160, hold=True)}")
+    for name in ("Run time", "Next"):
+        link = page.get_by_role("link", name=name, exact=True)
+        link.evaluate("link => link.scrollIntoView({block: 'center'})")
+        place = page.evaluate("scrollY")
+        with page.expect_navigation():
+            link.click()
+        assert page.evaluate("scrollY") == place > 0
+
+
+def test_a_new_tokens_line_logs_in_and_a_reload_makes_no_other(open_page, live, tmp_path):
+    page = open_page("/account/")
+    page.get_by_label("Name").fill("laptop")
+    page.get_by_role("button", name="Make the token").click()
+    _, *line = page.locator("#login").text_content().split()
+    assert "Logged in to" in live.run(*line, env={"CLUSTERMGR_HOME": str(tmp_path)}).stdout
+    page.reload()
+    expect(page.get_by_role("rowheader", name="laptop")).to_have_count(1)
+    expect(page.locator("#secret, .errorlist")).to_have_count(0)

@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from clustermgr.core.messages import GpuUse, NodeStatus, OutsideUse, PoolMachine
 from clustermgr.core.resources import Resources
+from nodes.models import Node
 from nodes.views import load_map, pages
 from scheduler.models import Lease, Queue, QueueSample, SchedulerSettings
 from tests.pages.reading import listed, title, words
@@ -54,7 +55,8 @@ def test_a_queue_shows_what_it_borrows_and_why_its_jobs_wait(pool, alice):
     pool.schedule()
     response = alice.get("/cluster/queue/ml")
     (row,) = response.context["rows"]
-    assert (row.promised_percent, row.borrowed_percent, row.maximum_percent) == (50, 25, 75)
+    part = row.portions
+    assert (part.promised_percent, row.borrowed_percent, part.maximum_percent) == (50, 25, 75)
     assert "4 Queue root.ml is at its maximum of 6 CPUs" in words(response)
     assert "alice 6 CPUs, 3 GiB" in words(response)
 
@@ -121,3 +123,42 @@ def test_a_pools_page_lists_its_machines(pool, alice):
     text = words(alice.get("/cluster/node/campus"))
     assert "The pool's machines 2 Claimed" in text
     assert "slot1 Claimed 8 CPUs, 1 GiB" in text
+
+
+def test_with_a_label_the_tree_still_counts_running_and_waiting_jobs(pool, alice):
+    pool.add_node("a", cpus=1)
+    pool.add_node("b", cpus=2, gpus=2, label="big")
+    pool.submit(count=5, gpus=1, label="big")
+    pool.schedule()
+    text = words(alice.get("/cluster/scheduler"))
+    assert "Maximum Running Waiting root 100% of GPUs" in text
+    assert "100% 2 3 Nodes with no label" in text
+
+
+def test_what_runs_on_a_node_out_of_service_is_counted_apart(pool, alice):
+    pool.add_node("a", cpus=8)
+    sick = pool.add_node("b", cpus=2)
+    pool.submit(count=10)
+    pool.schedule()
+    sick.sync(status=NodeStatus(problem="Its disk is full."))
+    for url in ("/cluster", "/cluster/queue/default"):
+        assert "CPUs booked 8 of 8 and 2 on nodes out of service" in words(alice.get(url))
+    Node.objects.filter(name="a").update(cpus=4)
+    assert "CPUs booked 8 over its limit of 4" in words(alice.get("/cluster/node/a"))
+
+
+def test_the_nodes_tabs_count_what_the_filter_leaves(pool, alice):
+    for name in ("gpu1", "cpu1", "cpu2"):
+        pool.add_node(name)
+    pool.add_node("gpu2").go_silent()
+    assert "All Running 1 Lost 1 " in words(alice.get("/cluster/nodes/lost?name=gpu"))
+
+
+def test_an_older_agent_is_marked_with_what_it_cannot_do(pool, alice):
+    pool.add_node("new")
+    pool.add_node("old", agent_version="1.0.0", abilities=[])
+    assert words(alice.get("/cluster/nodes")).count("older: 1.0.0") == 1
+    text = words(alice.get("/cluster/node/old"))
+    assert "Its agent is version 1.0.0, so it cannot:" in text
+    assert "bring back new subfolders" in text
+    assert "cannot" not in words(alice.get("/cluster/node/new"))

@@ -3,14 +3,17 @@ import io
 import re
 from datetime import UTC, datetime, timedelta
 
+from django.db.models import F
 from django.utils import timezone
 
 from clustermgr.control import actions
 from clustermgr.core.ids import JobRange
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.states import Ending
-from jobs import files
-from jobs.models import JobCluster, Result, Usage
+from clustermgr.core.units import format_duration
+from clustermgr.quotas.models import Kept
+from jobs import files, run_times
+from jobs.models import JobCluster, OutputChunk, Result, Usage
 from jobs.views import clusters as cluster_view
 from jobs.views import output as output_view
 from tests.pages.reading import listed, title, words
@@ -58,6 +61,7 @@ def test_a_wrong_address_gets_a_page_that_says_what_is_wrong(alice, work):
         ("/cluster?span=1y", 400, 'wrong "span"'),
         ("/cluster/usage?first=0001-01-01", 400, "from the year 2000"),
         ("/cluster/usage?first=2026-02-02&last=2026-02-01", 400, "after the first"),
+        ("/cluster/usage?user=nobody", 404, 'no user "nobody"'),
         ("/nowhere", 404, "There is no page at /nowhere"),
     ]:
         response = alice.get(url)
@@ -108,12 +112,12 @@ def test_followed_output_never_splits_a_character_and_ends_with_the_job(pool, al
 
     work.agent.write(work.running, "\x1b[31mcaf\x1b[0mé".encode()[:-1])
     first = alice.get(work.pages["running"])
-    assert "secret-output\ncaf</span>" in first.text
+    assert re.search("secret-output\n</span><span class=.more.[^>]+>caf</span>", first.text)
     work.agent.write(work.running, "é".encode()[-1:])
     second = follow(first)
-    assert second.text.startswith("<span>é</span>")
+    assert second.text.endswith(">café</span>")
     pool.finish(work.running)
-    assert follow(second).text == ""
+    assert follow(second).text == "<span>café</span>"
 
 
 def test_a_page_shows_the_end_of_long_output_and_the_download_all(alice, work):
@@ -182,8 +186,86 @@ def test_search_jumps_to_whatever_is_named(alice, work):
         work.container_id: work.pages["container"],
         "n1:0": work.pages["node"],
         "default": "/cluster/queue/root.default",
+        "rate=secret-value": "/cluster?value=rate%3Dsecret-value",
+        "ALICE": "/cluster/job-clusters?owner=ALICE",
         "alice": "/cluster/job-clusters?owner=alice",
         "a/b c": "/cluster/job-clusters?name=a%2Fb+c",
     }.items():
         assert alice.get("/cluster/search", {"q": text}).url == url
         assert alice.get(url).status_code == 200
+
+
+def test_a_number_is_also_searched_for_as_a_name_and_as_a_value(pool, alice, bob):
+    first = pool.submit(name="987654", variables=["rate"], items=[["0.25"], ["0.5"]])
+    assert alice.get("/cluster/search?q=987654").url == "/cluster/job-clusters?name=987654"
+    assert listed(alice.get("/cluster/search?q=0.25", follow=True)) == [f"{first.pk}.0"]
+    assert "value" not in bob.get("/cluster/search?q=0.25").url
+    pool.submit(name=str(first.pk))
+    both = alice.get(f"/cluster/search?q={first.pk}", follow=True)
+    assert title(both) == str(first)
+    assert f'Or did you mean the job clusters named "{first.pk}"?' in words(both)
+
+
+def test_lists_filter_by_the_readers_days_and_sort_whatever_the_case(pool, alice):
+    owners = [pool.user(name) for name in ("Zoe", "adam", "Bea")]
+    zoe, adam, bea = (str(pool.submit_job(owner=owner)) for owner in owners)
+    assert listed(alice.get("/cluster?sort=owner")) == [adam, bea, zoe]
+    late = datetime(2024, 3, 1, 23, 30, tzinfo=UTC)
+    JobCluster.objects.filter(owner=owners[0]).update(submitted_at=late)
+    second = "/cluster?submitted_after=2024-03-02&submitted_before=2024-03-03"
+    assert listed(alice.get(second)) == []
+    alice.cookies["clustermgr_zone"] = "Asia/Kolkata"
+    assert listed(alice.get(second)) == [zoe]
+    assert "those of Asia/Kolkata" in words(alice.get("/cluster/usage"))
+
+
+def test_tabs_count_what_the_filter_leaves(pool, alice):
+    cluster = pool.submit(count=10)
+    actions.hold([JobRange(cluster.pk, 0, 3)], pool.alice)
+    page = alice.get(f"/cluster/job-clusters/{cluster.pk}?first={cluster.pk}.3&status=HELD")
+    assert "Held 1Idle 6" in words(page)
+    assert "SUBMITTED held" in words(page)
+    assert listed(page) == [f"{cluster.pk}.3"]
+
+
+def test_run_time_is_the_latest_attempts_and_an_old_one_keeps_its_limit(pool, alice):
+    agent, job = pool.add_node(), pool.submit_job(time_limit_seconds=3600)
+    ids, now = [JobRange(job.cluster_id)], timezone.now().timestamp()
+    pool.schedule()
+    agent.end(job, 1, started_at=now - 75, ended_at=now)
+    actions.retry(ids, pool.alice, actions.Edit(time_limit_seconds=7200))
+    pool.schedule()
+    agent.end(job, 0, started_at=now - 4, ended_at=now)
+    first, latest = (
+        format_duration(run_times.of_attempt(each)) for each in job.attempts.order_by("number")
+    )
+    page = alice.get(f"/cluster/app/{job}")
+    assert f"Run time {latest} of 2h" in words(page)
+    assert f" {latest} " in words(alice.get("/cluster")).partition(str(job))[2]
+    old = re.search(r'href="([^"]+)">Attempt 1', page.text)[1]
+    assert f"Run time {first} of 1h" in words(alice.get(old))
+
+
+def test_notes_are_on_the_pages_of_a_job_that_succeeded_for_its_owner(pool, alice, bob, work):
+    note = "It left `gzip` running, which was killed."
+    pool.finish(work.running, notes=[note])
+    for name in ("running", "attempt", "container", "job cluster"):
+        assert "It left <code>gzip</code> running" in alice.get(work.pages[name]).text, name
+        assert "gzip" not in bob.get(work.pages[name]).text
+
+
+def test_the_panel_offers_only_bytes_that_were_kept(alice, work):
+    for _ in range(3):
+        work.agent.write(work.running, b"x" * output_view.SHOWN_BYTES)
+    Kept.objects.update(output_bytes=F("output_bytes") - output_view.SHOWN_BYTES)
+    OutputChunk.objects.filter(stream="stdout", offset=len("secret-output\n")).delete()
+    text = words(alice.get(work.pages["running"]))
+    assert "128 KiB not shown here. The download has 64 KiB of it; the rest was not kept." in text
+
+
+def test_a_long_progress_bar_is_followed_from_its_last_frames(alice, work):
+    work.agent.write(work.running, "".join(f"\r{step:5}" for step in range(5000)).encode())
+    offset = re.search(r'offset=(\d+)"[^>]+> 4999</span>', alice.get(work.pages["running"]).text)[1]
+    work.agent.write(work.running, b"\r 5000\n")
+    more = alice.get(f"{work.pages['container']}/output?offset={offset}")
+    assert more.text.startswith("<span> 5000\n</span>")

@@ -20,6 +20,14 @@ _PROGRESS_ORDER = (
     *(Status.COMPLETED, Status.FAILED, Status.REMOVED),
     *(Status.RUNNING, Status.HELD, Status.IDLE),
 )
+# Of attempts and containers. Jobs, nodes and queues bring their own.
+_PLAIN_WORDS = {
+    **dict.fromkeys(("NEW", "ALLOCATED"), "starting"),
+    "FINISHED": "completed",
+    "KILLED": "stopped",
+    "COMPLETE": "ended",
+}
+_OWN_TONES = ("held", "silent")  # what YARN's word hides
 _NOT_FILTERS = ("sort", "measure", "span", "by", "live")
 _LEAST_WIDTH = 1.0  # percent: one failure among a million jobs still shows
 
@@ -41,8 +49,12 @@ def menu_item(context: RequestContext, route: str, name: str, text: str) -> str:
 
 
 @register.filter
-def badge(state: str) -> str:
-    return format_html('<span class="badge is-{}">{}</span>', state.lower(), state)
+def badge(state: str, plain: str = "") -> str:
+    """YARN's word, and beside it the plain one where that differs."""
+    plain = (plain or _PLAIN_WORDS.get(state, state)).lower()
+    tone = plain if plain in _OWN_TONES else state.lower()
+    beside = format_html(" <span>{}</span>", plain) if plain != state.lower() else ""
+    return format_html('<span class="badge is-{}">{}{}</span>', tone, state, beside)
 
 
 @register.simple_tag
@@ -98,7 +110,7 @@ def sort_heading(context: RequestContext, column: str, text: str, css: str = "")
     order = {name: "ascending", f"-{name}": "descending"}.get(table.sort)
     sort = {"ascending": f"-{name}", "descending": name, None: column}[order]
     return format_html(
-        '<th scope="col" class="{}"{}><a href="{}">{}</a></th>',
+        '<th scope="col" class="{}"{}><a href="{}#table">{}</a></th>',
         css,
         format_html(' aria-sort="{}"', order) if order else "",
         query(context, sort=sort),

@@ -80,6 +80,12 @@ def percent(part: float, whole: float = 1) -> str:
 
 
 @register.filter
+def of(part: float, whole: float) -> str:
+    """The word between them. A node's size or a queue's maximum can be set below what runs."""
+    return "of" if part <= whole else "over its limit of"
+
+
+@register.filter
 def queue_name(path: object) -> str:
     return str(path).removeprefix("root.")
 

@@ -67,6 +67,19 @@ document.addEventListener("click", ({ target }) => {
   }
 });
 
+// Sorting, paging and switching load a page that looks the same, so the reader stays where they were.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest(":is(thead, .pager, .tabs, .switch) a");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const address = link.pathname + link.search; // its anchor is for readers without scripts
+  sessionStorage.place = JSON.stringify({ address, top: scrollY });
+  location.assign(address);
+});
+const place = JSON.parse(sessionStorage.place ?? "{}");
+delete sessionStorage.place;
+if (place.address === location.pathname + location.search) scrollTo(0, place.top);
+
 document.addEventListener("keydown", (event) => {
   const search = document.getElementById("search");
   if (search && event.key === "/" && !event.target.matches("input, select, textarea")) {
