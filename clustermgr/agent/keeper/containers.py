@@ -1,6 +1,7 @@
 """The containers that a keeper holds, from their arrival to their end."""
 
 import math
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 from clustermgr.agent.keeper import folders, journal
 from clustermgr.agent.keeper.cgroups import Hierarchy
 from clustermgr.agent.keeper.events import Events
+from clustermgr.agent.keeper.inside import doors
 from clustermgr.agent.keeper.outbox import BATCH_SECONDS, Outbox
 from clustermgr.agent.keeper.run import Run
 from clustermgr.agent.keeper.slot import Slot
@@ -18,12 +20,13 @@ from clustermgr.agent.keeper.wire import (
     Done,
     Exited,
     FromStarter,
+    InUse,
     NotStarted,
     Task,
     ToKeeper,
 )
 from clustermgr.core import processes
-from clustermgr.core.messages import Desired, Report
+from clustermgr.core.messages import Call, Desired, Report
 from clustermgr.core.states import Ending, Stream
 
 CHECK_SECONDS = 0.05
@@ -78,6 +81,17 @@ class Containers:
             report = Report(container, ending=Ending.CANNOT_START, message=message)
             self._end(report, time.monotonic())
 
+    def let_in(self, call: Call, tunnel: socket.socket) -> None:
+        if not (run := self._runs.get(call.container)):
+            doors.turn_away(tunnel, doors.ENDED)
+            return
+        run.was_visited = True
+        try:
+            doors.hand_over(run.slot.door, call, tunnel)
+        except OSError:
+            doors.turn_away(tunnel, "The job is not taking connections just now.", passing=True)
+        tunnel.close()
+
     def stop_all(self) -> None:
         self._stopping_all, self.check_at = True, 0
 
@@ -124,6 +138,7 @@ class Containers:
                 run.stop(Ending.STOPPED, "", now)
             else:
                 run.task.time_limit_seconds = desired.time_limit_seconds
+                run.task.idle_seconds = desired.idle_seconds or run.task.idle_seconds
         elif task := self._standbys.get(desired.container):
             task.time_limit_seconds = desired.time_limit_seconds
             if desired.stop:
@@ -162,6 +177,8 @@ class Containers:
                 self._finish(run, message, now)
             case Exited():
                 run.first_process_exited(message)
+            case InUse():
+                run.idleness.set_in_use(message.now, now)
 
     def _print(self, slot: Slot, stream: Stream, data: bytes) -> None:
         if run := self._by_slot.get(slot):

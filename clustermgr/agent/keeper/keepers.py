@@ -17,14 +17,16 @@ from msgspec.structs import replace
 
 from clustermgr.agent.keeper import folders, journal
 from clustermgr.agent.keeper.connect import Greeted, connect, connect_if_running
-from clustermgr.agent.keeper.wire import ABILITIES, Channel, FromKeeper, ToKeeper
+from clustermgr.agent.keeper.inside import doors
+from clustermgr.agent.keeper.wire import ABILITIES, Channel, FromKeeper, ToKeeper, socket_address
 from clustermgr.core.abilities import Ability
-from clustermgr.core.errors import ClusterError
-from clustermgr.core.messages import Report
+from clustermgr.core.errors import ClusterError, Refused
+from clustermgr.core.messages import Call, Report
 from clustermgr.core.states import Ending
 from clustermgr.core.version import VERSION
 
 RETRY_SECONDS = 0.5
+DOOR_SECONDS = 10
 
 logger = logging.getLogger(__name__)
 
@@ -142,6 +144,30 @@ class Keepers:
                     keeper.send(replace(orders, tasks=[]))
                 self._let_go_of_the_finished()
             self._current.send(orders)
+
+    def open_tunnel(self, call: Call) -> socket.socket:
+        """A socket that carries the tunnel's frames, each with its length. Raises Refused."""
+        with self._lock:
+            everyone = (self._current, *self._outgoing)
+            keeper = next((each for each in everyone if call.container in each.live), None)
+        if keeper is None:
+            raise Refused(doors.ENDED)
+        if Ability.TUNNELS not in keeper.introduction.abilities:
+            raise Refused(
+                f"The job was started by version {keeper.introduction.version}, before its node "
+                "was upgraded. Only jobs that have started since can be entered."
+            )
+        ours, theirs = socket.socketpair()
+        with theirs, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as door:
+            try:
+                door.settimeout(DOOR_SECONDS)
+                with socket_address(keeper.folder, doors.NAME) as address:
+                    door.connect(address)
+                doors.hand_over(door, call, theirs)
+            except OSError as error:
+                ours.close()
+                raise Refused(f"The job's keeper does not answer: {error}.") from None
+        return ours
 
     def close(self) -> None:
         """Their containers keep running."""

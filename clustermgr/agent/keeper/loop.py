@@ -15,6 +15,7 @@ from clustermgr.agent.keeper import journal
 from clustermgr.agent.keeper.cgroups import Hierarchy
 from clustermgr.agent.keeper.containers import Containers
 from clustermgr.agent.keeper.events import Events
+from clustermgr.agent.keeper.inside import doors
 from clustermgr.agent.keeper.outbox import Outbox
 from clustermgr.agent.keeper.salvage import SalvagingDecoder, Unreadable
 from clustermgr.agent.keeper.wire import ABILITIES, UNREADABLE_TASK, Channel, FromKeeper, ToKeeper
@@ -29,10 +30,11 @@ class Keeper:
         self,
         folder: Path,
         listener: socket.socket,
+        door: socket.socket,
         hierarchy: Hierarchy | None,
         unreported: list[journal.Ended],
     ) -> None:
-        self._folder, self._listener = folder, listener
+        self._folder, self._listener, self._door = folder, listener, door
         self._enforcement = f"cgroup v{hierarchy.version}" if hierarchy else "process tree"
         self._events, self._outbox = Events(), Outbox()
         for ended in unreported:
@@ -43,6 +45,8 @@ class Keeper:
         self._told_to_end = False
         listener.setblocking(False)
         self._events.watch(listener.fileno(), self._accept)
+        door.setblocking(False)
+        self._events.watch(door.fileno(), self._let_in)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._events.watch(self._signals, self._end_everything)
         signal.set_wakeup_fd(wake)
@@ -99,6 +103,10 @@ class Keeper:
         news.pid, news.enforcement = os.getpid(), self._enforcement
         news.version, news.abilities = VERSION, sorted(ABILITIES)
         self._tell(self._agent, news)
+
+    def _let_in(self) -> None:
+        if arrival := doors.take(self._door):
+            self._containers.let_in(*arrival)
 
     def _hear(self) -> None:
         try:

@@ -6,6 +6,7 @@ import signal
 import time
 
 from clustermgr.agent.keeper import leftovers, tree_memory
+from clustermgr.agent.keeper.idleness import Idleness
 from clustermgr.agent.keeper.mounts import MountHelpers
 from clustermgr.agent.keeper.slot import MIB, Slot
 from clustermgr.agent.keeper.stopping import Stopping
@@ -13,6 +14,7 @@ from clustermgr.agent.keeper.wire import Done, Exited, NotStarted, Task
 from clustermgr.core import processes
 from clustermgr.core.messages import Report
 from clustermgr.core.states import Ending
+from clustermgr.core.units import format_duration
 
 UNKILLABLE_SECONDS = 10.0
 FIRST_SAMPLE_SECONDS, LONGEST_SAMPLE_SECONDS = 0.2, 2.0
@@ -33,6 +35,9 @@ class Run:
         self._cpu_seconds = 0.0
         self._peak_bytes = self._mapped_bytes = 0
         self._over_limit = False
+        self.idleness = Idleness(slot, now)
+        # A tunnel may be waiting at the door, so the slot must not go to another job.
+        self.was_visited = False
 
     @property
     def was_stopped(self) -> bool:
@@ -76,6 +81,10 @@ class Run:
             if self._over_limit:
                 self.stop(Ending.OUT_OF_MEMORY, "", now)
                 self._begin_stopping(now).kill_now(now)  # grace would cost others their memory
+        idle = self.task.idle_seconds
+        if idle and self.idleness.has_lasted(idle, table, now):
+            message = f"nobody had used it for {format_duration(idle)}, and it was not computing."
+            self.stop(Ending.STOPPED, message, now)
         left = self._leftovers
         if left and now >= left.due_at and left.have_had_their_time(self.slot.job_pids(table), now):
             self._begin_stopping(now)
@@ -132,11 +141,11 @@ class Run:
                 report.message = "something killed the process that clustermgr started it from"
         if outcome:
             self._note_losses(report, outcome)
-        reusable = bool(outcome) and not self._stopping and not self._over_limit
+        reusable = bool(outcome) and not (self._stopping or self._over_limit or self.was_visited)
         return report, reusable and self.slot.reset(cgroup_peak)
 
     def _begin_stopping(self, now: float) -> Stopping:
-        self._stopping = self._stopping or Stopping(self.slot, self.task.grace_seconds, now)
+        self._stopping = self._stopping or Stopping(self.slot, self.task, now)
         self._leftovers = None
         return self._stopping
 

@@ -51,6 +51,9 @@ class Slot:
             ours, theirs = socket.socketpair()
             undo.enter_context(ours)
             starters_ends.enter_context(theirs)
+            self.door, their_door = socket.socketpair(type=socket.SOCK_DGRAM)
+            undo.enter_context(self.door).setblocking(False)
+            starters_ends.enter_context(their_door)
             inherited = []
             for stream in Stream:
                 self.pipes[stream], write_end = os.pipe()
@@ -60,7 +63,7 @@ class Slot:
                 inherited.append(write_end)
             self.pid = os.fork()
             if not self.pid:
-                self._become_starter([*inherited, theirs.fileno()], state)
+                self._become_starter([*inherited, theirs.fileno(), their_door.fileno()], state)
             self.close = undo.pop_all().close
         ours.setblocking(False)
         self.channel = Channel(ours, _MESSAGES)
@@ -69,7 +72,7 @@ class Slot:
         try:
             for number, descriptor in enumerate(descriptors, start=1):
                 os.dup2(descriptor, number)
-            os.closerange(starter.CHANNEL + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+            os.closerange(starter.DOOR + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
             starter.serve(self.kind, self.cgroup, state)
         except BaseException:
             traceback.print_exc()
@@ -92,6 +95,13 @@ class Slot:
         if self.cgroup:
             return [pid for pid in self.cgroup.pids() if pid != self.pid]
         return [] if self.reaped else table.descendants(self.pid)
+
+    def cpu_seconds(self, table: processes.Table) -> float:
+        """It only grows while a job runs, as the dead are counted with whoever reaped them."""
+        alive = filter(None, map(processes.read, self.job_pids(table)))
+        starter = processes.read(self.pid)
+        reaped = starter.reaped_cpu_seconds if starter else 0
+        return reaped + sum(each.cpu_seconds + each.reaped_cpu_seconds for each in alive)
 
     def kill_job(self, table: processes.Table) -> bool:
         """Return whether there was anything to kill."""

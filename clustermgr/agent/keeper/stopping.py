@@ -6,15 +6,21 @@ import time
 
 from clustermgr.agent.keeper.mounts import MountHelpers
 from clustermgr.agent.keeper.slot import Slot, look_again_at
+from clustermgr.agent.keeper.wire import Task
 from clustermgr.core import processes
 
 # A starter that has no job process, and says nothing for this long, is stuck on a path or a URL.
 STUCK_SECONDS = 2.0
+_SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "csh", "tcsh", "fish")
+
+
+def _is_shell(pid: int) -> bool:
+    return processes.name(pid) in _SHELLS
 
 
 class Stopping:
-    def __init__(self, slot: Slot, grace_seconds: float, now: float) -> None:
-        self._slot, self._grace_seconds, self._began = slot, grace_seconds, now
+    def __init__(self, slot: Slot, task: Task, now: float) -> None:
+        self._slot, self._task, self._began = slot, task, now
         self.due_at = now
         self.signalled_at = self.kill_at = self._empty_since = math.inf
         self.programs: list[str] = []  # the name of each process that was signalled
@@ -42,10 +48,12 @@ class Stopping:
             self.programs = [name for pid in pids if (name := processes.name(pid))]
             self._helpers = MountHelpers(pids)
             self._helpers.pause_runtimes(table)
-            self.signalled_at, self.kill_at = time.monotonic(), now + self._grace_seconds
+            self.signalled_at, self.kill_at = time.monotonic(), now + self._task.grace_seconds
             own = [pid for pid in pids if pid not in self._helpers.pids]
             processes.send_signal(own, signal.SIGTERM)
             processes.send_signal(own, signal.SIGCONT)
+            if self._task.interactive:  # a shell at a terminal ignores SIGTERM
+                processes.send_signal(filter(_is_shell, own), signal.SIGHUP)
         if self._helpers.pids:
             self._helpers.release(table, set(pids))
         return bool(pids)

@@ -75,7 +75,7 @@ class _Copy:
 class Streams:
     def __init__(self, program: Program, opened: ExitStack) -> None:
         self.redirections: list[tuple[int, int, int]] = []  # file actions for posix_spawn
-        self.copies: list[_Copy] = []
+        self._copies: list[_Copy] = []
         self._opened = opened
         if program.stdin:
             self._redirect(0, self._open_input(program.stdin))
@@ -84,22 +84,19 @@ class Streams:
             if path:
                 self._redirect(number, self._open_output(path, number, program.append))
 
-    def copy_until_readable(self, descriptor: int) -> None:
-        ready: dict[int, int] = {}
-        while descriptor not in ready:
-            poll, copies = select.poll(), [copy for copy in self.copies if copy.is_open]
-            for watched in (descriptor, *(copy.pipe for copy in copies)):
-                poll.register(watched, select.POLLIN)
-            ready = dict(poll.poll())
-            for copy in copies:
-                if copy.pipe in ready:
-                    copy.pass_on(READ_BYTES)
+    def wants(self) -> dict[int, int]:
+        return {copy.pipe: select.POLLIN for copy in self._copies if copy.is_open}
+
+    def serve(self, ready: dict[int, int]) -> None:
+        for copy in self._copies:
+            if copy.is_open and copy.pipe in ready:
+                copy.pass_on(READ_BYTES)
 
     def finish(self) -> str:
         """Copy what is left. Return why a file is incomplete, if one is."""
-        for copy in self.copies:
+        for copy in self._copies:
             copy.finish()
-        return next((copy.failure for copy in self.copies if copy.failure), "")
+        return next((copy.failure for copy in self._copies if copy.failure), "")
 
     def _redirect(self, number: int, descriptor: int) -> None:
         self.redirections.append((os.POSIX_SPAWN_DUP2, descriptor, number))
@@ -118,10 +115,10 @@ class Streams:
             status = os.fstat(file)
             if not stat.S_ISREG(status.st_mode):
                 return file
-            for copy in self.copies:
+            for copy in self._copies:
                 if os.path.samestat(status, copy.status):  # one pipe keeps the two in order
                     return copy.jobs_end
-            self.copies.append(copy := _Copy(path, file, number))
+            self._copies.append(copy := _Copy(path, file, number))
         except OSError as error:
             raise CannotStart(f'cannot write to "{path}": {error.strerror}.') from None
         self._opened.callback(copy.close)

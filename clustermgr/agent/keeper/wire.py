@@ -20,9 +20,12 @@ from clustermgr.core.messages import Desired, Message, OutputPiece, Report
 from clustermgr.core.states import Ending
 
 # Those of a node's abilities that its keeper has a part in.
-ABILITIES = frozenset({Ability.OUTPUT_MODE, Ability.PROCESS_SETTINGS})
+ABILITIES = frozenset(
+    {Ability.INTERACTIVE, Ability.OUTPUT_MODE, Ability.PROCESS_SETTINGS, Ability.TUNNELS}
+)
 
 LOCK = "keeper.lock"  # one keeper per folder
+SOCKET = "keeper.socket"
 READ_BYTES = 64 * 1024
 # Lets a successor find a job's processes when nothing else is left to tell.
 MARKER = job_variables.CONTAINER
@@ -48,7 +51,7 @@ class Program(Message):
     append: bool = False  # add to the files for stdout and stderr, instead of emptying them
     umask: int | None = None
     limits: dict[str, int] = {}  # as in JobSpec
-    interactive: bool = False
+    interactive: bool = False  # it gets a terminal, and the command [""] is the shell
     at_home: bool = False  # `folder` is ignored, and `env` goes on top of the account's own
     into_image: list[str] = []  # what to put before another command, to run it in the job's image
 
@@ -121,7 +124,13 @@ class NotStarted(Struct, tag=True):
     message: str
 
 
-FromStarter = Exited | Done | NotStarted
+class InUse(Struct, tag=True):
+    """Whether any tunnel leads into the job."""
+
+    now: bool
+
+
+FromStarter = Exited | Done | NotStarted | InUse
 
 
 class Decoder(Protocol[T_co]):
@@ -131,8 +140,10 @@ class Decoder(Protocol[T_co]):
 class Channel(Generic[T]):
     """Framed messages over a socket. If it is non-blocking, call `flush` when it has room."""
 
-    def __init__(self, sock: socket.socket, decoder: Decoder[T]) -> None:
-        self.socket = sock
+    def __init__(
+        self, sock: socket.socket, decoder: Decoder[T], read_bytes: int = READ_BYTES
+    ) -> None:
+        self.socket, self._read_bytes = sock, read_bytes
         self.unsent = bytearray()
         self._unread = bytearray()
         self._decoder = decoder
@@ -172,7 +183,7 @@ class Channel(Generic[T]):
 
     def _read(self) -> None:
         try:
-            data = self.socket.recv(READ_BYTES)
+            data = self.socket.recv(self._read_bytes)
         except BlockingIOError:
             return
         except ConnectionError:
@@ -207,10 +218,10 @@ def take_frames(buffer: bytearray) -> Iterator[bytearray]:
 
 
 @contextmanager
-def socket_address(folder: Path) -> Iterator[str]:
-    """A short name for the keeper's socket, as addresses end at 107 bytes and folders do not."""
+def socket_address(folder: Path, name: str = SOCKET) -> Iterator[str]:
+    """A short name for a keeper's socket, as addresses end at 107 bytes and folders do not."""
     descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
     try:
-        yield f"/proc/self/fd/{descriptor}/keeper.socket"
+        yield f"/proc/self/fd/{descriptor}/{name}"
     finally:
         os.close(descriptor)
