@@ -150,8 +150,13 @@ def install(
     systemctl = shlex.join(services.systemctl())
     name = shlex.quote(str(unit.absolute())) if into else unit.name
     notice(f"Stop any `clustermgr {command}` that you started by hand, then start the unit:\n")
-    for step in ("daemon-reload", f"enable {name}", f"restart {unit.name}"):
-        notice(f"  {systemctl} {step}")
+    notice(f"  {systemctl} daemon-reload")
+    notice(f"  {systemctl} enable {name}")
+    if release := services.way_past_old_jobs(unit):
+        notice(f"  {systemctl} stop {unit.name}")
+        notice("  # Jobs inside the old unit would keep it from starting. They lose their limits:")
+        notice(f"  {release}")
+    notice(f"  {systemctl} restart {unit.name}")
     if not services.is_system_wide():
         notice("  loginctl enable-linger    # so that it runs while you are logged out")
     elif (danger := logins.shared_memory()) and danger.fix:

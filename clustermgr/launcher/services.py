@@ -16,6 +16,7 @@ from clustermgr.launcher.home import Home
 from clustermgr.launcher.supervisor import PYTHON
 
 SYSTEMD_RUNS = Path("/run/systemd/system")
+CGROUPS = "/sys/fs/cgroup"
 UNIT_NAMES = {"up": "clustermgr.service", "agent": "clustermgr-agent.service"}
 # What the part was set up with. Patterns, in any letter case.
 CARRIED = (
@@ -105,6 +106,25 @@ def install(
     unit = folder / UNIT_NAMES[command]
     unit.write_bytes(os.fsencode(text))
     return unit, list(variables)
+
+
+def way_past_old_jobs(unit: Path) -> str | None:
+    """A command without which the unit cannot start, if 1.0.0's jobs have cgroups inside it.
+
+    It takes the controllers from those cgroups, so that the unit's own may hold a process again.
+    """
+    if not SYSTEMD_RUNS.exists():
+        return None
+    try:
+        cgroup = _tell_systemd("show", "--property=ControlGroup", "--value", unit.name)
+        version = _tell_systemd("show", "--property=Version", "--value")
+        gives_controllers = Path(f"{CGROUPS}{cgroup}", "cgroup.subtree_control").read_text().strip()
+    except (Refused, OSError):  # no bus, or cgroup v1
+        return None
+    if not (cgroup and gives_controllers) or re.match(r"\D*25[4-7]", version):
+        return None
+    release = shlex.quote('echo -memory -cpu -pids > "$0/cgroup.subtree_control"')
+    return f"find {shlex.quote(CGROUPS + cgroup)} -depth -type d -exec sh -c {release} {{}} ';'"
 
 
 def uninstall(unit: Path) -> None:

@@ -124,6 +124,26 @@ def test_uninstall_leaves_another_unit_of_that_name_running(
     assert "stop" not in calls.read_text()
 
 
+@pytest.mark.parametrize(
+    ("version", "controllers", "is_needed"),
+    [
+        ("252.39", "memory", True),
+        ("v258", "memory", True),
+        ("257.1", "memory", False),
+        ("252", "", False),
+    ],
+)
+def test_install_shows_the_way_past_jobs_inside_an_older_unit(
+    install, stand_in, tmp_path, monkeypatch, version, controllers, is_needed
+):
+    monkeypatch.setattr(services, "SYSTEMD_RUNS", tmp_path)
+    monkeypatch.setattr(services, "CGROUPS", str(tmp_path))
+    (tmp_path / "unit").mkdir()
+    (tmp_path / "unit" / "cgroup.subtree_control").write_text(f"{controllers}\n")
+    stand_in("systemctl", f'case "$*" in *Version*) echo {version};; *) echo /unit;; esac')
+    assert (f"find {tmp_path}/unit -depth" in install().stderr) == is_needed
+
+
 ALICE = "/user.slice/user-1000.slice"
 
 
