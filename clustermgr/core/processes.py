@@ -85,6 +85,18 @@ def name(pid: int) -> str:
     return ""
 
 
+def catching(pids: list[int], number: int) -> list[int]:
+    """Those that have a handler for the signal."""
+    return [pid for pid in pids if _caught_signals(pid) >> (number - 1) & 1]
+
+
+def _caught_signals(pid: int) -> int:
+    with suppress(OSError, IndexError):
+        status = Path(f"/proc/{pid}/status").read_bytes()
+        return int(status.partition(b"\nSigCgt:")[2].split()[0], 16)
+    return 0
+
+
 def environment(pid: int) -> list[bytes]:
     with suppress(OSError):
         return Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")

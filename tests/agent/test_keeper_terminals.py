@@ -102,7 +102,7 @@ def test_at_home_a_job_and_its_commands_have_the_accounts_login(machine, folder)
         "transfer": Transfer.NEVER,
         "env": {"HOME": str(folder), "KEPT": "yes"},
     }
-    job, show = machine.run([""], interactive=True, **home), "echo [$FROM_PROFILE $KEPT $(pwd)]"
+    job, show = machine.run(SHELL, interactive=True, **home), "echo [$FROM_PROFILE $KEPT $(pwd)]"
     with attach(job) as shell, TunnelEnd(job, command=[show], through_shell=True) as command:
         command.shows(f"[yes yes {account.pw_dir}]")
         shell.type(f"{show}; exit\n").shows(f"[yes yes {account.pw_dir}]")

@@ -8,7 +8,7 @@ import pytest
 
 from clustermgr.core.messages import OUTPUT_KEPT_BYTES
 from clustermgr.core.states import Ending, Stream
-from tests.agent.machine import SLEEP, UNTIL_GO
+from tests.agent.machine import UNTIL_GO
 
 
 def variables(job):
@@ -208,8 +208,8 @@ def test_short_jobs_reuse_their_slot(either, folder):
 
 
 def test_each_signal_that_is_asked_for_is_delivered_once(machine, folder):
-    script = f"trap 'echo usr1' USR1; trap 'echo usr2; exit' USR2; echo ready; exec 2>&-; {SLEEP}"
-    job = machine.run(f"{script} & wait; {SLEEP} & wait", folder=folder)
+    script = f"trap 'echo usr1' USR1; trap 'echo usr2; exit' USR2; echo ready; {UNTIL_GO}"
+    job = machine.run(script, folder=folder)
     job.printed()
     job.change(signals=[signal.SIGUSR1]).printed(2)
     job.change(signals=[signal.SIGUSR1]).change(signals=[signal.SIGUSR1, signal.SIGUSR2]).wait()

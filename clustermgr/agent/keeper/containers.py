@@ -133,12 +133,7 @@ class Containers:
 
     def _change(self, desired: Desired, now: float) -> None:
         if run := self._runs.get(desired.container):
-            run.signal(desired.signals)
-            if desired.stop:
-                run.stop(Ending.STOPPED, "", now)
-            else:
-                run.task.time_limit_seconds = desired.time_limit_seconds
-                run.task.idle_seconds = desired.idle_seconds or run.task.idle_seconds
+            run.follow(desired, now)
         elif task := self._standbys.get(desired.container):
             task.time_limit_seconds = desired.time_limit_seconds
             if desired.stop:

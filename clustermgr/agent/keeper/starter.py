@@ -155,8 +155,6 @@ class _Starter:
         if program.at_home:
             shell = shells.usable({}, self._shell)
             program.env = shells.login_variables(shell, program.env, notes) | program.env
-        if program.interactive and program.command == [""]:
-            program.command = [shells.usable(program.env, self._shell)]
         if program.downloads:
             from clustermgr.agent.keeper.downloads import download_all
 

@@ -1,4 +1,4 @@
-"""Ending a job's processes: SIGTERM, then SIGKILL when its grace period is over."""
+"""Ending a job's processes: SIGTERM or its own choice, then SIGKILL after its grace period."""
 
 import math
 import signal
@@ -19,9 +19,9 @@ def _is_shell(pid: int) -> bool:
 
 
 class Stopping:
-    def __init__(self, slot: Slot, task: Task, now: float) -> None:
+    def __init__(self, slot: Slot, task: Task, number: int, now: float) -> None:
         self._slot, self._task, self._began = slot, task, now
-        self.due_at = now
+        self._number, self.due_at = number, now
         self.signalled_at = self.kill_at = self._empty_since = math.inf
         self.programs: list[str] = []  # the name of each process that was signalled
         self._helpers = MountHelpers([])
@@ -50,7 +50,10 @@ class Stopping:
             self._helpers.pause_runtimes(table)
             self.signalled_at, self.kill_at = time.monotonic(), now + self._task.grace_seconds
             own = [pid for pid in pids if pid not in self._helpers.pids]
-            processes.send_signal(own, signal.SIGTERM)
+            # A signal of the job's own choosing is for its handler, and not for a shell around it.
+            is_usual = self._number == signal.SIGTERM
+            handlers = [] if is_usual else processes.catching(own, self._number)
+            processes.send_signal(handlers or own, self._number)
             processes.send_signal(own, signal.SIGCONT)
             if self._task.interactive:  # a shell at a terminal ignores SIGTERM
                 processes.send_signal(filter(_is_shell, own), signal.SIGHUP)

@@ -21,7 +21,14 @@ from clustermgr.core.states import Ending
 
 # Those of a node's abilities that its keeper has a part in.
 ABILITIES = frozenset(
-    {Ability.INTERACTIVE, Ability.OUTPUT_MODE, Ability.PROCESS_SETTINGS, Ability.TUNNELS}
+    {
+        Ability.INTERACTIVE,
+        Ability.OUTPUT_MODE,
+        Ability.PROCESS_SETTINGS,
+        Ability.STOP_SIGNALS,
+        Ability.TUNNELS,
+        Ability.WARNING_SIGNAL,
+    }
 )
 
 LOCK = "keeper.lock"  # one keeper per folder
@@ -51,7 +58,7 @@ class Program(Message):
     append: bool = False  # add to the files for stdout and stderr, instead of emptying them
     umask: int | None = None
     limits: dict[str, int] = {}  # as in JobSpec
-    interactive: bool = False  # it gets a terminal, and the command [""] is the shell
+    interactive: bool = False  # it gets a terminal
     at_home: bool = False  # `folder` is ignored, and `env` goes on top of the account's own
     into_image: list[str] = []  # what to put before another command, to run it in the job's image
 
