@@ -46,7 +46,7 @@ class NodeSerializer(NodeColumnsSerializer):
     # `with_words` fills these in.
     condition = serializers.CharField(default="", help_text="Its state in plain words.")
     lacks = serializers.ListField(
-        child=serializers.CharField(), default=(), help_text="What it cannot do until upgraded."
+        child=serializers.CharField(), default=list, help_text="What it cannot do until upgraded."
     )
 
     class Meta(NodeColumnsSerializer.Meta):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import reduce
 from operator import mul
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from scheduler.models.queues import ROOT, Queue
 from scheduler.policies.config import DEFAULT_PARTITION, Configuration, Kind, QueueConfig
 from scheduler.policies.shares import Share, fair_shares, fractions, limit_fraction, queue_shares
 from scheduler.policies.snapshot import Vector
-from scheduler.policies.vectors import GPUS, dominant, plus, scale_of, vector, whole
+from scheduler.policies.vectors import GPUS, dominant, scale_of, total_of, vector, whole
 from scheduler.policies.wording import RESOURCE_NAMES
 from scheduler.queue_loads import NOTHING, GroupLoad, Load, group_loads
 from scheduler.queues.resolving import resolve
@@ -192,7 +191,7 @@ def _guarantees(
         everything = {DEFAULT_PARTITION: sum(totals.values(), NOTHING)}
         shares = {DEFAULT_PARTITION: queue_shares(configuration, everything)}
     return {
-        path: reduce(plus, (of_partition[path].exact_guarantee for of_partition in shares.values()))
+        path: total_of(of_partition[path].exact_guarantee for of_partition in shares.values())
         for path in shares[DEFAULT_PARTITION]
     }
 

@@ -7,7 +7,7 @@ from scheduler.policies.balances import Claim
 from scheduler.policies.limits import Limits
 from scheduler.policies.node_index import NodeIndex
 from scheduler.policies.node_sets import NodeSet, members
-from scheduler.policies.plans import Placement
+from scheduler.policies.plans import Placement, Reason
 from scheduler.policies.reservations import Reservations
 from scheduler.policies.snapshot import ContainerView
 from scheduler.policies.vectors import GPUS
@@ -19,6 +19,7 @@ class Board:
         self.reservations = Reservations(index, now)
         self.placements: list[Placement] = []
         self.waiting: dict[int, int] = {}  # by group
+        self.explained: dict[object, Reason] = {}  # most waiting groups are like others
         # By group: on which nodes its next job will find room, and when.
         self.forecasts: dict[int, tuple[Claim, NodeSet, float]] = {}
 

@@ -48,7 +48,10 @@ def by_room(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim
     holds = board.reservations.by_group.get(group.id)
     if holds and holds[0].reservation.nodes:
         return _reserving(board, shape, min(holds, key=lambda hold: hold.start))
-    return _without_room(board, shape, usable, with_room)
+    alike = shape, usable, with_room, board.reservations.nodes
+    if (reason := board.explained.get(alike)) is None:
+        reason = board.explained[alike] = _without_room(board, shape, usable, with_room)
+    return reason
 
 
 def with_starts(why: Mapping[int, Reason], starts: Mapping[int, float]) -> dict[int, Reason]:

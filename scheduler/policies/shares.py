@@ -6,7 +6,6 @@ parent's, as amounts or as fractions.
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -22,8 +21,8 @@ from scheduler.policies.vectors import (
     NOTHING,
     RESOURCES,
     dominant,
-    plus,
     scale_of,
+    total_of,
     vector,
     whole,
 )
@@ -189,7 +188,7 @@ def _fair_guarantees(
     if any(queue.minimum for queue in queues):
         steady = _fair_shares(root, total, limits, limits)
         for queue in reversed(queues):
-            below = reduce(plus, (found[child.path] for child in queue.children), NOTHING)
+            below = total_of(found[child.path] for child in queue.children)
             wanted = map(max, vector(queue.minimum), below)
             found[queue.path] = list(map(min, wanted, steady[queue.path]))
     return found | {root.path: vector(total)}

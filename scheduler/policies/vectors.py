@@ -1,5 +1,7 @@
 """CPUs, memory and GPUs by position, for sums that treat them alike."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import astuple
 
 from clustermgr.core.resources import Resources
@@ -26,6 +28,13 @@ def add(total: list[float], amounts: Vector, times: float = 1) -> None:
 
 def plus(first: Vector, second: Vector, times: float = 1) -> Vector:
     return first[0] + second[0] * times, first[1] + second[1] * times, first[2] + second[2] * times
+
+
+def total_of(vectors: Iterable[Vector]) -> Vector:
+    total: list[float] = [0, 0, 0]
+    for amounts in vectors:
+        add(total, amounts)
+    return total
 
 
 def covers(room: Vector, amounts: Vector) -> bool:
