@@ -107,7 +107,7 @@ def _gpus(node: Node) -> list[dict[str, Any]]:
 def labels(request: HttpRequest) -> HttpResponse:
     totals = totals_by("label", Node.objects.active())
     partitions = [
-        (label, *totals.get(label.pk if label else None, Totals()))
+        (label, totals.get(label.pk if label else None, Totals()))
         for label in (None, *NodeLabel.objects.all())
     ]
     context = {
@@ -115,6 +115,6 @@ def labels(request: HttpRequest) -> HttpResponse:
         "section": "labels",
         "live": True,
         "partitions": partitions,
-        "show_gpus": any(capacity.gpus for _, _, capacity, *_ in partitions),
+        "show_gpus": any(each.capacity.gpus for _, each in partitions),
     }
     return render(request, "nodes/labels.html", context)
