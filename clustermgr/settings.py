@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from clustermgr.launcher import environment, logs
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
+from clustermgr.notifications.services import SERVICES
 from clustermgr.site import api_settings
 
 # The apps lie beside this package in a checkout. A wheel keeps them inside it and off the path,
@@ -33,6 +34,11 @@ FILES_QUOTA_MIB = environment.size("CLUSTERMGR_FILES_QUOTA", _QUOTA)
 _FLOOR = "CLUSTERMGR_FREE_FLOOR"
 FREE_FLOOR_MIB = environment.size(_FLOOR, "") if environment.text(_FLOOR) else None
 HAS_PRIVATE_DATABASE = not environment.text("DATABASE_URL")
+
+SENDS_MAIL = bool(environment.text("EMAIL_URL"))
+vars().update(environment.mail())
+NOTIFY_SERVICES = environment.words("CLUSTERMGR_NOTIFY_SERVICES", SERVICES)
+NOTIFY_HOSTS = environment.hosts("CLUSTERMGR_NOTIFY_HOSTS")
 
 # Where agents and clients reach the server, and the SHA-256 of its certificate if they must pin it.
 SERVER_URL, CERTIFICATE_PIN = environment.server_address(HOME)
@@ -86,6 +92,7 @@ INSTALLED_APPS = [
     "drf_spectacular",
     "drf_spectacular_sidecar",
     "clustermgr.accounts",
+    "clustermgr.notifications",
     "clustermgr.quotas",
     "clustermgr.web",
     "nodes",

@@ -15,6 +15,7 @@ urlpatterns = [
     path("", include("clustermgr.yarn.urls")),
     path("", include("clustermgr.site.urls")),
     path("", include("clustermgr.accounts.urls")),
+    path("", include("clustermgr.notifications.urls")),
     path("", include("nodes.urls")),
     path("", include("jobs.urls")),
     path("", include("scheduler.urls")),

@@ -12,7 +12,14 @@ from django.db import InterfaceError, OperationalError, connection
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
-from clustermgr.control import dependencies, expiry, frozen_servers, membership, periodic_policies
+from clustermgr.control import (
+    alerts,
+    dependencies,
+    expiry,
+    frozen_servers,
+    membership,
+    periodic_policies,
+)
 from clustermgr.control.chores import Chore, Chores
 from clustermgr.web.topics import SCHEDULER_CHANNEL
 from nodes import clock
@@ -82,6 +89,8 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
     chores.repeat(
         [(PERIODIC_POLICY_SECONDS, periodic_policies.apply_periodic_policies), *slow_chores]
     )
+    if notifying := alerts.chores():
+        chores.repeat(notifying)  # apart, so that a dead mail server holds nothing else up
     unblocking = None
     renew_at = pass_at = look_at = time.monotonic()
     pass_seconds = 0.0
