@@ -20,13 +20,15 @@ from clustermgr.web.queries import PlannedOnce
 # bulk_create would build a million model objects for an array that is one line of JSON.
 INSERT_JOBS = PlannedOnce("""
 INSERT INTO jobs_application (id, cluster_id, index, group_id, "values", changes, state,
-                              state_since, hold_code, diagnostics, expires_at)
+                              state_since, hold_code, diagnostics, expires_at,
+                              not_before, start_by)
 SELECT coalesce(%(id)s, nextval('jobs_application_id_seq')), %(cluster)s, index, s.group_id,
        s.items -> (index - s.first), s.changes, s.state,
-       %(now)s, s.hold_code, s.diagnostics, s.expires_at
+       %(now)s, s.hold_code, s.diagnostics, s.expires_at, s.not_before, s.start_by
 FROM jsonb_to_recordset(%(segments)s::jsonb) AS s(
          first int, last int, group_id bigint, items jsonb, changes jsonb, state text,
-         hold_code smallint, diagnostics text, expires_at timestamptz),
+         hold_code smallint, diagnostics text, expires_at timestamptz,
+         not_before timestamptz, start_by timestamptz),
      generate_series(s.first, s.last) AS index
 """)
 
@@ -66,8 +68,9 @@ CONTAINERS_WITH_JOBS = """jobs_container AS c,
 LIVE_CONTAINERS = f"""
 SELECT c.id, c.node_id, c.cpus, c.memory_mib, c.gpus, c.standby, c.started_at, c.message,
        t.id, t.number, t.placed_at, t.started_at, t.stop, t.stop_reason, t.stop_hold_code,
-       t.stop_hold_subcode, t.moves::text,
-       j.id, j.cluster_id, j.index, j.group_id, j.changes::text, j.started_at, j.retries_used
+       t.stop_hold_subcode, t.requeued, t.moves::text,
+       j.id, j.cluster_id, j.index, j.group_id, j.changes::text, j.started_at, j.retries_used,
+       j.timeouts_used
 FROM {CONTAINERS_WITH_JOBS}
 WHERE c.id = ANY(%(ids)s::bigint[]) AND c.ending = ''
 """

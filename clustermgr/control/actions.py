@@ -1,54 +1,41 @@
 """What people do to jobs. Every surface calls these, so rights and wording are the same on all."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Count, QuerySet
+from django.db.models import Count
 
-from clustermgr.accounts.permissions import is_administrator
 from clustermgr.control import dependencies, edits
 from clustermgr.control.edits import Edit as Edit
-from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused
+from clustermgr.control.job_sets import APPLIES_TO as APPLIES_TO
+from clustermgr.control.job_sets import Outcome as Outcome
+from clustermgr.control.job_sets import (
+    Ranges,
+    choose,
+    for_each,
+    outcome_of,
+    require_rights,
+    shares_of,
+)
+from clustermgr.control.job_sets import may_manage as may_manage
+from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.ids import JobRange
-from clustermgr.core.states import State, Status
-from clustermgr.core.units import plural
+from clustermgr.core.signals import SignalName, signal_number
+from clustermgr.core.states import State
 from jobs import chains, selection
 from jobs.lifecycle import requests
-from jobs.lifecycle.ledger import open_ledger
+from jobs.lifecycle.ledger import Ledger, open_ledger
 from jobs.lifecycle.requests import Done, Jobs
 from jobs.lifecycle.stages import PLACED_STAGES, QUEUED_STAGES, Stage
 from jobs.models import Application, Container, JobCluster
 from jobs.selection import ANY, Criteria
-from scheduler.admission import Admission, max_lifetime_seconds, may_administer
-from scheduler.models import Queue
+from scheduler.admission import Admission, max_lifetime_seconds
 
 MAX_REASON_LENGTH = 1000
 MAX_SIGNALS = 100  # each one stays in the container's desired state until it ends
-APPLIES_TO = {
-    **dict.fromkeys(("remove", "edit", "move"), (Status.HELD, Status.IDLE, Status.RUNNING)),
-    "hold": (Status.IDLE, Status.RUNNING),
-    "release": (Status.HELD,),
-    "retry": (Status.FAILED,),
-}
-Ranges = Sequence[JobRange]
-
-
-class Outcome(NamedTuple):
-    changed: int
-    stopping: int  # running jobs, which change once their processes are gone
-    skipped: int  # jobs to which the action does not apply
-    clusters: Sequence[int] = ()  # in which something changed
-
-
-def may_manage(user: User, cluster: JobCluster) -> bool:
-    if user.pk == cluster.owner_id or is_administrator(user):
-        return True
-    queues = Queue.objects.filter(job_groups__cluster=cluster).distinct()
-    return all(may_administer(user, queue) for queue in queues)
 
 
 def can_release(cluster: JobCluster) -> bool:
@@ -58,12 +45,12 @@ def can_release(cluster: JobCluster) -> bool:
 
 def remove(ranges: Ranges, actor: User, reason: str = "", *, only: Criteria = ANY) -> Outcome:
     said, name = _sentence("Removed", actor, reason), actor.username
-    return _for_each("remove", ranges, only, actor, lambda jobs: requests.remove(jobs, said, name))
+    return for_each("remove", ranges, only, actor, lambda jobs: requests.remove(jobs, said, name))
 
 
 def hold(ranges: Ranges, actor: User, reason: str = "", *, only: Criteria = ANY) -> Outcome:
     said, name = _sentence("Held", actor, reason), actor.username
-    return _for_each("hold", ranges, only, actor, lambda jobs: requests.hold(jobs, said, name))
+    return for_each("hold", ranges, only, actor, lambda jobs: requests.hold(jobs, said, name))
 
 
 def release(ranges: Ranges, actor: User, *, only: Criteria = ANY) -> Outcome:
@@ -85,7 +72,7 @@ def release(ranges: Ranges, actor: User, *, only: Criteria = ANY) -> Outcome:
             dependencies.stop_waiting(jobs)
         return done
 
-    outcome = _for_each("release", ranges, only, actor, let_go)
+    outcome = for_each("release", ranges, only, actor, let_go)
     if obstacles and ranges and not outcome.changed:
         raise Refused(obstacles[0])
     return outcome
@@ -108,7 +95,7 @@ def retry(
             _edit(jobs, [Stage.FAILED], changes, actor)
         return requests.reopen(jobs, actor.username)
 
-    return _for_each("retry", ranges, only, actor, reopen)
+    return for_each("retry", ranges, only, actor, reopen)
 
 
 def edit(ranges: Ranges, actor: User, changes: Edit, *, only: Criteria = ANY) -> Outcome:
@@ -116,26 +103,57 @@ def edit(ranges: Ranges, actor: User, changes: Edit, *, only: Criteria = ANY) ->
     if not changes.given:
         raise BadInput("Say what to change, such as the memory, time, priority or queue.")
     stages = (*QUEUED_STAGES, *(PLACED_STAGES if changes.suits_running_jobs else ()))
-    return _for_each("edit", ranges, only, actor, lambda jobs: _edit(jobs, stages, changes, actor))
+    return for_each("edit", ranges, only, actor, lambda jobs: _edit(jobs, stages, changes, actor))
+
+
+def requeue(ranges: Ranges, actor: User, *, only: Criteria = ANY) -> Outcome:
+    """Stop running jobs, so that they run again."""
+    said = _sentence("Requeued", actor)
+
+    def stop(jobs: Jobs) -> Done:
+        if jobs.cluster.spec.interactive:
+            raise Refused(f"Job cluster {jobs.cluster.pk} is interactive, and is not run again.")
+        return requests.requeue(jobs, said)
+
+    return for_each("requeue", ranges, only, actor, stop)
+
+
+def signal_jobs(ranges: Ranges, actor: User, name: SignalName, *, only: Criteria = ANY) -> Outcome:
+    """Send a signal to each container of the jobs that have started."""
+
+    def send(jobs: Jobs) -> Done:
+        containers = Container.objects.filter(
+            attempt__application__in=jobs.at(Stage.RUNNING), started_at__isnull=False, ended_at=None
+        ).select_related("node")
+        for container in containers:
+            if (facts := container.node.facts) and facts.picks_machines:
+                raise Refused(
+                    f"Job cluster {jobs.cluster.pk} runs in the {facts.kind} "
+                    f"{container.node.name}, which passes on no signals."
+                )
+            _add_signal(jobs.ledger, container, signal_number(name))
+        return Done(len({container.attempt_id for container in containers}))
+
+    return for_each("signal", ranges, only, actor, send)
 
 
 def preview(action: str, ranges: Ranges, actor: User, *, only: Criteria = ANY) -> Outcome:
     """What one of APPLIES_TO would do now, for a confirmation. It changes nothing."""
-    by_cluster, only = _choose(action, ranges, only, actor)
+    by_cluster, only = choose(action, ranges, only, actor)
     clusters = JobCluster.objects.defer("spec_json").order_by("pk").in_bulk(by_cluster)
     applies, shares = selection.jobs_with(APPLIES_TO[action]), []
-    for cluster, rows, named in _shares(by_cluster, only, actor, clusters):
+    for cluster, rows, named in shares_of(by_cluster, only, actor, clusters):
         if action == "release" and not can_release(cluster):
             rows = rows.none()
         states = Counter(dict(rows.filter(applies).values_list("state").annotate(Count("pk"))))
-        stopping = states[State.RUNNING] if action in ("remove", "hold") else 0
+        stopping = states[State.RUNNING] if action in ("remove", "hold", "requeue") else 0
         shares.append((cluster.pk, named, Done(states.total() - stopping, stopping)))
-    return _outcome(shares)
+    return outcome_of(shares)
 
 
 def set_lifetime(job: Application, actor: User, at: datetime | None) -> None:
     """Have a live job removed at that time, whether or not it has started."""
-    _require_rights(actor, job.cluster)
+    require_rights(actor, job.cluster)
     if longest := max_lifetime_seconds(job.group.queue):
         latest = job.cluster.submitted_at + timedelta(seconds=longest)
         at = min(at or latest, latest)
@@ -147,93 +165,20 @@ def set_lifetime(job: Application, actor: User, at: datetime | None) -> None:
 @transaction.atomic
 def signal(container: Container, actor: User, number: int) -> None:
     cluster = container.attempt.application.cluster
-    _require_rights(actor, cluster)
+    require_rights(actor, cluster)
     with open_ledger([cluster.pk], specs=False) as ledger:
         live = Container.objects.filter(pk=container.pk, ended_at=None, standby=False).first()
         if live is None:
             raise Refused("That container is not running.")
-        live.signals = [*(live.signals or ()), number]
-        if len(live.signals) > MAX_SIGNALS:
-            raise Refused(f"A container takes {MAX_SIGNALS} signals at most.")
-        live.save(update_fields=["signals"])
-        ledger.tell(live.node_id)
+        _add_signal(ledger, live, number)
 
 
-@transaction.atomic
-def _for_each(
-    action: str, ranges: Ranges, only: Criteria, actor: User, act: Callable[[Jobs], Done]
-) -> Outcome:
-    """Act on each job cluster's share of the jobs: on all of them, or on none."""
-    by_cluster, only = _choose(action, ranges, only, actor)
-    with open_ledger(by_cluster) as ledger:
-        return _outcome(
-            [
-                (cluster.pk, named, act(Jobs(ledger, cluster, rows)))
-                for cluster, rows, named in _shares(by_cluster, only, actor, ledger.clusters)
-            ]
-        )
-
-
-def _choose(
-    action: str, ranges: Ranges, only: Criteria, actor: User
-) -> tuple[dict[int, list[JobRange]], Criteria]:
-    """The ranges of each job cluster. With none given, the actor's jobs that it could change."""
-    if not ranges:
-        if not any(only):
-            raise BadInput("Name some jobs, or give a status, a name, a cause or all.", field="ids")
-        only = only._replace(status=only.status or APPLIES_TO[action])
-        own = JobCluster.objects.filter(only.of_clusters, owner=actor)
-        ranges = [JobRange(pk) for pk in own.values_list("pk", flat=True)]
-    by_cluster: dict[int, list[JobRange]] = {}
-    for jobs in ranges:
-        by_cluster.setdefault(jobs.cluster, []).append(jobs)
-    return by_cluster, only
-
-
-def _shares(
-    by_cluster: Mapping[int, Ranges], only: Criteria, actor: User, found: Mapping[int, JobCluster]
-) -> Iterator[tuple[JobCluster, QuerySet[Application], int]]:
-    """Each job cluster with its chosen jobs, and how many those are."""
-    if unknown := by_cluster.keys() - found.keys():
-        raise NotFound(f"There is no job cluster {min(unknown)}. `clustermgr q` lists yours.")
-    condition = only.of_jobs
-    for pk, cluster in found.items():
-        _require_rights(actor, cluster)
-        named = _count_named(cluster, by_cluster[pk])
-        if only.name.lower() in cluster.name.lower():
-            rows = selection.matching(by_cluster[pk]).filter(condition)
-            yield cluster, rows, rows.count() if condition else named
-
-
-def _outcome(shares: Sequence[tuple[int, int, Done]]) -> Outcome:
-    changed = sum(done.changed for *_, done in shares)
-    stopping = sum(done.stopping for *_, done in shares)
-    skipped = sum(named for _, named, _ in shares) - changed - stopping
-    return Outcome(changed, stopping, skipped, [pk for pk, _, done in shares if any(done)])
-
-
-def _require_rights(actor: User, cluster: JobCluster) -> None:
-    if not may_manage(actor, cluster):
-        raise Forbidden(
-            f"Job cluster {cluster.pk} is {cluster.owner.username}'s. "
-            "Only its owner and the administrators of its queue may change it."
-        )
-
-
-def _count_named(cluster: JobCluster, ranges: Iterable[JobRange]) -> int:
-    count, end = 0, -1
-    spans = (
-        (jobs.first or 0, cluster.size - 1 if jobs.last is None else jobs.last) for jobs in ranges
-    )
-    for first, last in sorted(spans):
-        if last >= cluster.size:
-            raise NotFound(
-                f"There is no job {cluster.pk}.{last}: "
-                f"job cluster {cluster.pk} has {plural(cluster.size, 'job')}, numbered from 0."
-            )
-        count += max(last - max(first, end + 1) + 1, 0)
-        end = max(end, last)
-    return count
+def _add_signal(ledger: Ledger, container: Container, number: int) -> None:
+    container.signals = [*(container.signals or ()), number]
+    if len(container.signals) > MAX_SIGNALS:
+        raise Refused(f"A container takes {MAX_SIGNALS} signals at most.")
+    container.save(update_fields=["signals"])
+    ledger.tell(container.node_id)
 
 
 def _edit(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User) -> Done:

@@ -18,8 +18,15 @@ from jobs.models import Application, JobCluster, JobGroup
 from scheduler.admission import Admission
 from scheduler.models import Queue
 
-_NEEDS = ("cpus", "memory_mib", "gpus", "time_limit_seconds", "label", "host")
-_WHILE_RUNNING = {"time_limit_seconds", "extra_seconds", "priority", "queue", "max_running"}
+_NEEDS = ("cpus", "memory_mib", "gpus", "time_limit_seconds", "idle_seconds", "label", "host")
+_WHILE_RUNNING = {
+    "time_limit_seconds",
+    "extra_seconds",
+    "idle_seconds",
+    "priority",
+    "queue",
+    "max_running",
+}
 
 
 class Edit(Strict):
@@ -30,6 +37,7 @@ class Edit(Strict):
     gpus: Annotated[int, msgspec.Meta(ge=0, le=1000)] | None = None
     time_limit_seconds: Seconds | None = None
     extra_seconds: Seconds | None = None  # added to each job's own time limit
+    idle_seconds: Seconds | None = None
     priority: Annotated[int, msgspec.Meta(ge=-1_000_000, le=1_000_000)] | None = None
     queue: Name | None = None
     label: Annotated[str, msgspec.Meta(max_length=255)] | None = None  # "" takes it away
@@ -49,6 +57,8 @@ def apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User, reaso
     """Point the jobs at groups with the new terms, which must pass admission like new jobs."""
     if changes.time_limit_seconds and changes.extra_seconds:
         raise BadInput("Give a time limit or extra time, not both.", field="extra_seconds")
+    if jobs.cluster.is_dag and changes.given.keys() & {*_NEEDS, "extra_seconds"}:
+        raise Refused("A DAG's nodes ask for their own: edit their job clusters.")
     cluster, edited = jobs.cluster, jobs.rows.filter(at_any(stages))
     changed = edited.count()
     if changes.max_running:
@@ -81,6 +91,11 @@ def apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User, reaso
 def _new_needs(group: JobGroup, changes: Edit) -> Needs:
     given = changes.given
     new = {key: None if given[key] == "" else given[key] for key in _NEEDS if key in given}
+    if changes.idle_seconds and not group.needs.interactive:
+        raise Refused(
+            f"Job cluster {group.cluster_id} is not interactive, so it never counts as idle.",
+            field="idle_seconds",
+        )
     if changes.extra_seconds:
         if not (limit := group.needs.time_limit_seconds):
             raise Refused(

@@ -1,4 +1,4 @@
-"""What jobs have a time for: the end of their lifetime, and the end of a back-off."""
+"""What jobs have a time for: to begin, to run again after a pause, and to be removed."""
 
 from collections.abc import Callable
 
@@ -21,8 +21,13 @@ def remove_expired() -> None:
 
 
 def end_back_offs() -> None:
-    due = Application.objects.filter(not_before__lte=timezone.now())
-    _for_each(due, "ending a back-off", requests.end_back_off)
+    """And the wait for a time to begin. After downtime, a window may have closed already."""
+    now = timezone.now()
+    _for_each(
+        Application.objects.filter(start_by__lt=now), "ending a window", requests.close_window
+    )
+    due = Application.objects.filter(not_before__lte=now)
+    _for_each(due, "ending a pause", requests.end_deferral)
 
 
 def _for_each(due: QuerySet[Application], task: str, act: Callable[[Jobs], object]) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -14,12 +14,12 @@ from django.utils import timezone
 
 from clustermgr.control import dependencies, wishes
 from clustermgr.core import specs
-from clustermgr.core.checks import check_spec, check_submission
+from clustermgr.core.checks import check_spec, check_submission, check_terms
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.needs import GROUP_FIELDS, Needs, needs_of
 from clustermgr.core.placeholders import fill
 from clustermgr.core.specs import JobSpec, Submission, Transfer
-from clustermgr.core.units import plural
+from clustermgr.core.units import format_duration, plural
 from clustermgr.quotas import room
 from clustermgr.web.queries import Argument, Compiled
 from jobs import files, sql
@@ -29,7 +29,8 @@ from scheduler.admission import Admission
 
 MAX_GROUPS = 10_000
 MAX_KEY_LENGTH = 255
-_NOT_KEPT_PER_JOB = {*GROUP_FIELDS, "queue", "priority", "hold"}
+SHORTEST_WINDOW_SECONDS = 10  # a job needs some to be let go and placed
+_NOT_KEPT_PER_JOB = {*GROUP_FIELDS, "queue", "priority", "hold", "begin_at"}
 _BY_KEY = Compiled(
     JobCluster.objects.filter(owner=Argument("owner"), idempotency_key=Argument("key"))
 )
@@ -48,6 +49,7 @@ def submit(
     idempotency_key: str = "",
     application_id: int | None = None,
     followed: bool = False,
+    is_dag: bool = False,
 ) -> Submitted:
     """Store a job cluster, or return the one that the same key or application id already made."""
     if len(idempotency_key) > MAX_KEY_LENGTH or "\0" in idempotency_key:
@@ -56,7 +58,7 @@ def submit(
     cluster = JobCluster(
         pk=submission.id, owner=owner, idempotency_key=idempotency_key, request_digest=digest
     )
-    cluster.followed = followed
+    cluster.followed, cluster.is_dag = followed, is_dag
     if earlier := _earlier(cluster, application_id):
         return Submitted(earlier, False, [])
     _check_id(submission.id)
@@ -115,8 +117,10 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     check_spec(submission.shared)
     cluster.name = submission.name or _default_name(submission)
     admission = Admission(cluster.owner, cluster.name)
-    shared, notices = _settle_transfer(submission.shared, admission)
+    shared, notices = _settle_transfer(submission, admission)
     parts = list(_parts(submission, shared))
+    for spec in {id(part.spec): part.spec for part in parts}.values():
+        check_terms(spec)
     segments = _segments(parts, admission)
     digests = _files(submission, parts, cluster.owner)
     waits = dependencies.plan(submission, shared, cluster.owner_id)
@@ -144,6 +148,8 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     wished = wishes.of({id(part.spec): part.spec for part in parts}.values())
     groups = {segment.group.pk: segment.group for segment in segments}.values()
     notices += wishes.warnings(wished, groups, admission.tree)
+    if shared.begin_at and (left := round(shared.begin_at - cluster.submitted_at.timestamp())) > 0:
+        notices.append(f"It begins in {format_duration(left)}.")
     return [*admission.notices, *notices, *waits.notices, *_quota_notices(cluster.owner_id)]
 
 
@@ -160,14 +166,20 @@ def _default_name(submission: Submission) -> str:
     return PurePosixPath(program).name[:255] or "job"
 
 
-def _settle_transfer(spec: JobSpec, admission: Admission) -> tuple[JobSpec, list[str]]:
+def _settle_transfer(submission: Submission, admission: Admission) -> tuple[JobSpec, list[str]]:
     """Decide whether AUTO means the submitter's folder or a scratch folder, and say so."""
+    spec = submission.shared
     if spec.transfer is not Transfer.AUTO:
         return spec, []
     transfer, notices = Transfer.ALWAYS, []
     if spec.folder:
         sharing, nodes = admission.count_sharing(spec)
         folder = fill(spec.folder, cluster=0, index=0, values={})
+        if spec.interactive and not sharing:
+            return _at_home(spec, submission.kept_at_home), [
+                f"No node shares {folder}, so it starts in your home there, "
+                "with that account's own environment."
+            ]
         if not nodes:
             transfer = Transfer.IF_NEEDED
         elif not sharing:
@@ -183,6 +195,13 @@ def _settle_transfer(spec: JobSpec, admission: Admission) -> tuple[JobSpec, list
                     "only there. With --send they can run anywhere."
                 ]
     return msgspec.structs.replace(spec, transfer=transfer), notices
+
+
+def _at_home(spec: JobSpec, kept: list[str]) -> JobSpec:
+    env = {name: spec.env[name] for name in kept if name in spec.env}
+    return msgspec.structs.replace(
+        spec, transfer=Transfer.NEVER, folder=None, origin=None, at_home=True, env=env
+    )
 
 
 class _Part(NamedTuple):
@@ -229,6 +248,10 @@ def _segments(parts: list[_Part], admission: Admission) -> list[Segment]:
         if spec.policy and (more := spec.policy.retry_memory_mib):
             larger = msgspec.structs.replace(needs, memory_mib=more)
             admission.readmit(admitted.queue, admitted.priority, larger)
+        if not admitted.needs.time_limit_seconds and spec.timeout_requeues:
+            raise BadInput(
+                "To be requeued on time-out, a job needs a time limit.", field="timeout_requeues"
+            )
         key = (admitted.queue.pk, admitted.priority, admitted.needs)
         if key not in groups:
             groups[key] = JobGroup(
@@ -243,12 +266,30 @@ def _segments(parts: list[_Part], admission: Admission) -> list[Segment]:
                 "priority and resources. Round the requests, or submit them in parts."
             )
         lifetime = admitted.lifetime_seconds
+        if lifetime and (spec.begin_at or 0) >= now.timestamp() + lifetime:
+            raise Refused(
+                f"Queue {admitted.queue} removes jobs {format_duration(lifetime)} after they are "
+                "submitted, which is before this one would begin.",
+                field="begin_at",
+            )
         own = {name: value for name, value in changes.items() if name not in _NOT_KEPT_PER_JOB}
         expires_at = now + timedelta(seconds=lifetime) if lifetime else None
-        segments.append(Segment(first, last, groups[key], own, spec.hold, expires_at))
+        segments.append(
+            Segment(first, last, groups[key], own, spec.hold, expires_at, *_window(spec))
+        )
     for queue in {group.queue for group in groups.values()}:
         admission.check_room(queue)
     return segments
+
+
+def _window(spec: JobSpec) -> tuple[datetime | None, datetime | None]:
+    """When a job may begin, and by when it must have."""
+    if spec.begin_at is None:
+        return None, None
+    begin = datetime.fromtimestamp(spec.begin_at, UTC)
+    if spec.begin_window_seconds is None:
+        return begin, None
+    return begin, begin + timedelta(seconds=max(spec.begin_window_seconds, SHORTEST_WINDOW_SECONDS))
 
 
 def _files(submission: Submission, parts: list[_Part], owner: User) -> set[str]:

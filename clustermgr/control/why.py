@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Min, Q, QuerySet
 from django.utils import timezone
 
 from clustermgr.control import why_blocked, wishes
@@ -39,8 +39,7 @@ def _explain(job: Application) -> Why:
         case State.SUBMITTED if job.hold_code is not None:
             return _held(job.diagnostics, job.job_id, chains.obstacle(job.cluster))
         case State.SUBMITTED if job.not_before:
-            left = format_duration(max(round((job.not_before - timezone.now()).total_seconds()), 1))
-            return Why("backing_off", f"{job.diagnostics} {_BACKS_OFF}, for {left} more.")
+            return _deferred(job.not_before, job.diagnostics, has_run=job.attempt_count > 0)
         case State.SUBMITTED:
             return _blocked(job.cluster)
         case State.ACCEPTED if job.standby:
@@ -66,7 +65,13 @@ def explain_cluster(cluster: JobCluster) -> list[tuple[int, Why]]:
         for reason, jobs in _commonest(held):
             reasons[_held(reason, str(cluster.pk), obstacle)] += jobs
     if blocked := cluster.submitted_count - cluster.held_count:
-        reasons[_blocked(cluster) if cluster.blocked else _BACKING_OFF] = blocked
+        deferred = cluster.jobs.filter(Stage.BLOCKED.condition, not_before__isnull=False)
+        kinds = deferred.values_list("diagnostics", Q(attempt_count__gt=0))
+        for text, has_run, first, jobs in kinds.annotate(Min("not_before"), Count("pk")):
+            reasons[_deferred(first, text, has_run=has_run)] += jobs
+            blocked -= jobs
+        if blocked > 0:
+            reasons[_blocked(cluster)] = blocked
     if cluster.killed_count:
         for reason, jobs in _commonest(summary.jobs_in(cluster, State.KILLED)):
             reasons[Why("removed", reason)] = jobs
@@ -95,8 +100,6 @@ def explain_cluster(cluster: JobCluster) -> list[tuple[int, Why]]:
 
 
 _STANDBY = Why("standby", "Next in line: it starts as soon as one of its siblings ends.")
-_BACKS_OFF = "It keeps ending quickly, so it pauses before it runs again"
-_BACKING_OFF = Why("backing_off", f"Its on_exit_remove is false. {_BACKS_OFF}.")
 
 
 def _commonest(jobs: QuerySet[Application]) -> list[tuple[str, int]]:
@@ -108,6 +111,14 @@ def _held(reason: str, ids: str, obstacle: str | None) -> Why:
     if obstacle:
         return Why("held", f"{obstacle} `clustermgr rm {ids}` removes this one.")
     return Why("held", f"{reason.rstrip('.')}. `clustermgr release {ids}` lets it run.")
+
+
+def _deferred(until: datetime, diagnostics: str, *, has_run: bool) -> Why:
+    left = format_duration(max(round((until - timezone.now()).total_seconds()), 1))
+    if has_run:
+        pause = f"It keeps ending quickly, so it pauses for {left} before it runs again."
+        return Why("backing_off", f"{diagnostics} {pause}")
+    return Why("deferred", f"Waiting for its time to begin, in {left}.")
 
 
 def _blocked(cluster: JobCluster) -> Why:

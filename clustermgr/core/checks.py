@@ -1,5 +1,6 @@
 """What a submission must satisfy beyond its types. The server trusts no client to have checked."""
 
+import math
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import PurePosixPath
@@ -86,11 +87,37 @@ def check_spec(spec: JobSpec) -> None:
         _refuse_escape("inputs", entry.name)
         if entry.url and not entry.url.lower().startswith(("http://", "https://", "{")):
             raise BadInput(f'Only HTTP(S) can be fetched, not "{entry.url}".', field="inputs")
+    for name in spec.checkpoint:
+        path = PurePosixPath(name)
+        if path.is_absolute() or ".." in path.parts:
+            raise BadInput(f'The checkpoint "{name}" leaves the job\'s folder.', field="checkpoint")
     for field, text in _expressions(spec):
         try:
             parse(text)
         except BadInput as error:
             raise BadInput(f"{field}: {error}", field=field) from None
+
+
+def check_terms(spec: JobSpec) -> None:
+    """Refuse settings that cancel one another. It takes a whole spec, not a change to one."""
+    if spec.checkpoint_exit_code == spec.success_exit_code:
+        message = f"Exit code {spec.success_exit_code} cannot mean both a checkpoint and success."
+        raise BadInput(message, field="checkpoint_exit_code")
+    if spec.warning_signal in ("KILL", "STOP"):
+        message = f"No program can catch {spec.warning_signal}. Warn with one such as USR1."
+        raise BadInput(message, field="warning_signal")
+    if spec.warning_signal and spec.warning_seconds >= (spec.time_limit_seconds or math.inf):
+        message = "The warning would come before the job starts. Make it less than the time limit."
+        raise BadInput(message, field="warning_seconds")
+    if spec.begin_window_seconds is not None and spec.begin_at is None:
+        raise BadInput("A window needs a time to begin.", field="begin_window_seconds")
+    if spec.idle_seconds and not spec.interactive:
+        raise BadInput("Only an interactive job counts as idle.", field="idle_seconds")
+    if spec.interactive:
+        reruns = spec.retries or spec.timeout_requeues or spec.checkpoint
+        if reruns or spec.checkpoint_exit_code is not None:
+            message = "An interactive job is not run again, so it takes no retries or checkpoints."
+            raise BadInput(message, field="interactive")
 
 
 def _expressions(spec: JobSpec) -> Iterator[tuple[str, str]]:

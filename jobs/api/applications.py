@@ -167,6 +167,19 @@ class ApplicationViewSet(rows.StampedViewSet):
         asked = body(request, requests.EditedSelection)
         return _act(actions.edit, request, asked, _edit(asked))
 
+    @_on_sets(requests.Selection)
+    @action(["POST"], detail=False)
+    def requeue(self, request: Request) -> Response:
+        """Stop running jobs, so that they run again. It uses no retry."""
+        return _act(actions.requeue, request, body(request, requests.Selection))
+
+    @_on_sets(requests.SignalledSelection)
+    @action(["POST"], detail=False)
+    def signal(self, request: Request) -> Response:
+        """Send a signal, such as USR1, to running jobs."""
+        asked = body(request, requests.SignalledSelection)
+        return _act(actions.signal_jobs, request, asked, asked.signal)
+
     def _own(self, job: str, what: str) -> Application:
         found = selection.find_job(job)
         require_private(self.request.user, found.cluster.owner_id, what)

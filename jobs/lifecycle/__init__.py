@@ -9,6 +9,8 @@ writes their counts and events in the same transaction.
     requests    people and policies remove, hold, release, reopen and regroup sets of jobs
     placement   the scheduler gives jobs attempts and containers
     reports     agents say that containers started and ended
+    results     the files that they left
+    retries     a job that failed prefers another node
     verdict     what an ended attempt means for its job (pure)
 
 Row locks are taken in one order: job clusters, then nodes, then usage, each by ascending key.

@@ -11,6 +11,7 @@ from clustermgr.core.placeholders import fill
 from clustermgr.core.states import EventType
 from jobs import sql
 from jobs.lifecycle.ledger import Ledger
+from jobs.lifecycle.requests import NOT_YET_DUE
 from jobs.lifecycle.stages import HoldCode, Stage
 from jobs.models import JobCluster, JobGroup
 
@@ -27,6 +28,8 @@ class Segment(NamedTuple):
     changes: dict[str, Any]
     hold: bool
     expires_at: datetime | None
+    not_before: datetime | None = None
+    start_by: datetime | None = None
 
 
 @transaction.atomic(savepoint=False)
@@ -72,7 +75,13 @@ def create(
 def _first_stage(cluster: JobCluster, segment: Segment) -> Stage:
     if segment.hold:
         return Stage.HELD
-    return Stage.BLOCKED if cluster.blocked else Stage.WAITING
+    return Stage.BLOCKED if cluster.is_gated or segment.not_before else Stage.WAITING
+
+
+def _diagnostics(segment: Segment) -> str:
+    if segment.hold:
+        return HELD_AT_SUBMISSION
+    return NOT_YET_DUE if segment.not_before else ""
 
 
 def _batches(
@@ -95,8 +104,10 @@ def _batches(
                     "changes": segment.changes or None,
                     "state": _first_stage(cluster, segment).state,
                     "hold_code": HoldCode.SUBMITTED_HELD if segment.hold else None,
-                    "diagnostics": HELD_AT_SUBMISSION if segment.hold else "",
+                    "diagnostics": _diagnostics(segment),
                     "expires_at": segment.expires_at,
+                    "not_before": segment.not_before,
+                    "start_by": segment.start_by,
                 }
             )
     yield rows

@@ -34,7 +34,7 @@ _CLUSTER_COLUMNS = (
 )
 _LOCKED = JobCluster.objects.select_for_update(no_key=True).filter(ID_IN_IDS).order_by("pk")
 _LOCK_WITH_SPECS = Compiled(_LOCKED)
-_LOCK = Compiled(_LOCKED.only("owner", *_CLUSTER_COLUMNS))
+_LOCK = Compiled(_LOCKED.only("owner", "after_each", "is_dag", *_CLUSTER_COLUMNS))
 
 
 class Ledger:

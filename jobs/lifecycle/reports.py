@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import msgspec
+from django.db.models import F
 
 from clustermgr.core import specs
 from clustermgr.core.expressions import Ad
@@ -17,13 +19,14 @@ from jobs import sql
 from jobs.ads import job_ad
 from jobs.lifecycle import requests, retries
 from jobs.lifecycle.ledger import Ledger
+from jobs.lifecycle.results import LeftFiles
 from jobs.lifecycle.stages import ENDED_STAGES, Stage
 from jobs.lifecycle.verdict import (
+    QUICK_SECONDS,
     Exit,
     Run,
     StopRequest,
     Verdict,
-    backed_off,
     decide,
     deciding_exit,
     describe,
@@ -62,6 +65,7 @@ class Live(NamedTuple):
     stop_reason: str
     stop_hold_code: int | None
     stop_hold_subcode: int
+    requeued: bool
     moves: str | None
     job_id: int
     cluster_id: int
@@ -70,6 +74,7 @@ class Live(NamedTuple):
     changes: str | None
     job_started_at: datetime | None
     retries_used: int
+    timeouts_used: int
 
     @property
     def booked(self) -> Resources:
@@ -99,6 +104,13 @@ def node_faults(job_id: int) -> int:
     return Attempt.objects.filter(application=job_id, ending=Ending.NODE_FAULT).count()
 
 
+def _quick_runs(job_id: int) -> int:
+    """How many of its latest attempts in a row were quick, as far as that matters."""
+    ended = Attempt.objects.filter(application=job_id, ended_at__isnull=False).order_by("-number")
+    lengths = ended.values_list(F("ended_at") - F("started_at"), flat=True)[:20]
+    return len(list(takewhile(lambda ran: not ran or ran.total_seconds() < QUICK_SECONDS, lengths)))
+
+
 def record(ledger: Ledger, node: Node, live: Mapping[int, Live], reports: Iterable[Report]) -> None:
     """Apply one node's reports, whose times are on the server's clock."""
     latest = {report.container: report for report in reports if report.container in live}
@@ -122,7 +134,7 @@ class _Batch:
         self.containers: dict[int, dict[str, Any]] = {}
         self.attempts: dict[int, dict[str, Any]] = {}
         self.jobs: dict[int, dict[str, Any]] = {}
-        self.results: list[Result] = []
+        self.files = LeftFiles()
         self.ended_with_gpus: list[int] = []
         self.unused_standbys: list[Live] = []
         self._specs: dict[tuple[int, str | None], specs.JobSpec] = {}
@@ -148,7 +160,7 @@ class _Batch:
         sql.update_rows(Container, self.containers)
         sql.update_rows(Attempt, self.attempts)
         sql.update_rows(Application, self.jobs)
-        Result.objects.bulk_create(self.results)
+        self.files.write()
         if self.ended_with_gpus:
             GpuLease.objects.filter(container__in=self.ended_with_gpus).delete()
 
@@ -194,24 +206,21 @@ class _Batch:
             moves = msgspec.json.decode(live.moves) if live.moves else None
             self.ledger.charge(self.groups[live.group_id], live.booked, live.started_at, at, moves)
         cluster = self.ledger.clusters[live.cluster_id]
-        cluster.has_results |= bool(report.results)
+        results = sum(not file.checkpoint for file in report.results)
+        cluster.has_results |= bool(results)
         if report.notes:
             cluster.has_notes = True
             _set(self.containers, live.id, notes=report.notes)
         if live.gpus:
             self.ended_with_gpus.append(live.id)
-        self.results += [
-            Result(container_id=live.id, path=f.path, file_id=f.digest, executable=f.executable)
-            for f in report.results
-        ]
-        spec = self._spec(live)
-        if spec.nodes == 1:
-            left = _Left(report.cpu_seconds, len(report.results), report.notes)
+        self.files.add(live.id, live.job_id, report.results)
+        left = _Left(report.cpu_seconds, results, report.notes)
+        if self._spec(live).nodes == 1:
             self._end_attempt(live, exit, at, left)
         else:
-            self._end_rank(live, exit, at, report)
+            self._end_rank(live, exit, at, left)
 
-    def _end_rank(self, live: Live, exit: Exit, at: datetime, report: Report) -> None:
+    def _end_rank(self, live: Live, exit: Exit, at: datetime, own: _Left) -> None:
         """A multi-node attempt ends with its last container, and fails with its first."""
         spec = self._spec(live)
         others = Container.objects.filter(attempt=live.attempt_id).exclude(pk=live.id)
@@ -221,15 +230,15 @@ class _Batch:
                 Exit(Ending(c.ending), c.exit_code, c.signal, c.peak_memory_mib, c.message)
                 for c in peers
             ]
-            notes = [note for peer in peers for note in peer.notes or ()] + report.notes
+            notes = [note for peer in peers for note in peer.notes or ()] + own.notes
             left = _Left(
-                report.cpu_seconds + sum(peer.cpu_seconds for peer in peers),
-                len(report.results) + Result.objects.filter(container__in=peers).count(),
+                own.cpu_seconds + sum(peer.cpu_seconds for peer in peers),
+                own.results + Result.objects.filter(container__in=peers, checkpoint=False).count(),
                 list(dict.fromkeys(notes))[:MAX_NOTES],
             )
             last_end = max([at, *(peer.ended_at or at for peer in peers)])
             self._end_attempt(live, deciding_exit([*exits, exit], spec), last_end, left)
-        elif not exit.succeeded(spec):
+        elif not (exit.succeeded(spec) or exit.has_checkpointed(spec)):
             reason = f"Its container on {self.node.name} ended. {describe(exit, spec)}"
             attempt = Attempt.objects.filter(pk=live.attempt_id)
             requests.stop(self.ledger, attempt, Stop.SIBLING, reason)
@@ -243,13 +252,22 @@ class _Batch:
             "peak_memory_mib": exit.peak_memory_mib if started else None,
             "run_seconds": max((at - started).total_seconds(), 0) if started else None,
         }
-        stop = StopRequest(live.stop, live.stop_reason, live.stop_hold_code, live.stop_hold_subcode)
-        ad = partial(_ad_at_exit, live.job_id, result)
-        faults = partial(node_faults, live.job_id)
-        run = Run(
-            spec, exit, stop, live.attempt_number, live.retries_used, ad, faults, at.timestamp()
+        hold_codes = live.stop_hold_code, live.stop_hold_subcode
+        verdict = decide(
+            Run(
+                spec,
+                exit,
+                StopRequest(live.stop, live.stop_reason, *hold_codes, live.requeued),
+                live.attempt_number,
+                live.retries_used,
+                ad=partial(_ad_at_exit, live.job_id, result),
+                node_faults=partial(node_faults, live.job_id),
+                now=at.timestamp(),
+                seconds=result["run_seconds"],
+                timeouts_used=live.timeouts_used,
+                quick_runs=partial(_quick_runs, live.job_id),
+            )
         )
-        verdict = backed_off(decide(run), run.number, result["run_seconds"] or 0)
         succeeded = verdict.stage is Stage.FINISHED
         _set(
             self.attempts,
@@ -299,6 +317,10 @@ class _Batch:
             hold_subcode=verdict.hold_subcode,
             retries_used=live.retries_used + verdict.uses_retry,
         )
+        if verdict.uses_timeout:
+            _set(self.jobs, live.job_id, timeouts_used=live.timeouts_used + 1)
+        if verdict.stage in (Stage.FINISHED, Stage.KILLED) and self._spec(live).checkpoint:
+            self.files.done_jobs.append(live.job_id)
         if verdict.pause_seconds:
             _set(self.jobs, live.job_id, not_before=at + timedelta(seconds=verdict.pause_seconds))
         if verdict.stage in ENDED_STAGES:

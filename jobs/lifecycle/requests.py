@@ -15,12 +15,15 @@ from django.db.models.expressions import RawSQL
 from clustermgr.core.ids import runs
 from clustermgr.core.needs import Needs
 from clustermgr.core.states import EventType, State
+from clustermgr.web import topics
 from jobs import sql
 from jobs.lifecycle.ledger import Ledger
+from jobs.lifecycle.results import drop_checkpoints
 from jobs.lifecycle.stages import ENDED_STAGES, PLACED_STAGES, QUEUED_STAGES, HoldCode, Stage
 from jobs.models import Application, Attempt, Container, JobCluster, JobGroup, Stop
 
 SCHEDULER = "scheduler"  # the actor of what nobody asked for at the time
+NOT_YET_DUE = "Waiting for its time to begin."
 
 
 class Jobs(NamedTuple):
@@ -48,6 +51,8 @@ def remove(jobs: Jobs, reason: str, actor: str) -> Done:
     changed = sum(
         _shift(jobs, stage, Stage.KILLED, EventType.JOB_ABORTED, detail) for stage in QUEUED_STAGES
     )
+    if changed:
+        drop_checkpoints(jobs.at(Stage.KILLED).filter(attempt_count__gt=0))
     return _stop_placed(jobs, changed, Stop.REMOVE, reason)
 
 
@@ -65,9 +70,12 @@ def hold_queued(jobs: Jobs, reason: str, actor: str, code: int, subcode: int = 0
 
 
 def release(jobs: Jobs, reason: str, actor: str) -> Done:
-    stage = Stage.BLOCKED if jobs.cluster.blocked else Stage.WAITING
-    detail = {"reason": reason, "actor": actor}
-    changed = _shift(jobs, Stage.HELD, stage, EventType.JOB_RELEASED, detail)
+    event, detail = EventType.JOB_RELEASED, {"reason": reason, "actor": actor}
+    early = jobs._replace(rows=jobs.rows.filter(not_before__isnull=False, attempt_count=0))
+    changed = _shift(early, Stage.HELD, Stage.BLOCKED, event, detail, diagnostics=NOT_YET_DUE)
+    stage = Stage.BLOCKED if jobs.cluster.is_gated else Stage.WAITING
+    changed += _shift(jobs, Stage.HELD, stage, event, detail, not_before=None)
+    follow_again(jobs.cluster)
     # The signal may already be on its way, so these still stop, and then run again.
     changed += (
         jobs.live_attempts()
@@ -80,13 +88,38 @@ def release(jobs: Jobs, reason: str, actor: str) -> Done:
 def reopen(jobs: Jobs, actor: str) -> Done:
     """Give failed jobs another run, and their retries back."""
     event, detail = EventType.JOB_REOPENED, {"actor": actor}
-    return Done(_shift(jobs, Stage.FAILED, Stage.WAITING, event, detail, retries_used=0))
+    anew = {"retries_used": 0, "timeouts_used": 0}
+    stage = Stage.BLOCKED if jobs.cluster.is_dag else Stage.WAITING
+    return Done(_shift(jobs, Stage.FAILED, stage, event, detail, **anew))
+
+
+def requeue(jobs: Jobs, reason: str) -> Done:
+    """Stop running jobs, and have them wait again however they exit. It uses no retry."""
+    attempts = Attempt.objects.filter(
+        application__in=jobs.at(Stage.RUNNING), ended_at=None, stop__lte=Stop.PREEMPT
+    )
+    stop(jobs.ledger, attempts, Stop.PREEMPT, reason)
+    return Done(0, attempts.update(requeued=True))
 
 
 def unblock(jobs: Jobs) -> None:
     jobs.cluster.blocked = False
     JobCluster.objects.filter(pk=jobs.cluster.pk).update(blocked=False, awaits_inputs=False)
-    _shift(jobs, Stage.BLOCKED, Stage.WAITING, EventType.JOB_READY, {})
+    jobs.ledger.announce(topics.cluster(jobs.cluster.pk))
+    if not jobs.cluster.is_gated:
+        make_ready(jobs)
+
+
+def make_ready(jobs: Jobs) -> None:
+    """Let blocked jobs wait for room, but for those whose time has not come."""
+    due = jobs._replace(rows=jobs.rows.filter(not_before=None))
+    _shift(due, Stage.BLOCKED, Stage.WAITING, EventType.JOB_READY, {})
+
+
+def follow_again(cluster: JobCluster) -> None:
+    """Some of its jobs may have missed the end of the job that each waits for."""
+    if cluster.after_each:
+        cluster.dependencies.update(seen_event=0)
 
 
 def mark_blocked(jobs: Jobs, reason: str) -> None:
@@ -97,8 +130,31 @@ def mark_blocked(jobs: Jobs, reason: str) -> None:
         jobs.ledger.record(jobs.cluster.pk, EventType.JOB_EDITED, run, Stage.BLOCKED, detail)
 
 
-def end_back_off(jobs: Jobs) -> None:
-    _shift(jobs, Stage.BLOCKED, Stage.WAITING, EventType.JOB_READY, {})
+def end_deferral(jobs: Jobs) -> None:
+    """For jobs whose `not_before` has come."""
+    # One that has run is only backing off, and has passed its job cluster's gate before.
+    free = jobs.rows.filter(attempt_count__gt=0) if jobs.cluster.is_gated else jobs.rows
+    ready = (Stage.BLOCKED, Stage.WAITING, EventType.JOB_READY)
+    _shift(jobs._replace(rows=free), *ready, {}, not_before=None)
+    if jobs.rows.update(not_before=None):
+        follow_again(jobs.cluster)
+        jobs.ledger.announce(topics.cluster(jobs.cluster.pk))
+
+
+def close_window(jobs: Jobs) -> None:
+    """For jobs whose `start_by` has passed."""
+    late = jobs._replace(rows=jobs.rows.filter(attempt_count=0))
+    hold_queued(late, "It did not start within its window.", SCHEDULER, HoldCode.MISSED_WINDOW)
+    jobs.rows.update(start_by=None)
+
+
+def end_dag(jobs: Jobs, exit_code: int, reason: str, notes: list[str]) -> None:
+    """Its runner has nothing left to do."""
+    stage = Stage.FAILED if exit_code else Stage.FINISHED
+    detail = {"exit_code": exit_code, "reason": reason}
+    if _shift(jobs, Stage.BLOCKED, stage, EventType.JOB_TERMINATED, detail, exit_code=exit_code):
+        jobs.rows.update(diagnostics=reason if exit_code else "", notes=notes or None)
+        jobs.cluster.has_notes = bool(notes)
 
 
 def stop(
@@ -182,15 +238,15 @@ def _shift(
     if not moved:
         return 0
     if new in ENDED_STAGES:
-        fields["expires_at"] = None
+        fields |= {"expires_at": None, "not_before": None, "start_by": None}
+    is_explained = new is Stage.HELD or new.state is State.KILLED
+    fields.setdefault("diagnostics", detail["reason"] if is_explained else "")
     rows.update(
         state=new.state,
         state_since=ledger.now,
-        not_before=None,
         ended_at=ledger.now if new in ENDED_STAGES else None,
         hold_code=detail.get("hold_code"),
         hold_subcode=detail.get("hold_subcode", 0),
-        diagnostics=detail["reason"] if new is Stage.HELD or new.state is State.KILLED else "",
         **fields,
     )
     for group_id, count in Counter(group_id for _, group_id in moved).items():

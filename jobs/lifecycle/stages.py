@@ -11,7 +11,7 @@ from clustermgr.core.states import State
 class Stage(Enum):
     """A job's state, told apart as finely as the counts need."""
 
-    BLOCKED = auto()  # waiting for other job clusters, or backing off
+    BLOCKED = auto()  # waiting for other jobs, or for a time
     HELD = auto()
     WAITING = auto()
     STANDBY = auto()
@@ -47,14 +47,15 @@ _STATES = {
 }
 
 NEXT_STAGES = {
-    Stage.BLOCKED: {Stage.WAITING, Stage.HELD, Stage.KILLED},
+    # A DAG's job stays blocked while its nodes run, and ends from there.
+    Stage.BLOCKED: {Stage.WAITING, Stage.HELD, Stage.KILLED, Stage.FINISHED, Stage.FAILED},
     Stage.HELD: {Stage.WAITING, Stage.BLOCKED, Stage.KILLED},
     Stage.WAITING: {Stage.RUNNING, Stage.STANDBY, Stage.HELD, Stage.KILLED},
     # A standby fails without running when its node is lost and it may not be requeued.
     Stage.STANDBY: {Stage.RUNNING, Stage.WAITING, Stage.HELD, Stage.FAILED, Stage.KILLED},
     Stage.RUNNING: set(Stage) - {Stage.RUNNING, Stage.STANDBY},
     Stage.FINISHED: set[Stage](),
-    Stage.FAILED: {Stage.WAITING},
+    Stage.FAILED: {Stage.WAITING, Stage.BLOCKED},
     Stage.KILLED: set[Stage](),
 }
 QUEUED_STAGES = (Stage.BLOCKED, Stage.HELD, Stage.WAITING)
@@ -79,5 +80,6 @@ class HoldCode(IntEnum):
     CANNOT_START = 6
     NO_INPUT = 13
     SUBMITTED_HELD = 15
+    MISSED_WINDOW = 20
     SITE_POLICY = 26
     OUT_OF_TIME = 47

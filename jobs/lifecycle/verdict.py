@@ -13,9 +13,11 @@ from jobs.models import Stop
 
 # An on_exit_remove that never comes true would otherwise run its job for ever.
 MAX_ATTEMPTS_BY_POLICY = 1000
-# It runs again at once a few times. Then the time from start to start doubles, up to the longest.
+# After a few quick runs in a row, the pause before the next doubles, up to the longest.
+QUICK_SECONDS = 10
 PROMPT_RERUNS = 3
-LONGEST_BACK_OFF_SECONDS = 300
+LONGEST_PAUSE_SECONDS = 300
+LONGEST_PAUSE_IF_ASKED = 2  # a job that checkpoints or requeues itself is getting somewhere
 # After so many, the cause is likelier to be the job, such as an input larger than any disk.
 MAX_NODE_FAULTS = 5
 NOT_THE_JOBS_FAULT = frozenset(
@@ -37,12 +39,16 @@ class Exit(NamedTuple):
     def succeeded(self, spec: JobSpec) -> bool:
         return self.ending is Ending.EXITED and self.exit_code == spec.success_exit_code
 
+    def has_checkpointed(self, spec: JobSpec) -> bool:
+        return self.exit_code is not None and self.exit_code == spec.checkpoint_exit_code
+
 
 class StopRequest(NamedTuple):
     why: int
     reason: str
     hold_code: int | None
     hold_subcode: int
+    requeued: bool = False
 
 
 class Run(NamedTuple):
@@ -56,6 +62,9 @@ class Run(NamedTuple):
     ad: Callable[[], Ad]  # made only for a job that has a policy
     node_faults: Callable[[], int]  # among its earlier attempts
     now: float
+    seconds: float | None  # None: it never started
+    timeouts_used: int
+    quick_runs: Callable[[], int]  # in a row, just before this one
 
 
 class Verdict(NamedTuple):
@@ -65,8 +74,9 @@ class Verdict(NamedTuple):
     hold_code: int | None = None
     hold_subcode: int = 0
     memory_mib: int | None = None  # run again with this much
-    by_policy: bool = False  # its on_exit_remove is why it runs again
-    pause_seconds: float = 0  # before it does
+    uses_timeout: bool = False
+    longest_pause: int = 0  # set if the job itself is why it runs again
+    pause_seconds: int = 0
 
 
 def deciding_exit(exits: Sequence[Exit], spec: JobSpec) -> Exit:
@@ -85,8 +95,19 @@ def deciding_exit(exits: Sequence[Exit], spec: JobSpec) -> Exit:
 
 
 def decide(run: Run) -> Verdict:
+    verdict = _by_stop_request(run)
+    if run.spec.interactive and run.seconds is not None:
+        return _last_word(verdict)
+    return _backed_off(run, verdict)
+
+
+def _by_stop_request(run: Run) -> Verdict:
     """An exit that came before our signal stands; a stop request only prevents another run."""
-    verdict, stop = _by_exit(run), run.stop
+    stop = run.stop
+    if stop.requeued:
+        verdict = Verdict(Stage.WAITING, stop.reason, longest_pause=LONGEST_PAUSE_IF_ASKED)
+    else:
+        verdict = _by_exit(run)
     is_result = run.exit.ending not in NOT_THE_JOBS_FAULT
     if is_result and verdict.stage in (Stage.FINISHED, Stage.FAILED):
         return verdict
@@ -102,34 +123,50 @@ def decide(run: Run) -> Verdict:
     return verdict
 
 
-def backed_off(verdict: Verdict, attempt_number: int, run_seconds: float) -> Verdict:
-    """A job that exits at once, and is kept by its own policy, must not spin."""
-    doublings = attempt_number - PROMPT_RERUNS
-    if not (verdict.by_policy and verdict.stage is Stage.WAITING and doublings > 0):
+def _last_word(verdict: Verdict) -> Verdict:
+    """Nobody would be at the terminal of an interactive job that ran again."""
+    if verdict.stage not in (Stage.WAITING, Stage.HELD):
         return verdict
-    pause = min(2**doublings, LONGEST_BACK_OFF_SECONDS) - run_seconds
-    return verdict._replace(stage=Stage.BLOCKED, pause_seconds=pause) if pause > 0 else verdict
+    return Verdict(Stage.FAILED, f"{verdict.diagnostics} An interactive job is not run again.")
+
+
+def _backed_off(run: Run, verdict: Verdict) -> Verdict:
+    """A job that exits at once, and has itself run again, must not spin."""
+    is_quick = run.seconds is not None and run.seconds < QUICK_SECONDS
+    if not (verdict.longest_pause and verdict.stage is Stage.WAITING and is_quick):
+        return verdict
+    if (doublings := run.quick_runs() + 1 - PROMPT_RERUNS) <= 0:
+        return verdict
+    pause = min(2**doublings, verdict.longest_pause)
+    return verdict._replace(stage=Stage.BLOCKED, pause_seconds=pause)
 
 
 def _by_exit(run: Run) -> Verdict:
     spec, ending = run.spec, run.exit.ending
     policy = spec.policy or _NO_POLICY
     account = describe(run.exit, spec, run.stop.reason)
+    if spec.interactive and ending is Ending.STOPPED and not run.stop.why:  # as when it was idle
+        return Verdict(Stage.KILLED, account)
     if ending in NOT_THE_JOBS_FAULT:
         if ending is Ending.NODE_FAULT and run.node_faults() + 1 >= MAX_NODE_FAULTS:
             reason = f"{account} That has happened {MAX_NODE_FAULTS} times or more."
             return Verdict(Stage.HELD, reason, hold_code=HoldCode.CANNOT_START)
         never_ran = ending in (Ending.NODE_FAULT, Ending.NEVER_STARTED)
-        if spec.requeue or never_ran or run.stop.hold_code is not None:
+        if spec.requeue or spec.interactive or never_ran or run.stop.hold_code is not None:
             return Verdict(Stage.WAITING, account)
         return Verdict(Stage.FAILED, f"{account} It was submitted with --no-requeue.")
     match ending:
+        case Ending.EXITED if run.exit.has_checkpointed(spec):
+            return Verdict(Stage.WAITING, account, longest_pause=LONGEST_PAUSE_IF_ASKED)
         case Ending.EXITED:
             return _by_policy(run, policy, account)
         case Ending.REMOVED_OUTSIDE:
             return Verdict(Stage.KILLED, account)
         case Ending.HELD_OUTSIDE:
             return Verdict(Stage.HELD, account, hold_code=HoldCode.SITE_POLICY)
+        case Ending.OUT_OF_TIME if run.timeouts_used < spec.timeout_requeues:
+            again = f"Requeue {run.timeouts_used + 1:,} of {spec.timeout_requeues:,}."
+            return Verdict(Stage.WAITING, f"{account} {again}", uses_timeout=True)
         case Ending.OUT_OF_TIME if policy.hold_on_time_limit:
             return Verdict(Stage.HELD, account, hold_code=HoldCode.OUT_OF_TIME)
         case Ending.OUT_OF_MEMORY if (policy.retry_memory_mib or 0) > (spec.memory_mib or 0):
@@ -157,7 +194,8 @@ def _by_policy(run: Run, policy: Policy, account: str) -> Verdict:
     # Only a plain false keeps it; an undefined value does not.
     if policy.on_exit_remove and parse(policy.on_exit_remove).evaluate(ad, {}, now=run.now) == 0:
         if run.number < MAX_ATTEMPTS_BY_POLICY:
-            return Verdict(Stage.WAITING, f"{account} Its on_exit_remove is false.", by_policy=True)
+            reason = f"{account} Its on_exit_remove is false."
+            return Verdict(Stage.WAITING, reason, longest_pause=LONGEST_PAUSE_SECONDS)
         return Verdict(Stage.FAILED, f"Its on_exit_remove was false {run.number:,} times.")
     return result
 
@@ -184,6 +222,8 @@ def describe(exit: Exit, spec: JobSpec, stop_reason: str = "") -> str:
     match exit.ending:
         case Ending.EXITED if exit.signal:
             return f"Killed by signal {exit.signal} ({_SIGNAL_NAMES.get(exit.signal, 'unnamed')})."
+        case Ending.EXITED if exit.has_checkpointed(spec):
+            return f"Saved a checkpoint, and exited with code {exit.exit_code} to run again."
         case Ending.EXITED:
             return f"Exited with code {exit.exit_code}."
         case Ending.OUT_OF_MEMORY:

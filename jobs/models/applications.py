@@ -38,8 +38,10 @@ class Application(models.Model):
     )
     attempt_count = models.PositiveIntegerField(db_default=0)
     retries_used = models.PositiveIntegerField(db_default=0)
+    timeouts_used = models.PositiveIntegerField(db_default=0)
     expires_at = models.DateTimeField(null=True, blank=True, help_text="YARN's LIFETIME.")
-    not_before = models.DateTimeField(null=True, blank=True, help_text="The end of a back-off.")
+    not_before = models.DateTimeField(null=True, blank=True, help_text="It is deferred until then.")
+    start_by = models.DateTimeField(null=True, blank=True, help_text="Or else it is held.")
 
     started_at = models.DateTimeField(null=True, blank=True)  # of its first attempt
     ended_at = models.DateTimeField(null=True, blank=True)
@@ -62,6 +64,9 @@ class Application(models.Model):
             ),
             models.Index(
                 name="job_backing_off", fields=["not_before"], condition=Q(not_before__isnull=False)
+            ),
+            models.Index(
+                name="job_by_window", fields=["start_by"], condition=Q(start_by__isnull=False)
             ),
         ]
         constraints = [

@@ -36,6 +36,7 @@ class Attempt(models.Model):
     stop_reason = models.TextField(db_default="", blank=True)
     stop_hold_code = models.PositiveSmallIntegerField(null=True, blank=True)
     stop_hold_subcode = models.IntegerField(db_default=0)
+    requeued = models.BooleanField(db_default=False, help_text="It runs again, however it ends.")
     ending = models.CharField(max_length=15, choices=choices(Ending), db_default="", blank=True)
     succeeded = models.BooleanField(db_default=False)
     diagnostics = models.TextField(db_default="", blank=True)

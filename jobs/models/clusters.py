@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import F, Q
 from django.utils import timezone
 
+from clustermgr.core.ids import JobRange
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.specs import JobSpec
@@ -32,6 +33,8 @@ class JobCluster(models.Model):
     files = models.ManyToManyField("jobs.StoredFile", blank=True, related_name="job_clusters")
     max_running = models.PositiveIntegerField(null=True, blank=True)
     blocked = models.BooleanField(default=False, help_text="It waits for other job clusters.")
+    after_each = models.BooleanField(default=False, help_text="Each job waits for another's.")
+    is_dag = models.BooleanField(default=False, help_text="Its one job stands for a DAG.")
     has_periodic_policy = models.BooleanField(default=False)
     set_aside = models.TextField(
         default="", blank=True, help_text="What failed in its policies, dependencies or lifetime."
@@ -51,6 +54,12 @@ class JobCluster(models.Model):
     killed_count = models.PositiveIntegerField(default=0)
     last_event = models.PositiveIntegerField(default=0)
     has_notes = models.BooleanField(default=False)
+    notify = models.JSONField(
+        null=True,
+        blank=True,
+        editable=False,
+        help_text="When to tell its owner, and what they have been told.",
+    )
 
     has_results = models.BooleanField(default=False, help_text="Its jobs left files to fetch.")
     followed = models.BooleanField(default=False, help_text="Its follower says when they are home.")
@@ -98,6 +107,11 @@ class JobCluster(models.Model):
         return self.submitted_count + self.accepted_count + self.running_count
 
     @property
+    def is_gated(self) -> bool:
+        """Whether a job that is free to go on stays blocked, until something else lets it."""
+        return self.blocked or self.after_each or self.is_dag
+
+    @property
     def status_counts(self) -> dict[Status, int]:
         return {
             Status.HELD: self.held_count,
@@ -110,12 +124,17 @@ class JobCluster(models.Model):
 
 
 class Dependency(models.Model):
-    """A job cluster starts only when another has succeeded, or has ended in any way."""
+    """A job cluster starts only when jobs of another have succeeded, failed or ended."""
 
     cluster = models.ForeignKey(JobCluster, models.CASCADE, related_name="dependencies")
     # Retention keeps a job cluster while another still waits for it.
     on = models.ForeignKey(JobCluster, models.CASCADE, related_name="dependents")
+    first = models.PositiveIntegerField(null=True, blank=True, help_text="None: all of its jobs.")
+    last = models.PositiveIntegerField(null=True, blank=True)
     needs_success = models.BooleanField()
+    needs_failure = models.BooleanField(default=False)
+    each = models.BooleanField(default=False, help_text="Job N waits only for the other's job N.")
+    seen_event = models.PositiveIntegerField(default=0, help_text="The other's, followed so far.")
     awaits_delivery = models.BooleanField(
         default=False, help_text="The other's results must also be home."
     )
@@ -125,6 +144,24 @@ class Dependency(models.Model):
 
     def __str__(self) -> str:
         return f"{self.cluster_id} after {self.on_id}"
+
+    @property
+    def jobs(self) -> JobRange:
+        return JobRange(self.on_id, self.first, self.last)
+
+    @property
+    def until(self) -> str:
+        """As in `specs.After`."""
+        if self.needs_success:
+            return "each" if self.each else "success"
+        return "failure" if self.needs_failure else "end"
+
+    @property
+    def wording(self) -> str:
+        if self.each:
+            return f"after each job of {self.on_id}"
+        outcomes = {"success": "has succeeded", "failure": "has failed", "end": "has ended"}
+        return f"after {self.jobs} {outcomes[self.until]}"
 
 
 class JobGroup(models.Model):

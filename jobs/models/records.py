@@ -77,8 +77,9 @@ class StoredFile(models.Model):
 
 class ResultQuerySet(models.QuerySet["Result"]):
     def for_owners(self) -> Self:
-        """What an interrupted attempt uploaded is only for the next attempt to start from."""
-        return self.exclude(container__ending__in=(Ending.STOPPED, Ending.EVICTED))
+        """Like a checkpoint, what an interrupted attempt uploaded is only for the next."""
+        interrupted = (Ending.STOPPED, Ending.EVICTED)
+        return self.filter(checkpoint=False).exclude(container__ending__in=interrupted)
 
 
 class Result(models.Model):
@@ -95,6 +96,7 @@ class Result(models.Model):
         help_text="None for an empty folder.",
     )
     executable = models.BooleanField(default=False)
+    checkpoint = models.BooleanField(db_default=False, help_text="For the next attempt alone.")
 
     objects = ResultQuerySet.as_manager()
 

@@ -47,6 +47,10 @@ class ApplicationSerializer(PrivateFieldsSerializer):
     time_limit_seconds = serializers.IntegerField(
         source="group.needs.time_limit_seconds", allow_null=True
     )
+    interactive = serializers.BooleanField(source="group.needs.interactive")
+    idle_seconds = serializers.IntegerField(source="group.needs.idle_seconds", allow_null=True)
+    preemptible = serializers.BooleanField(source="group.needs.preemptible")
+    uses = serializers.SerializerMethodField(help_text="How many it takes of each shared limit.")
 
     class Meta:
         model = Application
@@ -55,7 +59,8 @@ class ApplicationSerializer(PrivateFieldsSerializer):
             *("state_since", "hold_code", "diagnostics", "attempt_count", "retries_used", "node"),
             *("queue", "priority", "cpus", "memory_mib", "gpus", "nodes", "time_limit_seconds"),
             *("submitted_at", "started_at", "ended_at", "ending", "exit_code", "signal"),
-            *("run_seconds", "peak_memory_mib", "notes"),
+            *("run_seconds", "peak_memory_mib", "notes", "not_before"),
+            *("interactive", "idle_seconds", "preemptible", "uses"),
         ]
         read_only_fields = fields
         extra_kwargs = {"ending": {"allow_blank": True}}
@@ -63,6 +68,9 @@ class ApplicationSerializer(PrivateFieldsSerializer):
 
     def get_yarn_id(self, job: Application) -> str:
         return str(YarnId(self.context["stamp"], job.pk))
+
+    def get_uses(self, job: Application) -> dict[str, int]:
+        return dict(job.group.needs.uses)
 
     def get_values(self, job: Any) -> dict[str, str] | None:
         pairs = zip(job.variables, job.values or (), strict=False)

@@ -41,7 +41,7 @@ class JobClusterSerializer(PrivateFieldsSerializer):
             *("id", "name", "owner", "queue", "application_type", "tags", "size", "counts"),
             *("last_event", "submitted_at", "ended_at", "command", "variables", "transfer"),
             *("max_running", "blocked", "dependencies", "queues", "has_notes", "has_results"),
-            "awaits_inputs",
+            *("awaits_inputs", "is_dag"),
         ]
         read_only_fields = fields
         private = ["command"]

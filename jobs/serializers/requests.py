@@ -6,6 +6,7 @@ from msgspec import Meta
 from rest_framework import serializers
 
 from clustermgr.control.actions import MAX_REASON_LENGTH, Edit
+from clustermgr.core.signals import SignalName
 from clustermgr.core.specs import MAX_JOBS, Digest, Name, Strict
 from clustermgr.core.states import Status, Stream
 from clustermgr.web.api import WaitQuery
@@ -85,6 +86,10 @@ class Selection(Strict):
 
 class ReasonedSelection(Selection):
     reason: Annotated[str, Meta(max_length=MAX_REASON_LENGTH)] = ""
+
+
+class SignalledSelection(Selection, kw_only=True):
+    signal: SignalName
 
 
 class EditedSelection(Edit, kw_only=True):
