@@ -1,12 +1,12 @@
 import click
 
 from clustermgr.cli import wording
+from clustermgr.cli.meanwhile import detaching, explainer
 from clustermgr.cli.options import COUNT, NUMBER
 from clustermgr.cli.output import notice, write_bytes
 from clustermgr.cli.selection import cluster_of, ids_argument, indexes_of, rows_of, select
 from clustermgr.cli.streams import OutputCopier, Sink
 from clustermgr.cli.sweep_logs import Opener, SweepFollower
-from clustermgr.cli.waiting import detaching, explainer
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.output import KeptOutput
 from clustermgr.client.polling import Poller, refuse_held, refuse_stuck

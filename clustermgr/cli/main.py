@@ -36,6 +36,9 @@ SECTIONS = {
         "usage": ("usage", "Add up CPU, memory and GPU hours."),
     },
     "Work inside a job": {
+        "shell": ("shell", "Get a terminal in a new job."),
+        "notebook": ("shell", "Run JupyterLab in a new job."),
+        "attach": ("attach", "Go back to a shell or notebook."),
         "exec": ("inside", "Run a command inside a running job."),
         "forward": ("inside", "Reach a job's port from here."),
         "ssh-config": ("ssh_config", "Let ssh and editors reach jobs."),

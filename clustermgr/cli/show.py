@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import click
@@ -73,7 +74,13 @@ def _read_job(connection: Connection, jobs: JobRange) -> Row:
         **{name: spec.get(name) for name in _SPEC_SHOWN},
         "why": _private(connection, f"{path}why/") or None,
         "events": connection.get(f"{path}events/")["results"],
+        "entries": [] if connection.is_outdated else _entries(connection, jobs),
     }
+
+
+def _entries(connection: Connection, jobs: JobRange) -> list[Row]:
+    """Who has gone into the job, with `attach`, `exec`, `forward` or ssh."""
+    return _private(connection, f"tunnels/{jobs.cluster}.{jobs.first or 0}/").get("results", [])
 
 
 def _print_cluster(cluster: Row) -> None:
@@ -177,12 +184,26 @@ def _print_job(job: Row) -> None:
     )
     _print_notes(job.get("notes") or [])
     say("\nHistory", "bold")
-    if (earlier := len(job["events"]) - EVENTS_SHOWN) > 0:
+    happenings = [(event["at"], event["type"], _event_text(event)) for event in job["events"]]
+    happenings += [(each["at"], "ENTERED", _entry_text(each)) for each in job["entries"]]
+    happenings.sort(key=lambda each: datetime.fromisoformat(each[0]))
+    if (earlier := len(happenings) - EVENTS_SHOWN) > 0:
         say(f"  {plural(earlier, 'earlier event')}: see --json", "dim")
-    print_table(["", "", ""], map(_event_cells, job["events"][-EVENTS_SHOWN:]))
+    print_table(
+        ["", "", ""],
+        (
+            [Styled(f"  {wording.local_time(at)}", "dim"), kind, text]
+            for at, kind, text in happenings[-EVENTS_SHOWN:]
+        ),
+    )
 
 
-def _event_cells(event: Row) -> list[object]:
+def _entry_text(entry: Row) -> str:
+    times = f", {entry['times']:,} times until {wording.local_time(entry['last_at'])}"
+    return f"{entry['user']} {entry['deed']}{times if entry['times'] > 1 else ''}"
+
+
+def _event_text(event: Row) -> str:
     detail = event["detail"]
     parts = [
         detail.get("attempt") and f"attempt {detail['attempt']}",
@@ -190,8 +211,4 @@ def _event_cells(event: Row) -> list[object]:
     ]
     place = " ".join(filter(None, parts))
     outcome = detail.get("reason") or wording.result(detail)
-    return [
-        Styled(f"  {wording.local_time(event['at'])}", "dim"),
-        event["type"],
-        ": ".join(filter(None, [place, outcome])),
-    ]
+    return ": ".join(filter(None, [place, outcome]))

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable, Iterable
 
 from clustermgr.cli import wording
+from clustermgr.cli.meanwhile import explainer
 from clustermgr.cli.output import notice, paint, write_bytes
 from clustermgr.cli.selection import PAGE_SIZE, rows_of
 from clustermgr.cli.streams import OutputCopier, Sink
-from clustermgr.cli.waiting import explainer
 from clustermgr.client.connection import Row
 from clustermgr.client.polling import ACTIVE, Poller, is_active, refuse_held, refuse_stuck
 from clustermgr.core.ids import JobRange, job_id

@@ -1,10 +1,10 @@
 """Waiting at the command line, for `wait` and for --wait."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 
-from clustermgr.cli import wording
+from clustermgr.cli.meanwhile import detaching, explainer
 from clustermgr.cli.outcomes import Outcome, conclude, report
 from clustermgr.cli.output import notice, progress_bar, write_bytes, write_error_bytes
 from clustermgr.cli.selection import cluster_of, rows_of
@@ -21,7 +21,6 @@ from clustermgr.client.polling import (
     describe_counts,
     wait_for_job,
 )
-from clustermgr.core.errors import Forbidden
 from clustermgr.core.ids import JobRange
 from clustermgr.core.states import Status, Stream
 
@@ -57,30 +56,6 @@ def wait_for_all(
             outcomes.append(wait(poller, jobs))
             report(write, outcomes[-1])
         conclude(poller, outcomes)
-
-
-@contextmanager
-def detaching(way_back: str) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        notice(f"\nDetached; nothing was removed. To go on waiting: {way_back}")
-        raise
-
-
-def explainer(poller: Poller, path: str) -> Callable[[], None]:
-    """A function that says why jobs wait, whenever there is a new kind of reason."""
-    said = {"new", "standby", "starting", "running", "completed", "held", "removed"}
-
-    def explain() -> None:
-        with suppress(Forbidden):  # someone else's
-            answer = poller.get(path)
-            for why in answer.get("results", [answer]):
-                if why["code"] not in said:
-                    said.add(why["code"])
-                    notice(f"Not started yet. {wording.reason(why)}", "dim")
-
-    return explain
 
 
 def _wait_for_range(poller: Poller, jobs: JobRange) -> Outcome:

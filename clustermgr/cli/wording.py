@@ -2,11 +2,12 @@
 
 import re
 import shlex
-import signal
 from datetime import UTC, datetime
 
 from clustermgr.cli.output import Styled, printable
 from clustermgr.client.connection import Row
+from clustermgr.core.errors import BadInput
+from clustermgr.core.signals import parse_signal
 from clustermgr.core.states import Ending, Status
 from clustermgr.core.units import format_duration
 
@@ -103,7 +104,10 @@ def result(ended: Row) -> str | None:
     if ended["ending"] != Ending.EXITED:
         return ended["ending"].replace("_", " ")
     if number := ended.get("signal"):
-        return next((each.name for each in signal.Signals if each == number), f"signal {number}")
+        try:
+            return f"SIG{parse_signal(str(number))}"
+        except BadInput:
+            return f"signal {number}"
     return f"exit {ended.get('exit_code')}"
 
 

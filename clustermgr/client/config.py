@@ -24,19 +24,31 @@ def config_path() -> Path:
 
 
 def load(url: str | None = None, token: str | None = None) -> Config:
-    """The arguments win over CLUSTERMGR_URL and CLUSTERMGR_TOKEN, and those over the file."""
-    path = config_path()
-    kept = _read(path)
-    url = url or os.environ.get("CLUSTERMGR_URL") or kept.get("url")
+    """The arguments win over CLUSTERMGR_URL and CLUSTERMGR_TOKEN, and those over the file.
+
+    Inside a job, its own token comes last.
+    """
+    path, job = config_path(), _of_job()
+    if job and url and url.strip().rstrip("/") != job.url:
+        job = None  # another cluster must not see it
+    kept = {} if job and not os.access(path, os.R_OK) else _read(path)
+    token = token or os.environ.get("CLUSTERMGR_TOKEN") or kept.get("token", "")
+    if job and not token:
+        return job
+    url = url or os.environ.get("CLUSTERMGR_URL") or kept.get("url") or (job.url if job else None)
     if not url:
         raise Unreachable(
             f"No cluster is set up: there is no url in {path}, and CLUSTERMGR_URL is not set. "
             "Start a cluster with `clustermgr up`, or use one with `clustermgr login URL`."
         )
     url = url.strip().rstrip("/")
-    token = token or os.environ.get("CLUSTERMGR_TOKEN") or kept.get("token", "")
     pin = kept.get("pin") if url == kept.get("url", "").rstrip("/") else None
-    return Config(url, token.strip(), pin)
+    return Config(url, token.strip(), pin or (job.pin if job and url == job.url else None))
+
+
+def _of_job() -> Config | None:
+    url, token, pin = (os.environ.get(f"CLUSTERMGR_JOB_{name}") for name in ("URL", "TOKEN", "PIN"))
+    return Config(url.rstrip("/"), token, pin or None) if url and token else None
 
 
 def stored() -> Config | None:

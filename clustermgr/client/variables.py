@@ -7,7 +7,12 @@ from collections.abc import Callable, Mapping
 from clustermgr.core import job_variables
 
 # The server stores an environment as it is, and backs it up.
-SECRETS = ("CLUSTERMGR_TOKEN", "CLUSTERMGR_JOIN_CODE", "CLUSTERMGR_SECRET_KEY")
+SECRETS = (
+    "CLUSTERMGR_TOKEN",
+    "CLUSTERMGR_JOIN_CODE",
+    "CLUSTERMGR_SECRET_KEY",
+    "CLUSTERMGR_JOB_TOKEN",
+)
 
 
 def sendable(variables: Mapping[str, str], warn: Callable[[str], None]) -> dict[str, str]:

@@ -53,3 +53,14 @@ def test_a_broken_file_is_named(path, content):
 
     with pytest.raises(BadInput, match=str(path)):
         config.load()
+
+
+def test_a_jobs_own_token_comes_last_and_goes_to_no_other_cluster(path, monkeypatch):
+    for name, value in {"URL": "https://head:8088", "TOKEN": "job", "PIN": "ab"}.items():
+        monkeypatch.setenv(f"CLUSTERMGR_JOB_{name}", value)
+
+    assert config.load() == ("https://head:8088", "job", "ab")
+    assert config.load(token="given") == ("https://head:8088", "given", "ab")
+    assert config.load("https://other:8088") == ("https://other:8088", "", None)
+    config.save(Config("https://lab:8088", "stored"))
+    assert config.load() == ("https://lab:8088", "stored", None)
