@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 
 from clustermgr.cli.output import Styled, printable
 from clustermgr.client.connection import Row
-from clustermgr.core.errors import BadInput
-from clustermgr.core.signals import parse_signal
-from clustermgr.core.states import Ending, Status
+from clustermgr.core.endings import result_in_words
+from clustermgr.core.states import Status
 from clustermgr.core.units import format_duration
 
 STATUS_STYLES = {
@@ -99,16 +98,7 @@ def run_time(job: Row) -> str | None:
 
 def result(ended: Row) -> str | None:
     """How a job, or the attempt that an event tells of, ended: in a word or two."""
-    if not ended.get("ending"):
-        return None
-    if ended["ending"] != Ending.EXITED:
-        return ended["ending"].replace("_", " ")
-    if number := ended.get("signal"):
-        try:
-            return f"SIG{parse_signal(str(number))}"
-        except BadInput:
-            return f"signal {number}"
-    return f"exit {ended.get('exit_code')}"
+    return result_in_words(ended.get("ending"), ended.get("exit_code"), ended.get("signal"))
 
 
 def reason(why: Row) -> str:
