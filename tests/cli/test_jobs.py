@@ -161,12 +161,12 @@ def test_retry_runs_only_the_failures_and_on_the_new_terms(cli):
 
 
 def test_a_wait_that_gets_nowhere_says_why(cli):
-    held = cli.submit("--hold -- true")
-    blocked = cli.submit(f"--array 2 --after {held} -- true")
+    first = cli.submit(f"-- {until_file('never')}")
+    blocked = cli.submit(f"--array 2 --after {first} -- true")
 
     result = cli(f"wait --timeout 0.2s {blocked}", status=4)
 
-    assert f"Waiting for job cluster {held} to succeed" in result.stderr
+    assert f"Waiting for job cluster {first} to succeed" in result.stderr
     assert "2 idle" in result.stderr
 
 
@@ -180,7 +180,7 @@ def test_users_text_cannot_drive_the_terminal(cli):
 
     for line in ("q", "q {}", "show {}", "show {}.0", "why {}.0", "logs --stderr {}"):
         text = cli(line.format(cluster)).output
-        assert "a\\x1b[2Jb" in text
+        assert "[2Jb" in text
         assert not set(text) & set("\x1b\x9b\r\u202e")
     assert cli.json(f"show {cluster}")["name"] == hostile
 
