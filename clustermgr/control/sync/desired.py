@@ -18,7 +18,7 @@ from clustermgr.core.messages import (
 )
 from clustermgr.core.needs import GROUP_FIELDS, Needs
 from clustermgr.core.resources import Resources
-from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, ReturnOutputs
+from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, ReturnOutputs, changed
 from jobs import sql as jobs_sql
 from jobs.models import Container, Result, Stop
 from nodes.models import Installation, Node
@@ -151,9 +151,8 @@ def _launches(
         if work.needs[each.group_id].nodes > 1:
             launch.peers = _peers(each.attempt_id)
             launch.port = RENDEZVOUS_PORTS[each.attempt_id % len(RENDEZVOUS_PORTS)]
-        returns = changes.get("return_outputs", clusters[each.cluster_id].spec.return_outputs)
-        if each.attempt_number > 1 and returns == ReturnOutputs.ON_EXIT_OR_EVICT:
-            launch.saved = _saved(each)
+        if each.attempt_number > 1:
+            launch.saved = _saved(each, changed(clusters[each.cluster_id].spec, changes))
         yield launch
 
 
@@ -169,11 +168,17 @@ def _peers(attempt_id: int) -> list[str]:
     return [(node.facts and node.facts.address) or node.name for node in nodes]
 
 
-def _saved(container: Placed) -> list[ResultFile]:
-    """What the job's latest attempt with any results left behind."""
+def _saved(container: Placed, spec: JobSpec) -> list[ResultFile]:
+    """The job's checkpoint, over what its latest attempt with any results left behind."""
     results = Result.objects.filter(
         container__attempt__application=container.job_id, container__rank=container.rank
     )
-    latest = results.order_by("-container").values("container")[:1]
-    rows = results.filter(container=latest).values_list("path", "file", "executable")
-    return [ResultFile(*row) for row in rows]
+    kinds = [False] if spec.return_outputs is ReturnOutputs.ON_EXIT_OR_EVICT else []
+    kinds += [True] if spec.checkpoint or spec.checkpoint_exit_code is not None else []
+    saved = []
+    for is_checkpoint in kinds:
+        of_kind = results.filter(checkpoint=is_checkpoint)
+        latest = of_kind.filter(container=of_kind.order_by("-container").values("container")[:1])
+        rows = latest.order_by("pk").values_list("path", "file", "executable", "checkpoint")
+        saved += [ResultFile(*row) for row in rows]
+    return saved
