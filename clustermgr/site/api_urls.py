@@ -4,6 +4,7 @@ from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
 from clustermgr.accounts.api import LoginViewSet, TokenViewSet, UserViewSet
+from clustermgr.notifications.api import AddressViewSet, MessageViewSet
 from clustermgr.site.api_docs import SchemaView, api_docs
 from clustermgr.tunnels.api import TunnelViewSet
 from clustermgr.web.errors import no_such_route
@@ -30,6 +31,8 @@ for prefix, viewset in {
     "nodes": NodeViewSet,
     "labels": LabelViewSet,
     "queues": QueueViewSet,
+    "notifications/addresses": AddressViewSet,
+    "notifications/messages": MessageViewSet,
     "users": UserViewSet,
     "tokens": TokenViewSet,
     "login": LoginViewSet,
