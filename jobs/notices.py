@@ -1,7 +1,7 @@
 """When a job cluster's owner is told of it. `JobCluster.notify` holds what they asked for."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.conf import settings
@@ -21,7 +21,7 @@ _NEWS = {"ended": "end", "failed": "fail", "held": "fail", "started": "start"}
 
 def asked_for(submission: Submission, owner: User) -> tuple[dict[str, Any] | None, list[str]]:
     """The value for `JobCluster.notify`, and notices for the submitter."""
-    occasions = submission.notify
+    occasions: Sequence[str] | None = submission.notify
     if occasions is None:
         occasions = [] if submission.interactive else addresses.default_of(owner)
     if not occasions:
@@ -46,7 +46,7 @@ def asked_for(submission: Submission, owner: User) -> tuple[dict[str, Any] | Non
 
 def store_due(cluster: JobCluster, events: Iterable[dict[str, Any]]) -> None:
     """Given a ledger's events. What happens in one transaction makes at most one message."""
-    asked = cluster.notify
+    asked: Any = cluster.notify
     told = set(asked["told"])
     if "ended" in told and not cluster.ended_at:  # `retry` has reopened it
         told -= {"ended", "held"}
@@ -64,7 +64,8 @@ def store_due(cluster: JobCluster, events: Iterable[dict[str, Any]]) -> None:
         subject, body = _subject(cluster, wanted[0]), _body(cluster, wanted[0])
         failures_of = cluster.pk if cluster.failed_count else None
         if "to" in asked:
-            outbox.mail(cluster.owner_id, *asked["to"], subject, body, failures_of=failures_of)
+            to, label = asked["to"]
+            outbox.mail(cluster.owner_id, to, label, subject, body, failures_of=failures_of)
         else:
             outbox.tell(cluster.owner_id, subject, body, failures_of=failures_of)
 

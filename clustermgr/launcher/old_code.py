@@ -43,7 +43,8 @@ def applied() -> Applied:
 @contextmanager
 def stopped_by_migrations(ours: Applied, stop: Callable[[], None]) -> Iterator[None]:
     """Call `stop` if the database is migrated during the block, and then raise the reason."""
-    over, changes = threading.Event(), []
+    over = threading.Event()
+    changes: list[tuple[str, str]] = []
 
     def watch() -> None:
         while not (changes or over.wait(LOOK_SECONDS)):

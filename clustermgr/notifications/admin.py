@@ -12,4 +12,4 @@ class MessageAdmin(HistoryAdmin):
     list_filter = ["state"]
     list_select_related = ["user"]
     search_fields = ["=user__username"]
-    fields = [*list_display, "body", "tried_at"]
+    exclude = ["address", "is_test", "due_at"]
