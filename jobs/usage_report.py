@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -24,9 +25,8 @@ from jobs.models import Container, JobGroup, Usage
 
 PERIODS = ("hour", "day", "month")
 GROUPINGS = ("user", "queue", *PERIODS)
-HOUR = timedelta(hours=1)
-# From a period's start, this far is always in the next one, whatever the clocks do.
-_INTO_THE_NEXT = {"day": timedelta(hours=36), "month": timedelta(days=45)}
+_STEP = timedelta(seconds=billing.STEP_SECONDS)
+_STRIDES = {"hour": _STEP, "day": timedelta(hours=18), "month": timedelta(days=20)}  # skip none
 
 
 class UsageRow(NamedTuple):
@@ -47,7 +47,7 @@ def widened(since: datetime, until: datetime, zone: tzinfo = UTC) -> tuple[datet
     if since.timestamp() % billing.STEP_SECONDS:
         since = _start_of("hour", since, zone)
     if until.timestamp() % billing.STEP_SECONDS:
-        until = _start_of("hour", until, zone) + HOUR
+        until = _end_of("hour", until, zone)
     return since, until
 
 
@@ -178,19 +178,27 @@ def _only(**conditions: Any) -> Q:
     return Q(**{name: value for name, value in conditions.items() if value is not None})
 
 
+@lru_cache(maxsize=4096)
 def _start_of(period: str, moment: datetime, zone: tzinfo) -> datetime:
     """In UTC, since times in one zone compare and add by the wall clock."""
-    local = moment.astimezone(zone)
-    if period == "hour":
-        return moment.astimezone(UTC).replace(second=0, microsecond=0) - timedelta(
-            minutes=local.minute
-        )
-    day = 1 if period == "month" else local.day
-    return datetime(local.year, local.month, day, tzinfo=zone).astimezone(UTC)
+    if period != "hour":
+        local = moment.astimezone(zone)
+        day = 1 if period == "month" else local.day
+        return datetime(local.year, local.month, day, tzinfo=zone).astimezone(UTC)
+    start = datetime.fromtimestamp(moment.timestamp() // _STEP.seconds * _STEP.seconds, UTC)
+    offset = start.astimezone(zone).utcoffset()
+    # Where the clocks change by half an hour, an hour starts there too.
+    while (
+        start.astimezone(zone).minute >= 15
+        and (start - _STEP).astimezone(zone).utcoffset() == offset
+    ):
+        start -= _STEP
+    return start
 
 
+@lru_cache(maxsize=4096)
 def _end_of(period: str, moment: datetime, zone: tzinfo) -> datetime:
-    start = _start_of(period, moment, zone)
-    if period == "hour":
-        return start + HOUR
-    return _start_of(period, start + _INTO_THE_NEXT[period], zone)
+    start = end = _start_of(period, moment, zone)
+    while (later := _start_of(period, end, zone)) == start:
+        end += _STRIDES[period]
+    return later

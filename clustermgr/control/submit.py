@@ -25,6 +25,7 @@ from clustermgr.web.queries import Argument, Compiled
 from jobs import files, sql
 from jobs.lifecycle.creation import Segment, create
 from jobs.models import Application, Dependency, JobCluster, JobGroup, StoredFile
+from jobs.notices import asked_for
 from scheduler.admission import Admission
 
 MAX_GROUPS = 10_000
@@ -138,6 +139,7 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
         for part in parts
         if (policy := part.spec.policy)
     )
+    cluster.notify, about_telling = asked_for(submission, cluster.owner)
     create(cluster, segments, submission.items, application_id)
     if digests:
         cluster.files.set(StoredFile.objects.filter(pk__in=digests))
@@ -150,7 +152,13 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     notices += wishes.warnings(wished, groups, admission.tree)
     if shared.begin_at and (left := round(shared.begin_at - cluster.submitted_at.timestamp())) > 0:
         notices.append(f"It begins in {format_duration(left)}.")
-    return [*admission.notices, *notices, *waits.notices, *_quota_notices(cluster.owner_id)]
+    return [
+        *admission.notices,
+        *notices,
+        *waits.notices,
+        *about_telling,
+        *_quota_notices(cluster.owner_id),
+    ]
 
 
 def _quota_notices(owner_id: int) -> Iterator[str]:

@@ -14,6 +14,7 @@ from clustermgr.web.api import as_objects, body, columns, query
 from clustermgr.web.parsers import check_depth
 from jobs import summary
 from jobs.api import rows
+from jobs.api.extras import JobClusterExtras
 from jobs.api.waiting import Upstream
 from jobs.filters import ApplicationFilter, JobClusterFilter
 from jobs.models import Application, JobCluster, Result
@@ -35,7 +36,7 @@ FOLLOWER = OpenApiParameter(
 )
 
 
-class JobClusterViewSet(ListModelMixin, rows.StampedViewSet):
+class JobClusterViewSet(ListModelMixin, JobClusterExtras):
     """Job clusters, newest first. Each is one submission."""
 
     queryset = rows.clusters()

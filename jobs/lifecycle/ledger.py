@@ -14,7 +14,7 @@ from clustermgr.core.resources import Resources
 from clustermgr.core.states import EventType
 from clustermgr.web import topics
 from clustermgr.web.queries import ID_IN_IDS, Compiled
-from jobs import billing, sql
+from jobs import billing, notices, sql
 from jobs.lifecycle.stages import NEXT_STAGES, IllegalMove, Stage
 from jobs.models import Event, JobCluster, JobGroup
 
@@ -29,7 +29,7 @@ _COUNTS = {
     Stage.KILLED: ("killed_count",),
 }
 _CLUSTER_COLUMNS = (
-    *("last_event", "ended_at", "blocked", "has_notes", "has_results"),
+    *("last_event", "ended_at", "blocked", "has_notes", "has_results", "notify"),
     *dict.fromkeys(name for names in _COUNTS.values() for name in names),
 )
 _LOCKED = JobCluster.objects.select_for_update(no_key=True).filter(ID_IN_IDS).order_by("pk")
@@ -137,6 +137,8 @@ class Ledger:
         for pk in self._changed_clusters:
             cluster = self.clusters[pk]
             cluster.ended_at = None if cluster.live_count else cluster.ended_at or self.now
+            if cluster.notify:
+                notices.store_due(cluster, self._events)
             rows[pk] = {name: getattr(cluster, name) for name in _CLUSTER_COLUMNS}
         sql.update_rows(JobCluster, rows)
 

@@ -1,11 +1,12 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
 
+from clustermgr.core.times import zone_named
 from jobs.usage_report import GROUPINGS
 
 DEFAULT_PERIOD = timedelta(days=30)
@@ -25,12 +26,7 @@ class UsageQuery(serializers.Serializer):
     time_zone = serializers.CharField(default="UTC", max_length=64, help_text="Where days start.")
 
     def validate_time_zone(self, name: str) -> ZoneInfo:
-        try:
-            return ZoneInfo(name)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise serializers.ValidationError(
-                f'"{name}" is not a time zone such as Europe/Paris.'
-            ) from None
+        return zone_named(name)
 
     def validate(self, asked: dict[str, Any]) -> dict[str, Any]:
         now = timezone.now()
@@ -54,7 +50,7 @@ class UsageSerializer(serializers.Serializer):
 
 @extend_schema_serializer(many=False)
 class UsageReportSerializer(serializers.Serializer):
-    since = serializers.DateTimeField(help_text="The period, widened to whole hours.")
+    since = serializers.DateTimeField(help_text="The period, widened if it was ragged.")
     until = serializers.DateTimeField()
     time_zone = serializers.CharField(help_text="Where its hours, days and months start.")
     results = UsageSerializer(many=True)

@@ -50,7 +50,10 @@ class Scene:
         carol.set_password("carol's password")
         carol.save()
         stamp = Installation.load().stamp
+        address = pool.alice.addresses.create(url="alice@lab.test", label="a")
         self.names = {
+            "address": address.pk,
+            "message": address.message_set.create(user=pool.alice, label="a", subject=PRIVATE).pk,
             "cluster": cluster.pk,
             "application": selection.yarn_id(running, stamp),
             "attempt": selection.yarn_id(running.attempts.get(), stamp),

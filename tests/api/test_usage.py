@@ -79,12 +79,23 @@ class TestUsage:
     [
         ("by=day&by=hour", "by"),
         ("by=colour", "by"),
+        ("since=2999-01-01", "since"),
         ("time_zone=../x", "time_zone"),
         ("since=2030-01-02&until=2030-01-01", "since"),
     ],
 )
 def test_a_bad_usage_query_names_its_field(alice, query, field):
     assert error_of(alice.get(f"usage/?{query}")) == (400, "bad_input", field)
+
+
+def test_usage_names_no_user_or_queue_by_guessing(pool, alice):
+    for path in ("root.a", "root.b", "root.a.gpu", "root.b.gpu"):
+        Queue.objects.create(path=path, parent=queues.find(path.rpartition(".")[0]))
+    assert error_of(alice.get("usage/?user=alcie")) == (404, "not_found", "user")
+    assert error_of(alice.get("usage/?queue=c")) == (404, "not_found", "queue")
+    assert error_of(alice.get("usage/?queue=gpu")) == (400, "bad_input", "queue")
+    answer = alice.read("usage/", user="ALICE", queue="a.gpu", time_zone="Asia/Kolkata")
+    assert answer["time_zone"] == "Asia/Kolkata"
 
 
 def scrape(client):
