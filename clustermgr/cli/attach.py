@@ -1,6 +1,7 @@
 """Going to the terminal or the notebook of an interactive job, and what is said on leaving it."""
 
 import asyncio
+import time
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from typing import Any, NoReturn
@@ -57,9 +58,11 @@ def wait_for_start(poller: Poller, job: str) -> Row:
     explain = explainer(poller, f"{path}why/")
     while True:
         row = poller.poll(path, seconds=EXPLAIN_SECONDS, while_status=[Status.IDLE])
-        if row["status"] != Status.IDLE or row.get("stuck"):
+        if row["status"] != Status.IDLE:
             return row
         explain()
+        if row.get("stuck"):  # which the server answers at once, though someone may yet mend it
+            time.sleep(EXPLAIN_SECONDS)
 
 
 def use_terminal(poller: Poller, place: Place, *, ends_with_input: bool) -> None:
