@@ -1,4 +1,5 @@
 import importlib
+import pkgutil
 import subprocess
 import sys
 from contextlib import redirect_stdout
@@ -8,7 +9,7 @@ import click
 
 from benchmarks import chart, figures
 
-ROWS = ("drain", "latency", "accept", "rest", "placement", "listing", "agents", "history", "pool")
+ROWS = sorted(row.name for row in pkgutil.iter_modules([str(Path(__file__).with_name("rows"))]))
 
 
 @click.command()
