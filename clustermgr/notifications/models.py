@@ -39,7 +39,8 @@ class Message(models.Model):
         FAILED = "failed"
 
     user = models.ForeignKey(User, models.CASCADE, related_name="+")
-    address = models.ForeignKey(Address, models.CASCADE, null=True, blank=True)
+    # With a constraint, removing an address at the wrong moment would fail a job's report.
+    address = models.ForeignKey(Address, models.CASCADE, null=True, blank=True, db_constraint=False)
     mail_to = models.TextField(blank=True, editable=False)  # a submit file's, with no Address
     label = models.CharField("to", max_length=300)
     subject = models.TextField()  # users' text goes only here, where each service escapes it

@@ -53,8 +53,5 @@ def _store(addresses: QuerySet[Address], subject: str, body: str, failures_of: i
             body=body,
             lacks_failures_of=failures_of,
         )
-        # The lock keeps an address from being removed before this commits, which would fail it.
-        for address in addresses.filter(user__is_active=True)
-        .select_for_update(no_key=True, of=["self"])
-        .order_by("pk")
+        for address in addresses.filter(user__is_active=True).order_by("pk")
     )

@@ -108,6 +108,7 @@ class Migration(migrations.Migration):
                     "address",
                     models.ForeignKey(
                         blank=True,
+                        db_constraint=False,
                         null=True,
                         on_delete=django.db.models.deletion.CASCADE,
                         to="notifications.address",
