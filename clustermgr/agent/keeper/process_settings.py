@@ -6,8 +6,8 @@ starter takes them on itself, and puts its own back before the next job.
 
 import os
 import resource
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from functools import cache
 
 from clustermgr.agent.keeper.wire import Program
 
@@ -27,28 +27,36 @@ def take_umask(program: Program, undo: ExitStack) -> None:
         undo.callback(os.umask, os.umask(program.umask))
 
 
-@contextmanager
-def soft_limits(wanted: dict[str, int], notes: list[str]) -> Iterator[None]:
-    """Hold them only while spawning: they could keep the starter from its own work."""
-    replaced = []
-    try:
-        for name, soft in wanted.items():
-            if name not in _RESOURCES:
-                notes.append(f'The limit "{name}" was not set: this node has none of that name.')
-                continue
-            ours, hard = resource.getrlimit(_RESOURCES[name])
-            if not 0 <= soft <= _LARGEST:
-                soft = resource.RLIM_INFINITY
-            if hard != resource.RLIM_INFINITY and not 0 <= soft <= hard:
-                notes.append(_note_of_lowering(name, soft, hard))
-                soft = hard
-            if soft != ours:
-                replaced.append((_RESOURCES[name], (ours, hard)))
-                resource.setrlimit(_RESOURCES[name], (soft, hard))
-        yield
-    finally:
-        for kind, limits in replaced:
-            resource.setrlimit(kind, limits)
+def take_limits(wanted: dict[str, int], notes: list[str]) -> list[str]:
+    """Returns those to give back after spawning: they could keep the starter from its own work."""
+    changes = {}
+    for name, soft in wanted.items():
+        if name not in _RESOURCES:
+            notes.append(f'The limit "{name}" was not set: this node has none of that name.')
+            continue
+        ours, hard = _own_limit(name)
+        if soft == ours:
+            continue
+        if not 0 <= soft <= _LARGEST:
+            soft = resource.RLIM_INFINITY
+        if hard != resource.RLIM_INFINITY and not 0 <= soft <= hard:
+            notes.append(_note_of_lowering(name, soft, hard))
+            soft = hard
+        changes[name] = (soft, hard)
+    taken = list(changes)
+    for name in taken:
+        resource.setrlimit(_RESOURCES[name], changes[name])
+    return taken
+
+
+def give_back_limits(taken: list[str]) -> None:
+    for name in taken:
+        resource.setrlimit(_RESOURCES[name], _own_limit(name))
+
+
+@cache
+def _own_limit(name: str) -> tuple[int, int]:
+    return resource.getrlimit(_RESOURCES[name])
 
 
 def _note_of_lowering(name: str, wanted: int, hard: int) -> str:

@@ -4,7 +4,7 @@ import errno
 import os
 from typing import Any
 
-from clustermgr.agent.keeper.process_settings import soft_limits
+from clustermgr.agent.keeper.process_settings import give_back_limits, take_limits
 from clustermgr.agent.keeper.streams import CannotStart
 from clustermgr.agent.keeper.wire import Program
 from clustermgr.core.states import Ending
@@ -27,23 +27,21 @@ def spawn(
     own_account: bool = True,
 ) -> int:
     grouping: dict[str, Any] = {"setsid": True} if own_session else {"setpgroup": 0}
+    taken = []
     try:
         path = _find_program(program.command[0], program.env.get("PATH", os.defpath))
-        with soft_limits(program.limits, notes):
-            return os.posix_spawn(
-                path,
-                program.command,
-                program.env,
-                file_actions=redirections,
-                setsigmask=(),
-                **grouping,
-            )
+        taken = take_limits(program.limits, notes)
+        return os.posix_spawn(
+            path, program.command, program.env, file_actions=redirections, setsigmask=(), **grouping
+        )
     except ValueError as error:
         raise as_written(error) from None
     except MemoryError:
         raise _cannot_run(program, path, errno.ENOMEM, own_account) from None
     except OSError as error:
         raise _cannot_run(program, path, error.errno or 0, own_account) from None
+    finally:
+        give_back_limits(taken)
 
 
 def as_written(error: ValueError) -> CannotStart:

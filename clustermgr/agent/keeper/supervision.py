@@ -35,6 +35,8 @@ class Supervision:
     def follow(self, first: int, command: list[str]) -> Done:
         """Wait for every process of the job: its orphans are our children too."""
         done, is_told = self._done, False
+        if self._is_quiet:
+            self._alarm.wait(self._visitors.door)  # all that a short job needs, and cheaper
         while self._reap(first):
             if done.exited.at and not is_told:
                 self._tell(done.exited)  # the keeper ends what is left
@@ -48,6 +50,10 @@ class Supervision:
         while terminal and time.monotonic() < terminal.hold_end_until:
             self._turn(terminal.hold_end_until)
         return done
+
+    @property
+    def _is_quiet(self) -> bool:
+        return not (self._visitors.terminal or self._streams.wants())
 
     def _turn(self, until: float = math.inf) -> None:
         wanted = {self._alarm.descriptor: POLLIN} | self._streams.wants() | self._visitors.wants()

@@ -10,6 +10,8 @@ _OF_A_LOGIN = "XDG_RUNTIME_DIR"  # every ssh login has one, and programs do with
 
 def replace_missing(env: dict[str, str], notes: list[str], undo: ExitStack) -> None:
     """With a new folder: unset or /tmp, it would make `rm -r $TMPDIR/*` remove far too much."""
+    if env.keys().isdisjoint(TEMPORARY_FOLDERS):
+        return
     missing = [name for name in TEMPORARY_FOLDERS if name in env and _is_missing(env[name])]
     if _OF_A_LOGIN in missing:
         missing.remove(_OF_A_LOGIN)

@@ -4,9 +4,8 @@ import math
 import os
 import select
 import signal
+import socket
 import time
-
-from clustermgr.agent.keeper.wire import READ_BYTES
 
 
 def wait(wanted: dict[int, int], until: float = math.inf) -> dict[int, int]:
@@ -26,6 +25,11 @@ class ChildAlarm:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
 
+    def wait(self, other: socket.socket) -> None:
+        """Until either is readable."""
+        if self.descriptor in select.select([self.descriptor, other], (), ())[0]:
+            os.read(self.descriptor, 64)
+
     def clear(self, ready: dict[int, int]) -> None:
         if self.descriptor in ready:
-            os.read(self.descriptor, READ_BYTES)
+            os.read(self.descriptor, 64)

@@ -23,7 +23,7 @@ MOST_AT_ONCE = 200
 
 class Visitors:
     def __init__(self, door: socket.socket, job: Program, account_shell: str) -> None:
-        self._door, self._job, self._account_shell = door, job, account_shell
+        self.door, self._job, self._account_shell = door, job, account_shell
         self.terminal = Terminal() if job.interactive else None
         self.forks: set[int] = set()
         self._lifelines: dict[int, socket.socket] = {}  # by the fork's pid
@@ -39,14 +39,14 @@ class Visitors:
         return self.terminal.due_at if self.terminal else math.inf
 
     def wants(self) -> dict[int, int]:
-        wanted = dict.fromkeys((self._door.fileno(), *self._connected), POLLIN)
+        wanted = dict.fromkeys((self.door.fileno(), *self._connected), POLLIN)
         return wanted | self.terminal.wants() if self.terminal else wanted
 
     def serve(self, ready: dict[int, int]) -> None:
         self._connected.difference_update(ready)
         if self.terminal:
             self.terminal.serve(ready)
-        if self._door.fileno() in ready and (arrival := doors.take(self._door)):
+        if self.door.fileno() in ready and (arrival := doors.take(self.door)):
             self._admit(*arrival)
 
     def reaped(self, fork: int) -> None:
