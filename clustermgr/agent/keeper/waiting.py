@@ -27,7 +27,7 @@ class ChildAlarm:
 
     def wait(self, other: socket.socket) -> None:
         """Until either is readable."""
-        if self.descriptor in select.select([self.descriptor, other], (), ())[0]:
+        if self.descriptor in select.select([self.descriptor, other.fileno()], (), ())[0]:
             os.read(self.descriptor, 64)
 
     def clear(self, ready: dict[int, int]) -> None:
