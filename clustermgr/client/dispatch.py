@@ -1,15 +1,16 @@
 """Calls one job cluster's handlers: one at a time, in order, once per event."""
 
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from clustermgr.client.connection import Row
+from clustermgr.client.connection import Row, retry_while_away
 from clustermgr.client.handlers import Handler
 from clustermgr.client.polling import Poller, is_active, status_after, warn
 from clustermgr.client.reading import ClusterReader
+from clustermgr.client.watching import Subscription, watch_of
 from clustermgr.core.errors import ClusterError
 from clustermgr.core.states import EventType, Status
 
@@ -23,10 +24,11 @@ class _Added(NamedTuple):
 
 
 class Dispatcher:
-    """Its thread follows the events by number, so a restart of the server costs it nothing."""
+    """It follows the events by number, so a restart of the server costs it nothing."""
 
     def __init__(self, cluster: ClusterReader, make_event: EventMaker) -> None:
         self._cluster, self._make_event = cluster, make_event
+        self._watch = watch_of(cluster.connection)
         self._handlers: defaultdict[int | None, list[_Added]] = defaultdict(list)
         self._calling = threading.RLock()  # held while handlers run
         self._local = threading.local()
@@ -34,8 +36,9 @@ class Dispatcher:
 
         self._progress = threading.Condition()  # guards the rest
         self._delivered = 0
-        self._running = False
-        self._restarts = 0
+        self._subscription: Subscription | None = None
+        self._news: deque[Row | Exception] = deque()
+        self._is_delivering = self._was_restarted = False
         self._failure: Exception | None = None
 
     def add(self, handlers: list[Handler], index: int | None) -> None:
@@ -48,12 +51,37 @@ class Dispatcher:
         self.start()
 
     def start(self) -> None:
+        """Also after an action, which may have reopened a job cluster that had ended."""
         with self._progress:
-            self._restarts += 1
-            if not self._running:
-                self._running, self._failure = True, None
+            self._was_restarted = True
+            if not self._subscription:
+                self._failure = None
+                self._subscribe()
+
+    def _subscribe(self) -> None:
+        self._was_restarted = False
+        subscription = Subscription(
+            self._cluster.id, self._delivered, lambda news: self._take(subscription, news)
+        )
+        self._subscription = subscription
+        self._watch.subscribe(subscription)
+
+    def _take(self, subscription: Subscription, news: Row | Exception) -> None:
+        """A handler may block, so it gets a thread, but only for as long as there is news."""
+        with self._progress:
+            if subscription is not self._subscription:
+                return
+            self._news.append(news)
+            if not self._is_delivering:
+                self._is_delivering = True
                 name = f"handlers of job cluster {self._cluster.id}"
                 threading.Thread(target=self._run, name=name, daemon=True).start()
+
+    def _unsubscribe(self) -> None:
+        if self._subscription:
+            self._watch.unsubscribe(self._subscription)
+        self._subscription = None
+        self._news.clear()
 
     def wait_for(self, number: int, poller: Poller) -> None:
         """Return once the handlers have finished with that event."""
@@ -70,32 +98,41 @@ class Dispatcher:
 
     def _run(self) -> None:
         try:
-            self._follow()
+            while news := self._next_news():
+                if isinstance(news, Exception):
+                    raise news
+                self._deliver_page(news)
         except Exception as error:
             warn(f"The handlers of job cluster {self._cluster.id} have stopped. {error}")
             with self._progress:
-                self._running, self._failure = False, error
+                self._unsubscribe()
+                self._is_delivering, self._failure = False, error
                 self._progress.notify_all()
             if not isinstance(error, ClusterError):
                 raise
         finally:
             self._cluster.connection.close()
 
-    def _follow(self) -> None:
-        restarts = self._restarts
-        for page in self._cluster.event_pages(Poller(self._cluster.connection), self._begun):
-            if any(event["type"] == EventType.JOB_TERMINATED for event in page["results"]):
-                self._cluster.fetch_results()
-            for event in page["results"]:
-                self._deliver(event)
-            counts = page["counts"]
-            has_ended = not (page["behind"] or is_active(counts) or counts[Status.HELD])
+    def _next_news(self) -> Row | Exception | None:
+        with self._progress:
+            self._is_delivering = bool(self._news)
+            return self._news.popleft() if self._news else None
+
+    def _deliver_page(self, page: Row) -> None:
+        if page["results"]:
+            self._cluster.forget()
+        if any(event["type"] == EventType.JOB_TERMINATED for event in page["results"]):
+            retry_while_away(self._cluster.fetch_results)
+        for event in page["results"]:
+            self._deliver(event)
+        counts = page["counts"]
+        if not (page["behind"] or is_active(counts) or counts[Status.HELD]):
             with self._progress:
-                # A `retry` since this page was asked for may have reopened a job.
-                if has_ended and restarts == self._restarts:
-                    self._running = False
-                    return
-                restarts = self._restarts
+                self._unsubscribe()
+                if (
+                    self._was_restarted
+                ):  # a `retry` since this page was read may have reopened a job
+                    self._subscribe()
 
     def _deliver(self, event: Row) -> None:
         number = event["number"]

@@ -37,7 +37,7 @@ class Poller:
 
     def poll(self, path: str, *, seconds: float = POLL_SECONDS, **query: Any) -> Any:
         """Wait up to so many seconds for news, and return the answer with or without it."""
-        self._take_turn()
+        self.take_turn()
 
         def ask() -> Any:
             left = self.seconds_left
@@ -56,9 +56,10 @@ class Poller:
 
         `query` makes each poll's parameters from the answer before it.
         """
-        last = None
-        while awaited := situation(last := self.poll(path, **query(last))):
+        last = self.poll(path, **query(None))
+        while awaited := situation(last):
             self.check_time(awaited)
+            last = self.poll(path, **query(last))
         return last
 
     def get(self, path: str, **query: Any) -> Any:
@@ -80,7 +81,8 @@ class Poller:
         except Unreachable as error:
             raise self._timed_out(str(error)) from error
 
-    def _take_turn(self) -> None:
+    def take_turn(self) -> None:
+        """Keep polls from coming too fast."""
         now = time.monotonic()
         earliest = now - POLLS_AT_ONCE * POLL_INTERVAL_SECONDS
         self._next_turn = max(self._next_turn, earliest) + POLL_INTERVAL_SECONDS
