@@ -4,6 +4,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # importing `typing` would cost more than the rest of this module
 if TYPE_CHECKING:
+    from clustermgr.client.calls.executor import Executor
     from clustermgr.client.client import Client
     from clustermgr.client.cluster import JobCluster
     from clustermgr.client.description import JobDescription
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
         BadInput,
         ClusterError,
         Forbidden,
+        JobFailed,
         JobsHeld,
         NotFound,
         Refused,
@@ -25,10 +27,12 @@ __all__ = [
     "ClusterError",
     "Event",
     "EventType",
+    "Executor",
     "Forbidden",
     "Job",
     "JobCluster",
     "JobDescription",
+    "JobFailed",
     "JobsHeld",
     "NotFound",
     "Refused",
@@ -40,6 +44,7 @@ _MODULES = {
     "Client": "client.client",
     "Event": "client.job",
     "EventType": "core.states",
+    "Executor": "client.calls.executor",
     "Job": "client.job",
     "JobCluster": "client.cluster",
     "JobDescription": "client.description",

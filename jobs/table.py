@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from django.db.models import BinaryField, F, Func, QuerySet
 from django.db.models.functions import Length
@@ -76,7 +76,7 @@ def _as_text(cell: str) -> str:
     return re.sub(r"(^|[;\t\n])(?=[\s\"]*[=+\-@])", r"\1'", cell)
 
 
-def _last_lines(jobs: list[Application]) -> dict[int, str]:
+def _last_lines(jobs: Sequence[Application]) -> dict[int, str]:
     """By job: the last line of stdout that is not blank, as a terminal would have left it."""
     latest = (
         Container.objects.filter(attempt__application__in=jobs, rank=0, standby=False)

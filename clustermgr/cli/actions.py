@@ -1,11 +1,22 @@
-"""The commands that change jobs: rm, hold, release, retry and edit."""
+"""The commands that change jobs: rm, hold, release, retry, requeue, signal and edit."""
 
+import os
+import time
 from typing import Any
 
 import click
 
 from clustermgr.cli.completion import complete_label, complete_node, complete_queue
-from clustermgr.cli.options import COUNT, NUMBER, SIZE, Parsed, json_option, together, words_option
+from clustermgr.cli.options import (
+    COUNT,
+    NUMBER,
+    SIZE,
+    WHOLE_SECONDS,
+    Parsed,
+    json_option,
+    together,
+    words_option,
+)
 from clustermgr.cli.output import notice, print_json, say
 from clustermgr.cli.selection import IDS, cause_option, ids_argument, name_option, select
 from clustermgr.client.connection import Connection
@@ -14,15 +25,19 @@ from clustermgr.client.polling import Poller
 from clustermgr.client.versions import ServerTooOld
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.ids import JobRange
+from clustermgr.core.signals import parse_signal
 from clustermgr.core.states import Status
 from clustermgr.core.units import plural
 
+_FILTERS = ("status", "name", "cause")
 # What each action does, and to which jobs.
 _WORDS = {
     "remove": ("Removed", "Only jobs that have not ended can be removed."),
     "hold": ("Held", "Only idle and running jobs can be held."),
     "release": ("Released", "Only held jobs can be released."),
     "retry": ("Retrying", "Only failed jobs can be retried."),
+    "requeue": ("Requeued", "Only running jobs can be requeued."),
+    "signal": ("Signalled", "Only running jobs can be sent a signal."),
     "edit": (
         "Edited",
         "Ended jobs cannot be edited, and running ones take only --time, --priority and --queue. "
@@ -131,11 +146,46 @@ def retry(**given: Any) -> None:
 
 
 @click.command()
+@selection_options
+@json_option
+def requeue(ids: tuple[str, ...], **given: Any) -> None:
+    """Stop running jobs and let them start again, without using a retry.
+
+    Inside a job, give no id to requeue that job. The command then does not return.
+
+    \b
+    Examples:
+      clustermgr requeue 12.3
+      ./train --save-and-exit || clustermgr requeue
+    """
+    own = os.environ.get("CLUSTERMGR_JOB_ID")
+    is_own = own and not (ids or any(given[name] for name in (*_FILTERS, "all")))
+    _act("requeue", (own,) if own and is_own else ids, **given)
+    while is_own:  # until the node stops it, so that the job's script goes no further
+        time.sleep(3600)
+
+
+@click.command()
+@click.argument("ids", type=IDS, nargs=-1, required=True, metavar="ID...")
+@click.argument("signal", type=Parsed("signal", parse_signal))
+@json_option
+def signal(**given: Any) -> None:
+    """Send running jobs a signal, on each of their nodes.
+
+    \b
+    Examples:
+      clustermgr signal 12.3 USR1
+    """
+    _act("signal", **given)
+
+
+@click.command()
 @ids_argument
 @terms_options
+@click.option("--idle", "idle_seconds", type=WHOLE_SECONDS, help="How long a shell may lie unused.")
 @json_option
 def edit(ids: tuple[str, ...], as_json: bool, **terms: Any) -> None:
-    """Change what waiting jobs ask for. Running ones take --time, --priority and --queue.
+    """Change what waiting jobs ask for. Running ones take --time, --priority, --queue and --idle.
 
     \b
     Examples:
@@ -180,7 +230,7 @@ def _act(
 
 def _check_selection(ids: tuple[str, ...], given: dict[str, Any]) -> str:
     """Return the selection in words."""
-    filters = [name for name in ("status", "name", "cause") if given.get(name) is not None]
+    filters = [name for name in _FILTERS if given.get(name) is not None]
     if empty := next((name for name in filters if not "".join(given[name]).strip()), None):
         raise BadInput(f"--{empty} is empty. To mean every job of yours, write --all.")
     if ids and given.get("all"):

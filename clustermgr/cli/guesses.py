@@ -14,7 +14,9 @@ _ADVICE = {
     ("start",): "`clustermgr up` starts a cluster, and `clustermgr run` a job.",
     ("stop",): "`clustermgr down` stops the cluster, and `clustermgr rm ID` a job.",
     ("tail", "output"): "`clustermgr logs -f ID` follows a job's output.",
-    ("resubmit", "requeue", "rerun"): "`clustermgr retry ID` runs failed jobs again.",
+    (
+        "resubmit",
+    ): "`clustermgr retry ID` runs failed jobs again, and `clustermgr rerun ID` a copy.",
     ("join",): "`clustermgr nodes add` prints the line that joins a machine.",
     ("queues add", "queues create", "queues edit", "queues remove"): _QUEUE_ADVICE,
     ("nodes rm", "nodes delete"): "`clustermgr nodes remove NAME` takes a node out.",

@@ -27,16 +27,17 @@ def _parse_pin(text: str) -> str:
 
 
 @click.command()
-@click.argument("address", metavar="URL|CODE")
+@click.argument("address", required=False, metavar="[URL|CODE]")
 @click.option("--user", metavar="NAME", help="Who to log in as. The password is asked for.")
 @click.option("--token", metavar="TOKEN", help="Use this token instead; - reads it from stdin.")
 @click.option(
     "--pin", type=Parsed("sha256", _parse_pin), help="Trust only this certificate. A code has it."
 )
-def login(address: str, user: str | None, token: str | None, pin: str | None) -> None:
+def login(address: str | None, user: str | None, token: str | None, pin: str | None) -> None:
     """Connect to a cluster, and keep a token for later commands and the Python client.
 
     Give the code from your invitation, or the server's address to use a password or a token.
+    On the head, give nothing to be let in by your Unix account, where that is turned on.
 
     \b
     Examples:
@@ -44,6 +45,12 @@ def login(address: str, user: str | None, token: str | None, pin: str | None) ->
       clustermgr login https://head:8088 --user alice
       clustermgr login https://head:8088 --token - < token.txt
     """
+    if not address or address.startswith("/"):
+        from clustermgr.core import login_socket  # late: it is of use only on the head
+
+        if user or token or pin:
+            raise BadInput("--user, --token and --pin go with the server's address. Give that too.")
+        address, token, pin = login_socket.ask(address)
     url, secret, code_pin = _read_address(address.strip())
     pin = pin or code_pin
     # Before a one-time secret is spent or a password typed: can we get there, and keep the result?

@@ -25,6 +25,7 @@ SECTIONS = {
     "Run jobs": {
         "run": ("run", "Run a command as one job, or as many."),
         "submit": ("submit", "Submit an HTCondor submit file."),
+        "rerun": ("rerun", "Submit a copy of a job cluster."),
         "wait": ("wait", "Wait until jobs have ended."),
         "fetch": ("fetch", "Bring home the files that jobs left."),
     },
@@ -48,10 +49,13 @@ SECTIONS = {
         "hold": ("actions", "Keep jobs from running."),
         "release": ("actions", "Let held jobs run."),
         "retry": ("actions", "Run failed jobs again."),
+        "requeue": ("actions", "Stop running jobs, and let them start again."),
+        "signal": ("actions", "Send running jobs a signal."),
         "edit": ("actions", "Change what jobs ask for."),
     },
     "Your account": {
         "login": ("login", "Connect this machine's command line to a cluster."),
+        "notify": ("notify", "Choose where you are told about your jobs."),
         "tokens": ("tokens", "List, add and revoke your API tokens."),
     },
     "Run a cluster": {
@@ -152,6 +156,7 @@ def _explain(error: Exception, command: click.Command | None) -> str:
         # An option has the name of the field or parameter that it fills.
         commands = [command, *getattr(command, "commands", {}).values()]
         flags = {param.name: param.opts[-1] for each in commands for param in each.params}
+        flags["warning_signal"] = flags["warning_seconds"] = "--signal"
         return error.about(flags.get(error.field) or error.field or f"`{command.name}`")
     if os.strerror(errno.ENOENT) in str(error):
         from clustermgr.client.files import current_folder

@@ -8,7 +8,7 @@ import click
 from clustermgr.cli import wording
 from clustermgr.cli.completion import complete_queue, complete_user
 from clustermgr.cli.options import COUNT, DURATION, json_option, words_option
-from clustermgr.cli.output import Styled, notice, print_json, print_table
+from clustermgr.cli.output import Styled, notice, print_json, print_table, write_bytes
 from clustermgr.cli.selection import (
     IDS,
     PAGE_SIZE,
@@ -21,6 +21,7 @@ from clustermgr.cli.selection import (
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.polling import ENDED
 from clustermgr.core.errors import BadInput
+from clustermgr.core.ids import JobRange
 from clustermgr.core.specs import MAX_SECONDS
 from clustermgr.core.states import Status
 from clustermgr.core.units import format_duration, format_size
@@ -49,6 +50,9 @@ _ONLY_IF_ANY = (Status.REMOVED, Status.HELD)
     "--since", type=DURATION, help="Keep in view what has ended in this time. The default is 1d."
 )
 @click.option("--limit", type=COUNT, help="Show up to N rows.")
+@click.option(
+    "--csv", "as_csv", is_flag=True, help="Print a job cluster's values and results as CSV."
+)
 @json_option
 def q(
     ids: tuple[str, ...],
@@ -60,6 +64,7 @@ def q(
     cause: str | None,
     since: float | None,
     limit: int | None,
+    as_csv: bool,
     as_json: bool,
 ) -> None:
     """List your job clusters, with those that ended lately. With an ID, list its jobs.
@@ -70,10 +75,16 @@ def q(
       clustermgr q --all --queue gpu
       clustermgr q --since 7d --name train --status failed
       clustermgr q 12 --status failed --json
+      clustermgr q 12 --csv > results.csv
     """
     connection = Connection.configured()
     filters = {"queue": queue, "status": ",".join(status) if status else None, "owner": user}
     filters["name"] = name
+    if as_csv:
+        if as_json or limit:
+            raise BadInput("--csv goes with neither --json nor --limit.")
+        _print_csv(connection, select(connection, ids), {**filters, "cause": cause})
+        return
     if ids:
         ranges = select(connection, ids)
         for jobs in ranges:
@@ -105,6 +116,18 @@ def q(
         notice("--since looks further back, and --all shows everyone's.", "dim")
     if has_more:
         notice("There are more: see --limit and --since.", "dim")
+
+
+def _print_csv(connection: Connection, ranges: list[JobRange], filters: dict[str, Any]) -> None:
+    if len({jobs.cluster for jobs in ranges}) != 1:
+        raise BadInput("--csv needs one job cluster, whose values are its columns: q 12 --csv.")
+    for jobs in ranges:
+        cluster_of(connection, jobs)
+    connection.require_current("--csv")
+    query = filters | {"ids": ",".join(map(str, ranges))}
+    with connection.stream("GET", f"job-clusters/{jobs.cluster}/csv/", query=query) as (_, chunks):
+        for chunk in chunks:
+            write_bytes(chunk)
 
 
 def _clusters(

@@ -51,16 +51,17 @@ class _RunCommand(click.Command):
 @run_options.stream_options
 @run_options.parents_options
 @run_options.rerun_options
-@click.option("--terse", is_flag=True, help="Print only the job cluster's id.")
-@click.option("--wait", is_flag=True, help="Wait, and show the output or the progress.")
+@run_options.saving_options
+@run_options.notify_option
+@run_options.reporting_options
 @click.option("--dry-run", is_flag=True, help="Show the jobs, and submit nothing.")
 @click.argument("command", nargs=-1, required=True)
 def run(command: tuple[str, ...], terse: bool, wait: bool, **options: Any) -> None:
     """Run a command as one job, or as many.
 
     Jobs start in this folder, with this environment, no shell and no input. In the command,
-    --stdin, --output, --error and --env, {index}, {line} and each --each or --range name are
-    filled in for every job.
+    --stdin, --output, --error and --env, {index}, {line} and the names of --each, --range and
+    --each-row are filled in for every job.
 
     \b
     Examples:
@@ -76,6 +77,10 @@ def run(command: tuple[str, ...], terse: bool, wait: bool, **options: Any) -> No
         return
     client = Client()
     files.upload(client.connection, progress_bar)
+    send(client, submission, terse=terse, wait=wait)
+
+
+def send(client: Client, submission: Submission, *, terse: bool, wait: bool) -> None:
     with uninterrupted(notice) as signals:
         cluster = client.send(submission)
         submitted = f"Submitted job cluster {cluster.id} with {plural(len(cluster), 'job')}."

@@ -15,10 +15,19 @@ from clustermgr.cli.options import (
     Command,
     Parsed,
     together,
+    words_option,
 )
 from clustermgr.cli.selection import CLUSTER_IDS
 from clustermgr.cli.sweeps import parse_each, parse_range
+from clustermgr.client.running.terms import OCCASIONS, warning_terms
 from clustermgr.core.specs import DEFAULT_SPEC
+
+
+def _parse_begin(text: str) -> int:
+    from clustermgr.core.times import parse_begin  # late: it loads the time zones
+
+    return parse_begin(text)
+
 
 sweep_options = together(
     click.option("--array", type=COUNT, help="Run N jobs; {index} counts from 0."),
@@ -40,6 +49,12 @@ sweep_options = together(
         type=click.Path(allow_dash=True),
         metavar="FILE",
         help="Run a job per line, as {line}. - reads stdin.",
+    ),
+    click.option(
+        "--each-row",
+        type=click.Path(allow_dash=True),
+        metavar="FILE",
+        help="Run a job per row of a CSV file, as {COLUMN}.",
     ),
     click.option("--max-running", type=COUNT, help="Run at most N jobs at a time."),
 )
@@ -91,6 +106,7 @@ surroundings_options = together(
         multiple=True,
         help="Copy this to a scratch folder, run there and bring new files back.",
     ),
+    click.option("--snapshot", is_flag=True, help="Run a copy of this folder's source files."),
 )
 
 stream_options = together(
@@ -120,8 +136,46 @@ parents_options = together(
 rerun_options = together(
     click.option("--retries", type=NUMBER, help="Run a job that fails up to N more times."),
     click.option("--no-requeue", is_flag=True, help="Do not start again if the node is lost."),
+    click.option(
+        "--requeue-on-timeout",
+        "timeout_requeues",
+        type=NUMBER,
+        help="Run a job that reaches --time again, up to N times.",
+    ),
+    click.option(
+        "--begin",
+        "begin_at",
+        type=Parsed("time", _parse_begin),
+        help="Start no earlier: 22:00, a date, or +2h.",
+    ),
     click.option("--hold", is_flag=True, help="Submit held, until `clustermgr release`."),
 )
 
+saving_options = together(
+    click.option(
+        "--signal",
+        "warning",
+        type=Parsed("name@duration", warning_terms),
+        help="Send this so long before a job is stopped, such as USR1@120s.",
+    ),
+    click.option(
+        "--checkpoint",
+        type=click.Path(),
+        multiple=True,
+        help="Keep this from one attempt's scratch folder for the next.",
+    ),
+)
+
+notify_option = words_option(
+    "--notify",
+    choices=OCCASIONS,
+    help="Tell you once: at the start, the first fail or hold, or the end.",
+)
+
+reporting_options = together(
+    click.option("--terse", is_flag=True, help="Print only the job cluster's id."),
+    click.option("--wait", is_flag=True, help="Wait, and show the output or the progress."),
+)
+
 # What fits one interactive job.
-one_job_options = together(needs_options, surroundings_options, parents_options)
+one_job_options = together(needs_options, surroundings_options, parents_options, notify_option)

@@ -12,6 +12,7 @@ from clustermgr.cli.selection import IDS, cluster_of, rows_of, select
 from clustermgr.client import follower
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.polling import ENDED, describe_counts
+from clustermgr.client.variables import GIT_COMMIT
 from clustermgr.core.errors import Forbidden
 from clustermgr.core.ids import JobRange
 from clustermgr.core.placeholders import fill
@@ -57,8 +58,10 @@ def _private(connection: Connection, path: str) -> Any:
 def _read_cluster(connection: Connection, cluster: Row) -> Row:
     path = f"job-clusters/{cluster['id']}/"
     summary = _private(connection, f"{path}summary/")
+    spec = _private(connection, f"{path}spec/")
     return cluster | {
-        "folder": _private(connection, f"{path}spec/").get("folder"),
+        "folder": spec.get("folder"),
+        "commit": spec.get("env", {}).get(GIT_COMMIT),
         "waiting": _private(connection, f"{path}why/").get("results"),
         "failures": summary.get("failures"),
         "measures": summary.get("measures"),
@@ -72,6 +75,7 @@ def _read_job(connection: Connection, jobs: JobRange) -> Row:
     spec = _private(connection, f"{path}spec/")
     return connection.get(path) | {
         **{name: spec.get(name) for name in _SPEC_SHOWN},
+        "commit": spec.get("env", {}).get(GIT_COMMIT),
         "why": _private(connection, f"{path}why/") or None,
         "events": connection.get(f"{path}events/")["results"],
         "entries": [] if connection.is_outdated else _entries(connection, jobs),
@@ -96,6 +100,7 @@ def _print_cluster(cluster: Row) -> None:
             "Jobs": describe_counts(cluster["counts"]),
             "Command": command and wording.command_line(command, unfilled=True),
             "Folder": folder and fill(folder, cluster=cluster["id"], index=0, values={}),
+            "Snapshot": _snapshot(cluster["commit"]),
             "Owner": cluster["owner"],
             "Queue": wording.queues_of(cluster),
             "At a time": cluster["max_running"] and f"at most {cluster['max_running']:,}",
@@ -111,7 +116,7 @@ def _print_cluster(cluster: Row) -> None:
         say(f"\n{plural(reason['count'], 'job')} {fate}", "yellow")
         say(f"  {wording.reason(reason)}")
     for failure in cluster["failures"] or ():
-        _print_failure(failure)
+        _print_failure(failure, is_one_of_several=len(cluster["failures"]) > 1)
     _print_notes([wording.note(note) for note in cluster["notes"] or ()] + cluster["overwritten"])
 
 
@@ -120,6 +125,11 @@ def _print_notes(notes: list[str]) -> None:
         say("\nNotes", "yellow")
     for text in notes:
         say(f"  {printable(text)}")
+
+
+def _snapshot(commit: str | None) -> str | None:
+    hash, _, dirty = (commit or "").partition("-")
+    return commit and f"commit {hash}, {'dirty: with uncommitted changes' if dirty else 'clean'}"
 
 
 def _spread(measures: Row, used: str, asked: str, format: Callable[[float], str]) -> str | None:
@@ -131,7 +141,7 @@ def _spread(measures: Row, used: str, asked: str, format: Callable[[float], str]
     return f"{span}; {limit or 'no limit'}"
 
 
-def _print_failure(failure: Row) -> None:
+def _print_failure(failure: Row, *, is_one_of_several: bool) -> None:
     say(f"\n{plural(failure['jobs'], 'job')} failed: {wording.id_list(failure, 20)}", "red")
     say(f"  {printable(failure['cause'])}")
     choice = f"--cause {failure['key']}" if "key" in failure else "--status failed"
@@ -144,7 +154,7 @@ def _print_failure(failure: Row) -> None:
         cluster = examples[0]["job"].partition(".")[0]
         say(f"    and {more:,} more: `clustermgr q {cluster} {choice}`", "dim")
     say(f"  {failure['advice']}")
-    if "key" in failure:
+    if is_one_of_several and "key" in failure:
         say(f"  To pick these jobs: {choice}", "dim")
 
 
@@ -167,12 +177,15 @@ def _print_job(job: Row) -> None:
             "Command": job["command"] and wording.command_line(job["command"]),
             "Values": wording.sweep_values(job["values"]),
             "Folder": job["folder"],
+            "Snapshot": _snapshot(job["commit"]),
             "Input": job["stdin"],
             "Output": job["stdout"],
             "Errors": job["stderr"],
             "Image": job["image"],
             "Owner": job["owner"],
             "Queue": wording.short_queue(job["queue"]),
+            "Not before": is_idle and wording.dated(job.get("not_before")),
+            "May idle": job.get("idle_seconds") and format_duration(job["idle_seconds"]),
             "Priority": job["priority"] or None,
             "Books": asked,
             "Node" if job["nodes"] == 1 else "First node": not is_idle and job["node"],

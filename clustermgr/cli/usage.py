@@ -1,6 +1,5 @@
-import os
 from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 import click
 
@@ -10,6 +9,7 @@ from clustermgr.cli.output import Styled, notice, print_json, print_table, warn,
 from clustermgr.cli.wording import short_queue
 from clustermgr.client.connection import Connection, Row
 from clustermgr.core.errors import BadInput
+from clustermgr.core.times import local_zone, zone_named
 from clustermgr.core.units import parse_duration
 
 PERIOD_FORMATS = {"hour": "%Y-%m-%d %H:%M", "day": "%Y-%m-%d", "month": "%Y-%m"}
@@ -103,11 +103,9 @@ def _in_zone(moment: str, zone: str, period: str) -> str:
 
 
 def _local_zone() -> str:
-    """The server needs the zone's name to know where days start, which Python does not give."""
-    setting = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
-    name = os.path.realpath(setting).partition("zoneinfo/")[2] if setting[:1] == "/" else setting
-    if name in available_timezones():
-        return name
-    if datetime.now().astimezone().utcoffset():
+    """The server needs the zone's name to know where days start."""
+    try:
+        return str(zone_named(local_zone()))
+    except BadInput:
         warn("this machine's time zone has no name, so UTC is used. Set TZ, as in TZ=Asia/Tokyo.")
-    return "UTC"
+        return "UTC"

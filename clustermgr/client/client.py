@@ -1,6 +1,6 @@
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from clustermgr.client import follower, submitting
 from clustermgr.client.cluster import JobCluster
@@ -39,26 +39,41 @@ class Client:
         """Submit a job cluster. These handlers are called after the description's own."""
         if not isinstance(description, HandlerList):
             raise BadInput("Submit a JobDescription. JobDescription.from_file(path) reads a file.")
-        given = HandlerList[Event]()
-        if on_success is not None:
-            given.on_success(on_success)
-        if on_failure is not None:
-            given.on_failure(on_failure)
-        if on_event is not None:
-            given.on_event(on_event)
+        given = _handlers(on_success, on_failure, on_event)
         expansion = description.expand(self.connection)
         if not expansion.submissions:
             raise BadInput(" ".join(["The description queues no jobs.", *expansion.warnings]))
         for text in expansion.warnings:
             warnings.warn(text, stacklevel=2)
         expansion.prepare(self.connection)
-        with uninterrupted(warn) as signals:
-            cluster = self.send(expansion.submissions[0], [*description.handlers, *given.handlers])
-            if signals:
-                warn(f"Job cluster {cluster.id} was submitted, and carries on.")
-        for text in cluster.notices:
+        return self._send(expansion.submissions[0], [*description.handlers, *given])
+
+    def run(
+        self,
+        command: Sequence[object],
+        *,
+        on_success: Callback[Event] | None = None,
+        on_failure: Callback[Event] | None = None,
+        on_event: Callback[Event] | None = None,
+        **options: Any,
+    ) -> JobCluster:
+        """Run a command as `clustermgr run` does, with its options as keywords.
+
+        run(["python", "train.py", "{lr}"], memory="8G", each={"lr": [0.1, 0.01]})
+        """
+        from clustermgr.client.running import describing, keywords
+
+        if isinstance(command, str | bytes) or not isinstance(command, Sequence) or not command:
+            raise BadInput('Give the command as a list of words, such as ["sh", "-c", "a | b"].')
+        handlers, told = _handlers(on_success, on_failure, on_event), list[str]()
+        described = keywords.for_describe(options, keywords.FOR_COMMANDS)
+        submission, files = describing.describe(
+            [*map(keywords.text, command)], told.append, **described
+        )
+        for text in told:
             warnings.warn(text, stacklevel=2)
-        return cluster
+        files.upload(self.connection)
+        return self._send(submission, handlers)
 
     def cluster(self, id: int | str) -> JobCluster:
         """Attach to a job cluster that was submitted earlier, from anywhere."""
@@ -78,3 +93,27 @@ class Client:
         row = submitting.store(self.connection, submission)
         follower.follow(self.connection, row, submission)
         return JobCluster(self.connection, row, handlers)
+
+    def _send(self, submission: Submission, handlers: Sequence[Handler]) -> JobCluster:
+        with uninterrupted(warn) as signals:
+            cluster = self.send(submission, handlers)
+            if signals:
+                warn(f"Job cluster {cluster.id} was submitted, and carries on.")
+        for text in cluster.notices:
+            warnings.warn(text, stacklevel=3)
+        return cluster
+
+
+def _handlers(
+    on_success: Callback[Event] | None,
+    on_failure: Callback[Event] | None,
+    on_event: Callback[Event] | None,
+) -> list[Handler]:
+    given = HandlerList[Event]()
+    if on_success is not None:
+        given.on_success(on_success)
+    if on_failure is not None:
+        given.on_failure(on_failure)
+    if on_event is not None:
+        given.on_event(on_event)
+    return given.handlers

@@ -10,6 +10,7 @@ from clustermgr.client.connection import Connection, Row
 from clustermgr.client.handlers import E, HasHandlers
 from clustermgr.core.errors import BadInput
 from clustermgr.core.ids import JobRange
+from clustermgr.core.signals import parse_signal
 from clustermgr.core.states import Status
 from clustermgr.core.units import parse_duration, parse_size
 
@@ -75,6 +76,14 @@ class Controllable(HasHandlers[E]):
             cause=cause,
             **({} if time is None else time_terms(str(time))),
         )
+
+    def requeue(self) -> int:
+        """Stop running jobs and let them start again, without using a retry."""
+        return self._act("requeue")
+
+    def signal(self, name: str) -> int:
+        """Send running jobs a signal, such as "USR1" or `signal.SIGUSR1`."""
+        return self._act("signal", signal=parse_signal(str(getattr(name, "name", name))))
 
     def _act(self, action: str, **terms: Any) -> int:
         raise NotImplementedError

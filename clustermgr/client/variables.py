@@ -11,8 +11,11 @@ SECRETS = (
     "CLUSTERMGR_TOKEN",
     "CLUSTERMGR_JOIN_CODE",
     "CLUSTERMGR_SECRET_KEY",
+    "CLUSTERMGR_OIDC_CLIENT_SECRET",
     "CLUSTERMGR_JOB_TOKEN",
 )
+# What a snapshot is of: a hash, with "-dirty" if need be. It says nothing of a job's own jobs.
+GIT_COMMIT = "CLUSTERMGR_GIT_COMMIT"
 
 
 def sendable(variables: Mapping[str, str], warn: Callable[[str], None]) -> dict[str, str]:
@@ -20,6 +23,6 @@ def sendable(variables: Mapping[str, str], warn: Callable[[str], None]) -> dict[
     for name, value in variables.items():
         if re.search("[\udc80-\udcff]", name + value):
             warn(f"the variable {name!a} is not UTF-8, so jobs do not get it.")
-        elif name not in SECRETS and (name in own or name not in os.environ):
+        elif name not in (*SECRETS, GIT_COMMIT) and (name in own or name not in os.environ):
             kept[name] = value
     return kept

@@ -31,3 +31,7 @@ class Unreachable(ClusterError):
 
 class JobsHeld(ClusterError):
     """Waiting cannot end, because only held jobs are left."""
+
+
+class JobFailed(ClusterError):
+    """A call's job ended without its result: out of memory, out of time, or removed."""

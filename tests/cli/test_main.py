@@ -124,7 +124,7 @@ def test_the_shell_completes_commands_options_ids_and_names(cli):
     cluster = cli.submit("--hold -- true")
 
     assert completions("ret") == ["retry"]
-    assert completions("run --each") == ["--each", "--each-line"]
+    assert completions("run --each") == ["--each", "--each-line", "--each-row"]
     assert str(cluster) in completions("release ")
     assert completions("run --queue def") == completions("usage --queue def") == ["default"]
     assert completions("q --status held,fa") == ["held,failed"]

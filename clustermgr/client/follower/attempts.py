@@ -21,8 +21,9 @@ def earlier_output(connection: Connection, cluster_id: int, result: Result) -> I
     if result["attempt"] == 1:
         return
     job = job_id(cluster_id, result["index"])
-    place = _stream_files(connection, job).get(result["path"])
-    for attempt in range(1, result["attempt"]) if place else ():
+    if not (place := _stream_files(connection, job).get(result["path"])):
+        return
+    for attempt in range(1, result["attempt"]):
         # The server's log has even what a lost node never returned, but a long one is cut.
         text = b"".join(KeptOutput(connection, job, place[0], attempt, place[1]).chunks())
         wanted = (result["index"], attempt, result["path"])
@@ -40,5 +41,6 @@ def _stream_files(connection: Connection, job: str) -> dict[str, tuple[Stream, i
     return {
         f"{path}.{rank}" if rank else path: (stream, rank)
         for stream, path in ((Stream.STDERR, spec.stderr), (Stream.STDOUT, spec.stdout))
-        for rank in range(spec.nodes if path else 0)
+        if path
+        for rank in range(spec.nodes)
     }

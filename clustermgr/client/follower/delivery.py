@@ -43,8 +43,7 @@ def deliver(
     if cluster.get("awaits_inputs"):
         problems += inputs.send_again(connection, ticket)
     progress = ticket.progress()
-    is_due = cluster.get("has_results") and cluster["ended_at"]
-    if is_due and progress.confirmed_event < cluster["last_event"]:
+    if cluster.get("has_results") and progress.confirmed_event < cluster["last_event"]:
         missing = [failed.get("problem", failed["path"]) for failed in progress.failed_results]
         results.confirm(connection, cluster, missing)
         if not missing:

@@ -30,7 +30,7 @@ def listing(connection: Connection, cluster_id: int, after: int = 0) -> Iterator
 
 
 def confirm(connection: Connection, cluster: Mapping[str, Any], problems: list[str]) -> None:
-    """Tell the server, for the sake of dependents, whether an ended job cluster's files are home.
+    """Tell the server, for the sake of dependents, whether a job cluster's files so far are home.
 
     `cluster` must have been read before its results were listed.
     """

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,8 @@ from clustermgr.client.collisions import shared_files
 from clustermgr.client.files import current_folder
 from clustermgr.client.running import programs, redirections
 from clustermgr.client.running.sweeps import Axis, Sweep, mentions, plan_sweep, template
+from clustermgr.client.running.tables import read_table
+from clustermgr.client.running.terms import occasions
 from clustermgr.client.running.travelling import RunFiles
 from clustermgr.client.variables import sendable
 from clustermgr.core.errors import BadInput
@@ -25,22 +27,30 @@ def describe(
     array: int | None = None,
     axes: Sequence[Axis] = (),
     each_line: str | None = None,
+    each_row: str | None = None,
     env: Iterable[tuple[str, str]] = (),
     send: Sequence[str] = (),
+    snapshot: bool = False,
     stdin: str | None = None,
     stdout: str | None = None,
     stderr: str | None = None,
+    checkpoint: Sequence[str] = (),
+    warning: Mapping[str, Any] | None = None,
+    notify: Sequence[str] | None = None,
     no_requeue: bool = False,
     dry_run: bool = False,
     **spec_fields: Any,
 ) -> tuple[Submission, RunFiles]:
     """The jobs, and the files to upload before they are sent. A spec field of None is left out."""
-    if each_line == "-" == stdin:
-        raise BadInput("--each-line and --stdin cannot both read this command's input.")
-    fields = {name: value for name, value in spec_fields.items() if value is not None}
+    readers = {"--each-line": each_line, "--each-row": each_row, "--stdin": stdin}
+    if len(piped := [flag for flag, path in readers.items() if path == "-"]) > 1:
+        raise BadInput(f"{piped[0]} and {piped[1]} cannot both read this command's input.")
+    fields = {
+        name: own for name, own in {**spec_fields, **(warning or {})}.items() if own is not None
+    }
     folder, own_env = Path(current_folder()), dict(env)
-    sweep = plan_sweep(array, axes, each_line)
-    texts = [*command, *filter(None, (stdin, stdout, stderr)), *own_env.values()]
+    sweep = plan_sweep(array, axes, each_line, read_table(each_row, warn) if each_row else None)
+    texts = [*command, *filter(None, (stdin, stdout, stderr)), *checkpoint, *own_env.values()]
     _check_placeholders(sweep, texts, warn, is_array=array is not None)
     if stdout and stderr and os.path.normpath(stdout) == os.path.normpath(stderr):
         stderr = stdout  # the node then opens it once, for both
@@ -54,11 +64,13 @@ def describe(
         | {name: template(value) for name, value in own_env.items()},
         folder=literal(str(folder)),
         origin=origin_of(folder),
-        transfer=Transfer.ALWAYS if send else Transfer.AUTO,
+        transfer=Transfer.ALWAYS if send or snapshot else Transfer.AUTO,
         return_folders=True,
         stdout=template(stdout) if stdout else None,
         stderr=template(stderr) if stderr else None,
         output_mode=OutputMode.CONTINUE if stdout or stderr else OutputMode.REPLACE,
+        checkpoint=[template(os.path.normpath(path)) for path in checkpoint],
+        notify=None if notify is None else occasions(notify),
         count=sweep.size,
         variables=sweep.variables,
         items=sweep.items,
@@ -72,13 +84,14 @@ def describe(
     for text in shared_files(submission):
         warn(text)
     files.add(send, command[0], stdin)
+    if snapshot:
+        files.add_snapshot(command)
     return submission, files
 
 
 def _check_placeholders(sweep: Sweep, texts: list[str], warn: Warn, *, is_array: bool) -> None:
-    for name in sweep.variables:
-        if not any(mentions(text, name) for text in texts):
-            warn(f"the command does not use {{{name}}}.")
+    if unused := [name for name in sweep.variables if not any(mentions(t, name) for t in texts)]:
+        warn(f"the command does not use {', '.join(f'{{{name}}}' for name in unused)}.")
     if not is_array and not sweep.variables and any(mentions(text, "index") for text in texts):
         warn(
             "{index} becomes 0, the number of this one job. Add --array 1 if that is meant. "

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from clustermgr.client.running.tables import Table
 from clustermgr.client.text_files import read_text
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import VARIABLE_NAME, fill, literal
@@ -47,18 +48,24 @@ def check_name(name: str) -> None:
         raise BadInput(f'"{name}" is not a name. Use a letter, then letters or digits.')
 
 
-def plan_sweep(array: int | None, given: Sequence[Axis], lines_from: str | None) -> Sweep:
+def plan_sweep(
+    array: int | None, given: Sequence[Axis], lines_from: str | None, table: Table | None = None
+) -> Sweep:
     """Every combination of the values, each `array` times. The last variable changes fastest."""
-    axes = {"line": _read_lines(lines_from)} if lines_from else {}
-    for name, values in given:
-        if name == "index" or name in axes:
+    axes = [Axis("line", _read_lines(lines_from))] if lines_from else []
+    tables = [Table([name], [[value] for value in values]) for name, values in (*axes, *given)]
+    if table:
+        tables.insert(len(axes), table)
+    variables = [name for each in tables for name in each.names]
+    for position, name in enumerate(variables):
+        if name in ("index", *variables[:position]):
             raise BadInput(f"{{{name}}} already has a meaning. Choose another name.")
-        axes[name] = values
     repeats = array or 1
-    size = repeats * math.prod(map(len, axes.values()))
+    size = repeats * math.prod(len(each.rows) for each in tables)
     check_size(size)
-    combinations = itertools.product(*axes.values()) if axes else ()
-    return Sweep(size, list(axes), [list(row) for row in combinations for _ in range(repeats)])
+    combinations = itertools.product(*(each.rows for each in tables)) if tables else ()
+    items = [[*itertools.chain(*rows)] for rows in combinations for _ in range(repeats)]
+    return Sweep(size, variables, items)
 
 
 def check_size(size: int) -> None:

@@ -12,6 +12,7 @@ from clustermgr.client.connection import Connection
 from clustermgr.client.files import ProgressBar, Uploads, no_progress_bar
 from clustermgr.client.running import programs, redirections
 from clustermgr.client.running.sweeps import Sweep, template
+from clustermgr.client.variables import GIT_COMMIT
 from clustermgr.core.placeholders import literal
 from clustermgr.core.specs import Source, Submission, Transfer
 
@@ -60,6 +61,29 @@ class RunFiles:
             submission.sources = sources
         if awaited := self._uploads.awaited_notice():
             self._warn(awaited)
+
+    def add_snapshot(self, command: Sequence[str]) -> None:
+        """Call it after `add`. These files have no source, so nothing ever replaces them."""
+        from clustermgr.client.running import snapshots  # late: few runs take one
+
+        submission, folder = self._submission, self._folder
+        sent = {entry.name for entry in submission.inputs}
+        names = [
+            name for name in snapshots.source_files(folder, self._warn) if literal(name) not in sent
+        ]
+        copies = self._uploads.inputs_for(names, folder)
+        submission.inputs += (replace(entry, name=literal(entry.name)) for entry in copies)
+        if commit := snapshots.commit_of(folder):
+            submission.env[GIT_COMMIT] = commit
+        if search_path := snapshots.python_path(folder, submission.env.get("PYTHONPATH")):
+            submission.env["PYTHONPATH"] = search_path
+        present = [entry.name for entry in submission.inputs]
+        for text in snapshots.stray_paths(command[1:], folder, present):
+            self._warn(text)
+        if self.follows_parents and not submission.sources:
+            self._warn(
+                "the snapshot is of the files as they are now. Name parents' results with --send."
+            )
 
     def upload(self, connection: Connection, progress_bar: ProgressBar = no_progress_bar) -> None:
         with self._spool or nullcontext():

@@ -1,0 +1,1 @@
+"""Python functions as jobs. Calls and their results travel as files."""

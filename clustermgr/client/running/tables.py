@@ -1,0 +1,96 @@
+"""--each-row: a table with a header, as spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from clustermgr.client.text_files import read_text
+from clustermgr.core.errors import BadInput
+from clustermgr.core.units import plural
+
+_SEPARATORS = (",", ";", "\t")
+_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+(,[0-9]+)?([eE][+-]?[0-9]+)?")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+
+
+class Table(NamedTuple):
+    names: list[str]
+    rows: list[list[str]]
+
+
+def read_table(path: str, warn: Callable[[str], None]) -> Table:
+    if path.lower().endswith(_WORKBOOKS):
+        raise BadInput(f'{path} is a workbook. Save the sheet as "CSV UTF-8", and give that file.')
+    separator, records = _records(read_text(path), path)
+    if len(records) < 2:
+        raise BadInput(f"{path} needs a line of column names, and then a line for each job.")
+    (header_line, header), *body = records
+    for line, cells in body:
+        if any(cells[len(header) :]) or any(header[len(cells) :]):
+            raise BadInput(
+                f"Line {line} of {path} has {plural(len(cells), 'cell')}, but line {header_line} "
+                f"names {plural(len(header), 'column')}. The names must come first, and a value "
+                f"that holds {separator!r} needs quotes."
+            )
+    names, columns = list[str](), list[list[str]]()
+    for number, title in enumerate(header):
+        column = [cells[number] if number < len(cells) else "" for _, cells in body]
+        if title:
+            names.append(_name(title, names, f"Line {header_line} of {path}", warn))
+            columns.append(_with_points(column, title, warn) if separator == ";" else column)
+        elif any(column) and number == 0 and any(header):
+            warn(f"the first column of {path} has no name, so it is left out.")
+        elif any(column):
+            raise BadInput(
+                f"Column {number + 1} of {path} has values, but no name on line {header_line}. "
+                "The names must come first, with no title above them."
+            )
+    return Table(names, [list(row) for row in zip(*columns, strict=True)])
+
+
+def _records(text: str, path: str) -> tuple[str, list[tuple[int, list[str]]]]:
+    """The separator, and each row that is not empty with the number of its last line."""
+    if stated := re.match(
+        r'"?sep=(.)"?\n', text
+    ):  # a hint that Excel reads and some programs write
+        separator, text = stated[1], "\n" + text[stated.end() :]
+    else:
+        first = re.search(r"[^\n]*[^\s,;][^\n]*", re.sub('"[^"]*"', "x", text[: 2**20]))
+        separator = max(_SEPARATORS, key=(first[0] if first else "").count)
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t", strict=True
+    )
+    try:
+        stripped = ([cell.strip() for cell in cells] for cells in reader)
+        return separator, [(reader.line_num, cells) for cells in stripped if any(cells)]
+    except csv.Error as error:
+        raise BadInput(
+            f"Line {reader.line_num} of {path} is not CSV: {error}. Check its quotes."
+        ) from None
+
+
+def _name(title: str, earlier: list[str], place: str, warn: Callable[[str], None]) -> str:
+    name = re.sub(r"[^A-Za-z0-9_.]+", "_", title).strip("_")
+    if not name[:1].isalpha():
+        raise BadInput(
+            f'{place} must name the columns, and "{title}" starts with no letter from A to Z.'
+        )
+    if name in (*earlier, "index", "cluster"):
+        raise BadInput(f"{place}: {{{name}}} already has a meaning. Give that column another name.")
+    if name != title:
+        warn(f'the column "{title}" is {{{name}}}.')
+    return name
+
+
+def _with_points(column: list[str], title: str, warn: Callable[[str], None]) -> list[str]:
+    """A spreadsheet parts cells with semicolons only where it writes 0.1 as 0,1."""
+    example = next((cell for cell in column if "," in cell), None)
+    if not example or not all(_DECIMAL_COMMA.fullmatch(cell) for cell in column if cell):
+        return column
+    warn(
+        f'in the column "{title}", {example} is read as {example.replace(",", ".")}. '
+        "To keep its commas, save the file with commas between the cells."
+    )
+    return [cell.replace(",", ".") for cell in column]
