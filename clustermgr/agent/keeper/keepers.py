@@ -38,6 +38,7 @@ class Introduction(Struct):
     version: str
     abilities: list[str]
     enforcement: str
+    denies_devices: bool
 
     @property
     def is_up_to_date(self) -> bool:
@@ -68,7 +69,7 @@ class _Keeper:
         """Adds an end to `hello` for each container that it should have named."""
         self.channel, self.problem = channel, ""
         self.introduction = Introduction(
-            hello.pid, hello.version, hello.abilities, hello.enforcement
+            hello.pid, hello.version, hello.abilities, hello.enforcement, hello.denies_devices
         )
         for container in self.live.keys() - {report.container for report in hello.reports}:
             if self.live[container]:

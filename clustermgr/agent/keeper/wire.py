@@ -17,6 +17,7 @@ from clustermgr.agent.executor import Delivered
 from clustermgr.core import job_variables
 from clustermgr.core.abilities import Ability
 from clustermgr.core.messages import Desired, Message, OutputPiece, Report
+from clustermgr.core.samples import Sample
 from clustermgr.core.states import Ending
 
 # Those of a node's abilities that its keeper has a part in.
@@ -60,6 +61,7 @@ class Program(Message):
     limits: dict[str, int] = {}  # as in JobSpec
     interactive: bool = False  # it gets a terminal
     at_home: bool = False  # `folder` is ignored, and `env` goes on top of the account's own
+    disk_mib: int | None = None  # the most that `folder` may hold
     into_image: list[str] = []  # what to put before another command, to run it in the job's image
 
 
@@ -70,6 +72,7 @@ class SlotKind(Struct, frozen=True, omit_defaults=True):
     memory_mib: int | None = None
     account: str | None = None  # None: the keeper's own
     downloads: bool = False
+    denied_devices: tuple[tuple[int, int], ...] = ()  # character devices, as major and minor
 
 
 class Task(Message):
@@ -88,6 +91,7 @@ class Task(Message):
     warning_seconds: int = 0
     stop_signals: dict[str, int] = {}  # by Desired.stop_kind; "" for any other stop
     success_exit_code: int = 0
+    gpus: list[int] = []  # named in its samples, for the agent to add their readings
 
 
 class ToKeeper(Message):
@@ -107,6 +111,8 @@ class FromKeeper(Message):
     enforcement: str = ""
     version: str = "1.0.0"  # which did not say
     abilities: list[str] = []  # as text, for a newer keeper has some that we do not know
+    denies_devices: bool = False  # if not, a slot's `denied_devices` must be empty
+    samples: list[Sample] = []
 
 
 class Exited(Struct, tag=True):
