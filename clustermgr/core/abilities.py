@@ -13,6 +13,7 @@ from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, Transfer
 
 class Ability(StrEnum):
     CHECKPOINTS = "checkpoints"
+    GPU_SHARES = "gpu_shares"
     INTERACTIVE = "interactive"
     LATE_EXECUTABLE = "late_executable"
     LITERAL_TEXT = "literal_text"
@@ -49,6 +50,9 @@ TERMS = {
         ("checkpoint", "checkpoint_exit_code"),
         required=True,
         on_pool=False,
+    ),
+    Ability.GPU_SHARES: Terms(
+        "share a GPU between jobs", ("gpu_share_mib",), required=True, on_pool=False
     ),
     Ability.INTERACTIVE: Terms(
         "run shells and notebooks",
@@ -96,7 +100,14 @@ TERMS = {
 
 
 # Of JobSpec: those that only the server acts on, and that no agent is sent.
-SERVER_FIELDS = ("begin_at", "begin_window_seconds", "preemptible", "timeout_requeues", "uses")
+SERVER_FIELDS = (
+    "begin_at",
+    "begin_window_seconds",
+    "gpu_model",
+    "preemptible",
+    "timeout_requeues",
+    "uses",
+)
 
 
 def used_by(spec: JobSpec) -> list[Ability]:

@@ -45,6 +45,11 @@ class Gpu(Message):
     model: str = ""
     memory_mib: int = 0  # 0: not known
 
+    @property
+    def key(self) -> str:
+        """What it is remembered by, since a card that drops out can renumber the others."""
+        return self.uuid or str(self.index)
+
 
 class NodeFacts(Message, kw_only=True):
     """What a node is. Sent at start, on change, and when the server asks."""
@@ -64,6 +69,7 @@ class NodeFacts(Message, kw_only=True):
     enforcement: str = ""  # how limits are held: "cgroup v2", "cgroup v1", "process tree"...
     pool: bool = False  # ask one of the properties below, which say what follows from it
     label: str | None = None  # given to the node when it first registers
+    isolates_gpus: bool = False  # a job can open only the GPUs that it was given
     keeper_version: str = ""  # of the keeper that starts new jobs; empty for a pool, and in 1.0.0
     abilities: list[str] = []  # of agent and keeper together: see `core.abilities`
 
@@ -105,6 +111,7 @@ class GpuUse(Message):
     index: int
     percent: int = 0
     memory_used_mib: int = 0
+    problem: str = ""  # why this card alone is set aside
 
 
 class OutsideUse(Message):
@@ -154,6 +161,7 @@ class Report(Message):
     signal: int | None = None
     cpu_seconds: float = 0
     peak_memory_mib: int = 0
+    peak_gpu_memory_mib: int = 0
     message: str = ""  # why it ended; before that, what it is waiting for
     machine: str = ""  # the machine that a pool chose
     results: list[ResultFile] = []

@@ -9,6 +9,7 @@ from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, Transfer
 # A job takes these from its group, not from its own row, so that an edit only repoints it.
 GROUP_FIELDS = (
     *("cpus", "memory_mib", "gpus", "gpu_memory_mib", "disk_mib", "nodes"),
+    *("gpu_share_mib", "gpu_model"),
     *("time_limit_seconds", "label", "host", "requirements", "rank", "idle_seconds"),
 )
 
@@ -18,6 +19,8 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     memory_mib: int | None = None  # as asked; the group holds what is booked
     gpus: int = DEFAULT_SPEC.gpus
     gpu_memory_mib: int | None = None
+    gpu_share_mib: int | None = None
+    gpu_model: str | None = None
     disk_mib: int | None = None
     nodes: int = DEFAULT_SPEC.nodes
     time_limit_seconds: int | None = None

@@ -125,6 +125,8 @@ class JobSpec(Strict, kw_only=True):
     memory_mib: Mib | None = None  # None books the queue's default, and sets no limit
     gpus: Annotated[int, Meta(ge=0, le=1000)] = 0
     gpu_memory_mib: Mib | None = None
+    gpu_share_mib: Mib | None = None  # it books so much of one GPU's memory, and no whole GPU
+    gpu_model: Name | None = None  # part of its GPUs' model name, in any letter case
     disk_mib: Mib | None = None
     nodes: Annotated[int, Meta(ge=1, le=1000)] = 1
     time_limit_seconds: Seconds | None = None
