@@ -136,6 +136,9 @@ class Node(models.Model):
     drained_by = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
     drain_reason = models.TextField(blank=True)
     drain_deadline = models.DateTimeField(null=True, blank=True)
+    withheld_gpus = models.JSONField(
+        "withheld GPUs", db_default={}, default=dict, blank=True, help_text="Reasons, by Gpu.key."
+    )
     set_aside_until = models.DateTimeField(null=True, blank=True)
     set_aside_reason = models.TextField(blank=True)
     # Jobs that failed here and then succeeded elsewhere, while nothing succeeded here.

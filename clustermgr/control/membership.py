@@ -33,7 +33,7 @@ _NODE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,254}")
 ABSENT_STATES = (NodeState.NEW, NodeState.LOST, NodeState.REBOOTED, NodeState.SHUTDOWN)
 _ADMINISTERED = (
     *("label", "resized", "cpus", "memory_mib", "gpus", "retired"),
-    *("drained_at", "drain_reason", "drain_deadline", "set_aside_until"),
+    *("drained_at", "drain_reason", "drain_deadline", "set_aside_until", "withheld_gpus"),
 )
 
 
@@ -153,9 +153,32 @@ def resume(node: Node, actor: User) -> None:
     with _administering(node, actor, "resume a node") as locked:
         locked.drained_at = locked.drained_by = locked.drain_deadline = None
         locked.drain_reason, locked.set_aside_until, locked.suspect_failures = "", None, 0
+        locked.withheld_gpus = {}
         wake(locked)
         if locked.state == NodeState.DECOMMISSIONED and _is_silent(locked):
             enter(locked, NodeState.SHUTDOWN)  # it may have been switched off since its drain
+
+
+def drain_gpu(node: Node, actor: User, index: int, reason: str = "") -> None:
+    """Give one card no new work. What runs on it goes on."""
+    with _administering(node, actor, "drain a GPU") as locked:
+        locked.withheld_gpus = locked.withheld_gpus | {_gpu_key(locked, index): reason}
+
+
+def resume_gpu(node: Node, actor: User, index: int) -> None:
+    with _administering(node, actor, "resume a GPU") as locked:
+        key, withheld = _gpu_key(locked, index), locked.withheld_gpus
+        if key not in withheld:
+            raise Refused(f"GPU {index} of {node.name} is not drained.", field="gpu")
+        locked.withheld_gpus = {other: withheld[other] for other in withheld if other != key}
+
+
+def _gpu_key(node: Node, index: int) -> str:
+    gpus = {gpu.index: gpu for gpu in (node.facts.gpus if node.facts else ())}
+    if index not in gpus:
+        has = f"Its GPUs are {', '.join(map(str, gpus))}." if gpus else "It lists none."
+        raise NotFound(f"{node.name} has no GPU {index}. {has}", field="gpu")
+    return gpus[index].key
 
 
 def _is_silent(node: Node) -> bool:

@@ -12,6 +12,11 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(
             model_name='node',
+            name='withheld_gpus',
+            field=models.JSONField(blank=True, db_default={}, default=dict, help_text='Reasons, by Gpu.key.', verbose_name='withheld GPUs'),
+        ),
+        migrations.AddField(
+            model_name='node',
             name='silent_since',
             field=models.DateTimeField(blank=True, help_text='Set once it has missed three heartbeats.', null=True),
         ),

@@ -304,3 +304,17 @@ def test_a_removed_node_comes_back_only_with_a_code_made_since(pool, node, drain
 def test_an_agent_of_another_protocol_is_told_so(node):
     with pytest.raises(Refused, match="same version"):
         node.sync(protocol=99)
+
+
+def test_one_gpu_is_withheld_and_given_back(pool):
+    node = pool.add_node(gpus=3).node
+    membership.drain_gpu(node, pool.admin, 2, "its fan")
+    membership.drain_gpu(node, pool.admin, 0)
+    membership.resume_gpu(node, pool.admin, 0)
+    assert (node.state, node.withheld_gpus) == ("RUNNING", {"2": "its fan"})
+    with pytest.raises(Refused, match="Its GPUs are 0, 1, 2"):
+        membership.drain_gpu(node, pool.admin, 3)
+    with pytest.raises(Refused, match="not drained"):
+        membership.resume_gpu(node, pool.admin, 1)
+    membership.resume(node, pool.admin)
+    assert node.withheld_gpus == {}
