@@ -16,6 +16,7 @@ from django.db import models
 
 from clustermgr.web import queries
 from clustermgr.web.queries import PlannedOnce
+from jobs.dependency_sql import DECIDED_CLUSTERS as DECIDED_CLUSTERS
 
 # bulk_create would build a million model objects for an array that is one line of JSON.
 INSERT_JOBS = PlannedOnce("""
@@ -126,61 +127,6 @@ SET cpu_seconds = u.cpu_seconds + excluded.cpu_seconds,
     memory_mib_seconds = u.memory_mib_seconds + excluded.memory_mib_seconds,
     gpu_seconds = u.gpu_seconds + excluded.gpu_seconds
 """)
-
-# 1.0.0's follower does not say when results are home. It is taken to need this long.
-UNCONFIRMED_DELIVERY_SECONDS = 15
-
-# The one rule for a dependency (d) on a job cluster (o), as a `chains.Standing`. It is SQL because
-# every pass applies it to every waiting job cluster, within its single query.
-STANDING = f"""CASE
-    WHEN d.needs_success AND o.killed_count > 0 THEN 'impossible'
-    WHEN o.ended_at IS NULL OR d.needs_success AND o.finished_count < o.size THEN 'waiting'
-    WHEN d.awaits_delivery AND o.has_results AND o.delivered_event < o.last_event AND (
-        o.followed
-        OR o.ended_at > statement_timestamp() - interval '{UNCONFIRMED_DELIVERY_SECONDS} s'
-    ) THEN 'undelivered'
-    ELSE 'met' END"""
-_STANDING_OF_D = f"(SELECT {STANDING} FROM jobs_jobcluster AS o WHERE o.id = d.on_id)"
-
-# The ids of those that `follow_dependencies` has something to do about, as JSON.
-DECIDED_CLUSTERS = f"""
-SELECT coalesce(json_agg(k.id), '[]') FROM jobs_jobcluster AS k
-WHERE k.ended_at IS NULL AND k.blocked AND k.set_aside = '' AND NOT k.awaits_inputs AND (
-    SELECT coalesce(bool_and(standing = 'met'), true)
-        OR bool_or(standing = 'impossible') AND k.submitted_count > k.held_count
-    FROM (SELECT {_STANDING_OF_D} AS standing
-          FROM jobs_dependency AS d WHERE d.cluster_id = k.id OFFSET 0) AS own)
-"""
-UNMET_AMONG = f"""
-SELECT cluster_id, on_id, needs_success, standing
-FROM json_populate_recordset(NULL::jobs_dependency, %(rows)s::json) AS d,
-     LATERAL {_STANDING_OF_D} AS s(standing)
-WHERE standing <> 'met'
-"""
-
-# The ORM has no recursion. Rows come level by level, the nearest first.
-UNMET_UPSTREAM = f"""
-WITH RECURSIVE unmet(cluster_id, on_id, needs_success, standing) AS (
-    SELECT NULL::bigint, %(cluster)s::bigint, true, 'waiting'
-  UNION
-    SELECT link.* FROM unmet, LATERAL (
-        SELECT d.cluster_id, d.on_id, d.needs_success, {_STANDING_OF_D} AS standing
-        FROM jobs_dependency AS d WHERE d.cluster_id = unmet.on_id ORDER BY d.on_id) AS link
-    WHERE unmet.standing = 'waiting' AND link.standing <> 'met'
-      AND (SELECT blocked FROM jobs_jobcluster WHERE id = unmet.on_id)
-)
-SELECT * FROM unmet WHERE cluster_id IS NOT NULL
-"""
-ANCESTORS = """
-WITH RECURSIVE ancestor(id) AS (
-    SELECT unnest(%(ids)s::bigint[])
-  UNION
-    SELECT d.on_id FROM ancestor, LATERAL (
-        SELECT * FROM jobs_dependency WHERE cluster_id = ancestor.id OFFSET 0) AS d
-    WHERE %(past_deliveries)s OR NOT d.awaits_delivery
-)
-SELECT id FROM ancestor
-"""
 
 Row = Mapping[str, Any]
 

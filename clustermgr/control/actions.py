@@ -62,7 +62,10 @@ def release(ranges: Ranges, actor: User, *, only: Criteria = ANY) -> Outcome:
         if obstacle := chains.obstacle(cluster):
             obstacles.append(f"Job cluster {cluster.pk} would only be held again. {obstacle}")
             return Done(0)
-        done = requests.release(jobs, said, actor.username)
+        doomed = chains.doomed(cluster)
+        if jobs.at(Stage.HELD).filter(doomed).exists():
+            obstacles.append(f"That would only be held again. {dependencies.DOOMED}")
+        done = requests.release(jobs._replace(rows=jobs.rows.exclude(doomed)), said, actor.username)
         if cluster.set_aside:
             JobCluster.objects.filter(pk=cluster.pk).update(set_aside="")
             return done if done.changed else Done(jobs.rows.filter(ended_at=None).count())
@@ -145,6 +148,8 @@ def preview(action: str, ranges: Ranges, actor: User, *, only: Criteria = ANY) -
     for cluster, rows, named in shares_of(by_cluster, only, actor, clusters):
         if action == "release" and not can_release(cluster):
             rows = rows.none()
+        elif action == "release":
+            rows = rows.exclude(chains.doomed(cluster))
         states = Counter(dict(rows.filter(applies).values_list("state").annotate(Count("pk"))))
         stopping = states[State.RUNNING] if action in ("remove", "hold", "requeue") else 0
         shares.append((cluster.pk, named, Done(states.total() - stopping, stopping)))

@@ -1,15 +1,16 @@
 """New terms for jobs that were already admitted."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from django.contrib.auth.models import User
 from django.db.models import Exists, OuterRef
 
+from clustermgr.control import dependencies
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.needs import Needs
-from clustermgr.core.specs import MAX_SECONDS, JobCount, Mib, Name, Seconds, Strict
+from clustermgr.core.specs import MAX_SECONDS, ClusterIds, JobCount, Mib, Name, Seconds, Strict
 from clustermgr.web import topics
 from jobs.lifecycle import requests
 from jobs.lifecycle.requests import Jobs
@@ -19,13 +20,13 @@ from scheduler.admission import Admission
 from scheduler.models import Queue
 
 _NEEDS = ("cpus", "memory_mib", "gpus", "time_limit_seconds", "idle_seconds", "label", "host")
+_OF_THE_CLUSTER = {"max_running", "drop_after"}
 _WHILE_RUNNING = {
     "time_limit_seconds",
     "extra_seconds",
     "idle_seconds",
     "priority",
     "queue",
-    "max_running",
 }
 
 
@@ -43,14 +44,15 @@ class Edit(Strict):
     label: Annotated[str, msgspec.Meta(max_length=255)] | None = None  # "" takes it away
     host: Annotated[str, msgspec.Meta(max_length=255)] | None = None  # likewise
     max_running: JobCount | None = None
+    drop_after: ClusterIds = []  # the job clusters that it is no longer to wait for
 
     @property
-    def given(self) -> dict[str, int | str]:
+    def given(self) -> dict[str, Any]:
         return msgspec.to_builtins(self)
 
     @property
     def suits_running_jobs(self) -> bool:
-        return self.given.keys() <= _WHILE_RUNNING
+        return self.given.keys() <= _WHILE_RUNNING | _OF_THE_CLUSTER
 
 
 def apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User, reason: str) -> int:
@@ -64,8 +66,10 @@ def apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User, reaso
     if changes.max_running:
         JobCluster.objects.filter(pk=cluster.pk).update(max_running=changes.max_running)
         topics.notify(scheduler=True)
-        if len(changes.given) == 1:
-            return changed
+    if changes.drop_after:
+        dependencies.drop(jobs, changes.drop_after, reason, actor.username)
+    if changes.given.keys() <= _OF_THE_CLUSTER:
+        return changed
     admission = Admission(cluster.owner, cluster.name)
     groups = cluster.groups.filter(pk__in=edited.values("group")).select_related("queue")
     moved_to = None

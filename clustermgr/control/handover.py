@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from django.contrib.auth.models import User
+from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.fields.json import KT
 from django.utils import timezone
 
@@ -24,13 +25,20 @@ from clustermgr.core.placeholders import fill, literal
 from clustermgr.core.specs import Input, Source, Submission, Transfer
 from clustermgr.web import topics
 from jobs import files, sql
+from jobs.dependency_sql import UNCONFIRMED_DELIVERY_SECONDS
 from jobs.lifecycle import requests
 from jobs.lifecycle.ledger import open_ledger
 from jobs.lifecycle.requests import Jobs
 from jobs.lifecycle.stages import HoldCode
-from jobs.models import Application, JobCluster, Result, StoredFile
+from jobs.models import Application, Event, JobCluster, Result, StoredFile
 
 MISSING_FILES_NAMED = 100
+_HELD_FOR_AN_INPUT = Event.objects.filter(
+    cluster=OuterRef("cluster"),
+    first__lte=OuterRef("index"),
+    last__gte=OuterRef("index"),
+    detail__hold_code=HoldCode.NO_INPUT,
+)
 Filler = Callable[[str], str]
 
 
@@ -71,7 +79,7 @@ def _settled_by(cluster: JobCluster, moment: datetime) -> bool:
     if at and cluster.has_results and cluster.followed:
         at = cluster.delivered_at if cluster.delivered_event == cluster.last_event else None
     elif at and cluster.has_results:
-        at += timedelta(seconds=sql.UNCONFIRMED_DELIVERY_SECONDS)
+        at += timedelta(seconds=UNCONFIRMED_DELIVERY_SECONDS)
     return at is not None and at < moment
 
 
@@ -104,7 +112,7 @@ def confirm_delivery(cluster: JobCluster, last_event: int, problem: str) -> None
 
 def start(jobs: Jobs, *, ask_follower: bool = True) -> None:
     """Let a job cluster run whose dependencies are met, unless its follower must first act."""
-    if (sources := _sources_of(jobs.cluster)) is None:
+    if jobs.cluster.after_each or (sources := _sources_of(jobs.cluster)) is None:
         requests.unblock(jobs)
         return
     were_pruned = JobCluster.objects.filter(pk__in=sources.writers).count() < len(sources.writers)
@@ -117,11 +125,19 @@ def start(jobs: Jobs, *, ask_follower: bool = True) -> None:
         requests.mark_blocked(jobs, "Its input files are to be sent again.")
 
 
+def start_some(jobs: Jobs) -> None:
+    """Let some jobs run that waited for one job each."""
+    if sources := _sources_of(jobs.cluster):
+        _refresh(jobs, sources, _results_of(sources.writers))
+    requests.make_ready(jobs)
+
+
 def paths_to_send(cluster: JobCluster) -> list[str]:
     """On the submitter's machine."""
     sources = _sources_of(cluster)
     entries = sources.entries if sources else []
-    paths = (filled(each.path) for *_, own, filled in _shares(cluster, entries) for each in own)
+    shares = _shares(cluster, cluster.jobs.all(), entries)
+    paths = (filled(each.path) for *_, own, filled in shares for each in own)
     return list(dict.fromkeys(paths))
 
 
@@ -158,11 +174,18 @@ def _results_of(cluster_ids: Sequence[int]) -> dict[str, File]:
 
 
 def _start_with(jobs: Jobs, sources: Sources, fresh: Mapping[str, File]) -> None:
+    _refresh(jobs, sources, fresh)
+    JobCluster.objects.filter(pk=jobs.cluster.pk).update(sources=None)
+    requests.unblock(jobs)
+
+
+def _refresh(jobs: Jobs, sources: Sources, fresh: Mapping[str, File]) -> None:
+    """Lay files over the jobs' inputs, and hold those that still lack one."""
     cluster, paths = jobs.cluster, sorted(fresh)
     edited: dict[int, dict[str, object]] = {}
     lacking: defaultdict[str, list[int | None]] = defaultdict(list)
     digests: set[str | None] = set()
-    for job_id, changes, entries, filled in _shares(cluster, sources.entries):
+    for job_id, changes, entries, filled in _shares(cluster, jobs.rows, sources.entries):
         old = specs.changed(cluster.spec, changes).inputs
         inputs = {filled(each.name): each for each in old}
         for source in entries:
@@ -188,18 +211,17 @@ def _start_with(jobs: Jobs, sources: Sources, fresh: Mapping[str, File]) -> None
                 )
     sql.update_rows(Application, edited)
     cluster.files.add(*StoredFile.objects.filter(pk__in=digests))
-    JobCluster.objects.filter(pk=cluster.pk).update(sources=None)
     for path, ids in lacking.items():
         rows = jobs.rows if None in ids else jobs.rows.filter(pk__in=ids)
+        rows = rows.exclude(Exists(_HELD_FOR_AN_INPUT))  # and released, to run without it
         reason = f"{path} was not there at submission, and no job that this one waited for left it."
         requests.hold_queued(
             jobs._replace(rows=rows), reason, requests.SCHEDULER, HoldCode.NO_INPUT
         )
-    requests.unblock(jobs)
 
 
 def _shares(
-    cluster: JobCluster, entries: Sequence[Source]
+    cluster: JobCluster, jobs: QuerySet[Application], entries: Sequence[Source]
 ) -> Iterator[tuple[int | None, dict[str, Any] | None, Sequence[Source], Filler]]:
     """Each job's id, changes and sources. If all send the same, one with no id speaks for them."""
     if not entries:
@@ -207,12 +229,13 @@ def _shares(
     texts = (text for each in entries for text in (each.name, each.path))
     varies = any("{" in text for text in texts) or any("{" in i.name for i in cluster.spec.inputs)
     for_some = [each for each in entries if each.first or each.last is not None]
-    if not (varies or for_some or cluster.jobs.filter(changes__has_key="inputs").exists()):
+    varies = varies or cluster.after_each or bool(for_some)
+    if not (varies or jobs.filter(changes__has_key="inputs").exists()):
         yield None, None, entries, str
         return
     for_all = [each for each in entries if not each.first and each.last is None]
     coming, current = sorted(for_some, key=lambda each: -each.first), list[Source]()
-    rows = cluster.jobs.order_by("index").values_list("pk", "index", "values", "changes")
+    rows = jobs.order_by("index").values_list("pk", "index", "values", "changes")
     for pk, index, values, changes in rows:
         while coming and coming[-1].first <= index:
             current.append(coming.pop())

@@ -69,6 +69,7 @@ def _apply_policy(job: Application, alike: QuerySet[Application], *, may_release
             reason, subcode = hold_terms(policy, "periodic_hold", ad, now)
             requests.hold(jobs, reason, requests.SCHEDULER, HoldCode.JOB_POLICY, subcode)
         else:
+            jobs = jobs._replace(rows=alike.exclude(chains.doomed(jobs.cluster)))
             requests.release(
                 jobs, "Released, because periodic_release is true.", requests.SCHEDULER
             )

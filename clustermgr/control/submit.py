@@ -12,7 +12,7 @@ from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from clustermgr.control import dependencies, wishes
+from clustermgr.control import new_dependencies, wishes
 from clustermgr.core import specs
 from clustermgr.core.checks import check_spec, check_submission, check_terms
 from clustermgr.core.errors import BadInput, Refused
@@ -124,7 +124,9 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
         check_terms(spec)
     segments = _segments(parts, admission)
     digests = _files(submission, parts, cluster.owner)
-    waits = dependencies.plan(submission, shared, cluster.owner_id)
+    if cluster.is_dag and any(after.until == "each" for after in submission.waits_for):
+        raise BadInput("A DAG is one job. Use --after.", field="waits_for")
+    waits = new_dependencies.plan(submission, shared, cluster.owner_id)
 
     cluster.queue = segments[0].group.queue
     cluster.spec_json = msgspec.to_builtins(shared)
@@ -133,7 +135,8 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     cluster.max_running = submission.max_running
     cluster.application_type = submission.application_type
     cluster.tags = [tag.lower() for tag in submission.tags]
-    cluster.blocked, cluster.sources = waits.blocked, waits.sources
+    cluster.blocked, cluster.after_each = waits.blocked, waits.after_each
+    cluster.sources = waits.sources
     cluster.has_periodic_policy = any(
         policy.periodic_hold or policy.periodic_release or policy.periodic_remove
         for part in parts

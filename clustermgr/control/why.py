@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.db.models import Count, Min, Q, QuerySet
 from django.utils import timezone
 
-from clustermgr.control import why_blocked, wishes
+from clustermgr.control import dependencies, why_blocked, wishes
 from clustermgr.core.states import NodeState, State
 from clustermgr.core.units import format_duration, plural
 from jobs import chains, summary
@@ -37,11 +37,11 @@ def explain(job: Application) -> Why:
 def _explain(job: Application) -> Why:
     match job.state:
         case State.SUBMITTED if job.hold_code is not None:
-            return _held(job.diagnostics, job.job_id, chains.obstacle(job.cluster))
+            return _held(job.diagnostics, job.job_id, chains.obstacle(job.cluster, job.index))
         case State.SUBMITTED if job.not_before:
             return _deferred(job.not_before, job.diagnostics, has_run=job.attempt_count > 0)
         case State.SUBMITTED:
-            return _blocked(job.cluster)
+            return _blocked(job.cluster, job.index)
         case State.ACCEPTED if job.standby:
             return _STANDBY
         case State.ACCEPTED:
@@ -61,8 +61,9 @@ def explain_cluster(cluster: JobCluster) -> list[tuple[int, Why]]:
     reasons: Counter[Why] = Counter()
     if cluster.held_count:
         held = summary.jobs_in(cluster, State.SUBMITTED).filter(hold_code__isnull=False)
-        obstacle = chains.obstacle(cluster)
-        for reason, jobs in _commonest(held):
+        obstacle, doomed = chains.obstacle(cluster), chains.doomed(cluster)
+        reasons[Why("held", dependencies.DOOMED)] = held.filter(doomed).count()
+        for reason, jobs in _commonest(held.exclude(doomed)):
             reasons[_held(reason, str(cluster.pk), obstacle)] += jobs
     if blocked := cluster.submitted_count - cluster.held_count:
         deferred = cluster.jobs.filter(Stage.BLOCKED.condition, not_before__isnull=False)
@@ -121,8 +122,8 @@ def _deferred(until: datetime, diagnostics: str, *, has_run: bool) -> Why:
     return Why("deferred", f"Waiting for its time to begin, in {left}.")
 
 
-def _blocked(cluster: JobCluster) -> Why:
-    return Why("dependency", why_blocked.explain(cluster))
+def _blocked(cluster: JobCluster, index: int | None = None) -> Why:
+    return Why("dependency", why_blocked.explain(cluster, index))
 
 
 def _set_aside(cluster: JobCluster) -> Why:

@@ -1,24 +1,27 @@
 """Why a job cluster still waits for others, and who can do something about it."""
 
 from clustermgr.control import dependencies
-from clustermgr.core.ids import job_id
-from clustermgr.core.states import State
+from clustermgr.core.ids import JobRange
+from clustermgr.core.states import Status
 from clustermgr.core.units import plural
-from jobs import chains, sql, summary
+from jobs import chains
 from jobs.chains import Link, Standing
+from jobs.dependency_sql import UNCONFIRMED_DELIVERY_SECONDS
 from jobs.models import JobCluster
 
 PARENTS_SHOWN = 5
 
 
-def explain(cluster: JobCluster) -> str:
-    links = chains.upstream(cluster)
-    own = [link for link in links if link.cluster_id == cluster.pk]
+def explain(cluster: JobCluster, index: int | None = None) -> str:
+    links = chains.upstream(cluster, index)
+    own = [link for link in links if link.dependency.cluster_id == cluster.pk]
     sentences = [_waiting_for(link, cluster) for link in own[:PARENTS_SHOWN]]
     if len(own) > PARENTS_SHOWN:
         sentences.append(f"It waits for {len(own) - PARENTS_SHOWN:,} more.")
     if root := chains.root(links):
-        sentences.append(_at_the_root(root, is_parent=root.cluster_id == cluster.pk))
+        sentence = _at_the_root(root)
+        is_parent = root.dependency.cluster_id == cluster.pk
+        sentences.append(f"J{sentence[1:]}" if is_parent else f"Further up the chain, {sentence}")
     if cluster.awaits_inputs and not own:
         sentences.append(
             "Waiting for its input files to be sent again, as the jobs that it waited for may have "
@@ -36,20 +39,31 @@ def _waiting_for(link: Link, cluster: JobCluster) -> str:
     parent = link.parent
     if link.standing is Standing.UNDELIVERED:
         return _undelivered(parent, is_own=parent.owner_id == cluster.owner_id)
-    if not link.needs_success:
-        return (
-            f"Waiting for job cluster {parent.pk} to end: {plural(parent.live_count, 'job')} to go."
-        )
-    return (
-        f"Waiting for job cluster {parent.pk} to succeed: "
-        f"{parent.finished_count:,} of {plural(parent.size, 'job')} completed."
-    )
+    counts, dependency = link.counts, link.dependency
+    completed = f"{counts[Status.COMPLETED]:,} of {plural(counts.total(), 'job')} completed"
+    if link.is_partial:
+        return f"Each job waits for the one of its number in job cluster {parent.pk}: {completed}."
+    what = _in_words(dependency.jobs)
+    if dependency.needs_success:
+        outcome, progress = "succeed", completed
+    else:
+        live = sum(counts[status] for status in (Status.HELD, Status.IDLE, Status.RUNNING))
+        outcome, progress = "end", f"{plural(live, 'job')} to go"
+    is_one_job = dependency.first is not None and counts.total() == 1
+    sentence = f"Waiting for {what} to {outcome}" + ("." if is_one_job else f": {progress}.")
+    return sentence + " It runs only after a failure." * dependency.needs_failure
+
+
+def _in_words(jobs: JobRange) -> str:
+    if jobs.first is None:
+        return f"job cluster {jobs}"
+    return f"job {jobs}" if jobs.first == jobs.last else f"jobs {jobs}"
 
 
 def _undelivered(parent: JobCluster, *, is_own: bool) -> str:
     waiting = f"Waiting for the results of job cluster {parent.pk} to reach its folder"
     if not parent.followed:
-        seconds = sql.UNCONFIRMED_DELIVERY_SECONDS
+        seconds = UNCONFIRMED_DELIVERY_SECONDS
         return f"{waiting}. Its client does not say when they have, so they get {seconds} s."
     fetch = f"run `clustermgr fetch {parent.pk}` on the machine that submitted it."
     if parent.delivery_problem:
@@ -58,29 +72,22 @@ def _undelivered(parent: JobCluster, *, is_own: bool) -> str:
     return f"{waiting}. If that takes long, {fetch}"
 
 
-def _at_the_root(link: Link, *, is_parent: bool) -> str:
-    parent, lead = link.parent, "" if is_parent else "Further up the chain, "
-    if link.obstacle:
-        sentence = (
-            f"{_named(parent, State.KILLED, parent.killed_count, 'was', 'were')} removed, so job "
-            f"cluster {link.cluster_id} can never start. `clustermgr rm {link.cluster_id}` ends it."
+def _at_the_root(link: Link) -> str:
+    dependency, status = link.dependency, link.cause or Status.HELD
+    first, others = link.first_with(status), link.counts[status] - 1
+    jobs = f"job {first} and {others:,} more" if others else f"job {first}"
+    if status is Status.REMOVED:
+        # Of jobs that wait for one each, the others may yet start.
+        own = (
+            first._replace(cluster=dependency.cluster_id)
+            if dependency.each
+            else JobRange(dependency.cluster_id)
         )
-    elif link.has_failed:
-        sentence = (
-            f"{_named(parent, State.FAILED, parent.failed_count, 'has', 'have')} failed, and must "
-            f"first succeed in `clustermgr retry {parent.pk}`."
+        return (
+            f"{jobs} {'were' if others else 'was'} removed, so {_in_words(own)} can never start. "
+            f"`clustermgr rm {own}` ends it."
         )
-    else:
-        sentence = (
-            f"{_named(parent, State.SUBMITTED, parent.held_count, 'is', 'are')} held until "
-            f"`clustermgr release {parent.pk}`."
-        )
-    return lead + sentence if lead else sentence[0].upper() + sentence[1:]
-
-
-def _named(cluster: JobCluster, state: State, count: int, verb: str, plural_verb: str) -> str:
-    jobs = summary.jobs_in(cluster, state).filter(hold_code__isnull=state != State.SUBMITTED)
-    first = job_id(cluster.pk, jobs.order_by("index").values_list("index", flat=True).first() or 0)
-    return (
-        f"job {first} and {count - 1:,} more {plural_verb}" if count > 1 else f"job {first} {verb}"
-    )
+    if status is Status.FAILED:
+        retry = f"`clustermgr retry {dependency.jobs}`"
+        return f"{jobs} {'have' if others else 'has'} failed, and must first succeed in {retry}."
+    return f"{jobs} {'are' if others else 'is'} held until `clustermgr release {dependency.jobs}`."

@@ -55,7 +55,9 @@ def check_submission(submission: Submission) -> None:
 
 
 def _check_sources(submission: Submission) -> None:
-    if submission.sources and not (submission.after or submission.after_any):
+    if submission.sources and not (
+        submission.after or submission.after_any or submission.waits_for
+    ):
         raise BadInput("Sources are for jobs that wait for others.", field="sources")
     for source in submission.sources:
         _refuse_nul("sources", [source.name, source.path])

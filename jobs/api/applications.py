@@ -66,7 +66,7 @@ class ApplicationViewSet(rows.StampedViewSet):
         asked = query(request, requests.JobQuery)
         named = selection.find_job(job)
         found: Any = self.get_queryset().get(pk=named.pk)
-        upstream = Upstream(named.cluster)
+        upstream = Upstream(named.cluster, named.index)
         found.stuck = upstream.is_stuck and found.state not in ENDED_STATES
         if _keeps_waiting(found, asked):
             upstream.wait(request, [topics.cluster(found.cluster_id)], asked["wait"])
@@ -99,7 +99,7 @@ class ApplicationViewSet(rows.StampedViewSet):
     def output(self, request: Request, job: str) -> Response:
         """The next part of its output. With `wait`, a long poll for more. Private."""
         asked, found = query(request, requests.OutputQuery), self._own(job, "a job's output")
-        container, upstream = _container(found, asked), Upstream(found.cluster)
+        container, upstream = _container(found, asked), Upstream(found.cluster, found.index)
         offsets = [*asked["offset"], 0, 0]
         pieces = [
             _piece(found, container, Stream(stream), offset)

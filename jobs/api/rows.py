@@ -31,6 +31,9 @@ class StampedViewSet(ApiViewSet):
         return {**super().get_serializer_context(), "stamp": stamp}
 
 
+_OF_A_DEPENDENCY = ("first", "last", "needs_success", "needs_failure", "each")
+
+
 def clusters() -> QuerySet[JobCluster]:
     dependencies = Dependency.objects.filter(cluster=OuterRef("pk")).order_by("pk")
     return JobCluster.objects.defer("spec_json", "sources").annotate(
@@ -42,7 +45,9 @@ def clusters() -> QuerySet[JobCluster]:
             KT("spec_json__transfer"), Value(Transfer.AUTO.value), output_field=TextField()
         ),
         waits_for=ArraySubquery(
-            dependencies.values(json=JSONObject(cluster="on", needs_success="needs_success"))
+            dependencies.values(
+                json=JSONObject(on_id="on", **{name: name for name in _OF_A_DEPENDENCY})
+            )
         ),
     )
 

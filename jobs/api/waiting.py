@@ -13,11 +13,11 @@ STUCK_SECONDS = 1
 
 
 class Upstream:
-    """What a job cluster waits for. It costs nothing for one that waits for none."""
+    """What a job cluster, or one job, waits for. It costs nothing for one that waits for none."""
 
-    def __init__(self, cluster: JobCluster) -> None:
-        self._links = chains.upstream(cluster)
-        self.is_stuck = chains.root(self._links) is not None
+    def __init__(self, cluster: JobCluster, index: int | None = None) -> None:
+        self._links = chains.upstream(cluster, index)
+        self.is_stuck = chains.is_stuck(cluster, self._links)
 
     def wait(self, request: HttpRequest, own_topics: Iterable[str], seconds: float) -> None:
         """Like `longpoll.wait`, but not for what cannot come until someone acts."""

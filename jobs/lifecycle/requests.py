@@ -122,10 +122,10 @@ def follow_again(cluster: JobCluster) -> None:
         cluster.dependencies.update(seen_event=0)
 
 
-def mark_blocked(jobs: Jobs, reason: str) -> None:
+def mark_blocked(jobs: Jobs, reason: str, actor: str = SCHEDULER) -> None:
     """An event for the jobs that are still blocked, which wakes whoever follows them."""
     indexes = jobs.at(Stage.BLOCKED).order_by("index").values_list("index", flat=True)
-    detail = {"reason": reason, "actor": SCHEDULER}
+    detail = {"reason": reason, "actor": actor}
     for run in runs(indexes):
         jobs.ledger.record(jobs.cluster.pk, EventType.JOB_EDITED, run, Stage.BLOCKED, detail)
 

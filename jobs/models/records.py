@@ -77,9 +77,12 @@ class StoredFile(models.Model):
 
 class ResultQuerySet(models.QuerySet["Result"]):
     def for_owners(self) -> Self:
-        """Like a checkpoint, what an interrupted attempt uploaded is only for the next."""
-        interrupted = (Ending.STOPPED, Ending.EVICTED)
-        return self.filter(checkpoint=False).exclude(container__ending__in=interrupted)
+        """Checkpoints are for the next attempt, as is what a job returns when it is evicted."""
+        job, on_evict = "container__attempt__application", {"return_outputs": "on_exit_or_evict"}
+        saves = Q(**{f"{job}__cluster__spec_json__contains": on_evict})
+        saves |= Q(**{f"{job}__changes__contains": on_evict})
+        interrupted = Q(container__ending__in=(Ending.STOPPED, Ending.EVICTED))
+        return self.filter(checkpoint=False).exclude(interrupted & saves)
 
 
 class Result(models.Model):

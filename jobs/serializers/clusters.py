@@ -1,9 +1,11 @@
+from typing import Any
+
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from clustermgr.core.specs import Transfer
 from clustermgr.core.states import Status
-from jobs.models import Event, JobCluster, Result
+from jobs.models import Dependency, Event, JobCluster, Result
 from jobs.serializers.applications import STUCK
 from jobs.serializers.privacy import PrivateFieldsSerializer
 
@@ -20,8 +22,14 @@ class CountsField(serializers.ReadOnlyField):
 
 
 class DependencySerializer(serializers.Serializer):
-    cluster = serializers.IntegerField()
+    cluster = serializers.IntegerField(source="on_id")
+    first = serializers.IntegerField(allow_null=True, help_text="Null: all of its jobs.")
+    last = serializers.IntegerField(allow_null=True)
     needs_success = serializers.BooleanField()
+    until = serializers.ChoiceField(["success", "end", "failure", "each"])
+
+    def to_representation(self, columns: dict[str, Any]) -> dict[str, Any]:
+        return super().to_representation(Dependency(**columns))
 
 
 class JobClusterSerializer(PrivateFieldsSerializer):

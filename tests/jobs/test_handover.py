@@ -6,9 +6,9 @@ import pytest
 from django.db.models import F
 
 from clustermgr.control.submit import submit
-from clustermgr.core.errors import BadInput
+from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.messages import ResultFile
-from clustermgr.core.specs import Input, Source, Submission, Transfer
+from clustermgr.core.specs import After, Input, Source, Submission, Transfer
 from jobs import files
 from jobs.models import JobCluster
 from tests.jobs.advice import follow
@@ -197,3 +197,46 @@ class TestSendingFiles:
     def test_a_source_stays_in_its_place(self, pool, name, path):
         with pytest.raises(BadInput):
             pool.submit(after=[pool.submit().pk], sources=[Source(name=name, path=path)])
+
+
+class TestJobByJob:
+    def finish(self, pool, cluster, index, text):
+        pool.schedule()
+        pool.finish(
+            cluster.jobs.get(index=index), results=[ResultFile(f"out{index}", stored(text))]
+        )
+        pool.schedule()
+        cluster.refresh_from_db()
+
+    def started(self, cluster):
+        return [job.index for job in cluster.jobs.exclude(state="SUBMITTED").order_by("index")]
+
+    @pytest.mark.parametrize("terms", [{"until": "each"}, {"first": 1}])
+    def test_a_job_waits_only_for_its_own_parents_results(self, pool, alice, terms):
+        parent = followed(pool, count=2)
+        child = pool.submit(count=2, waits_for=[After(cluster=parent.pk, **terms)], **HERE)
+        self.finish(pool, parent, 1, "one")
+        assert self.started(child) == []
+        assert "clustermgr fetch" in alice.read(f"applications/{child.pk}.1/why/")["text"]
+
+        word = {"last_event": parent.last_event}
+        self.finish(pool, parent, 0, "zero")
+        confirm(pool, alice, parent, **word)
+        assert self.started(child) == ([0, 1] if "first" in terms else [1])
+
+    def test_each_is_sent_its_own_parents_result(self, pool, alice):
+        parent = followed(pool, count=2)
+        sending = {"sources": [Source(name="in", path="/work/out{index}")], "count": 2}
+        child = followed(pool, waits_for=[After(cluster=parent.pk, until="each")], **sending)
+        self.finish(pool, parent, 1, "one")
+        assert (self.started(child), inputs_of(child, 1)) == ([1], {"in": stored("one")})
+
+        pool.finish(parent.jobs.get(index=0))
+        pool.schedule()
+        follow(alice, why_of(alice, child), "release")
+        pool.schedule()
+        assert (self.started(child), inputs_of(child, 0)) == ([0, 1], {})
+
+        in_the_folder = After(cluster=pool.submit(count=2, **HERE).pk, until="each")
+        with pytest.raises(Refused, match="for both, or for neither"):
+            followed(pool, waits_for=[in_the_folder], **sending)
