@@ -46,6 +46,9 @@ class RetryForm(TermsForm):
 
 class EditForm(RetryForm):
     extra_seconds = ParsedField(_seconds, example="1h", label="Or add to the time limit")
+    idle_seconds = ParsedField(
+        _seconds, example="4h", label="Idle time", help_text="A detached shell ends after this."
+    )
     cpus = forms.IntegerField(label="CPUs", min_value=1, max_value=100_000, required=False)
     gpus = forms.IntegerField(label="GPUs", min_value=0, max_value=1000, required=False)
     priority = forms.IntegerField(

@@ -15,6 +15,11 @@ urlpatterns = [
     path("cluster/result/<int:result_id>", output.download_result, name="download-result"),
     *routes(lists.job_clusters, "job-clusters", "cluster/job-clusters"),
     *routes(clusters.job_cluster, "job-cluster", "cluster/job-clusters/<int:cluster_id>"),
+    path(
+        "cluster/job-clusters/<int:cluster_id>.csv",
+        clusters.job_cluster_csv,
+        name="job-cluster-csv",
+    ),
     path("cluster/jobs/<str:name>", actions.act, name="act"),
     *routes(usage.usage, "usage", "cluster/usage"),
     path("cluster/usage.csv", usage.usage_csv, name="usage-csv"),

@@ -26,6 +26,7 @@ _REPORTED = ("token", "facts_json", "status_json")
 
 @admin.register(Node)
 class NodeAdmin(Admin):
+    logic_records = True
     list_display = [
         "name",
         "state",

@@ -5,7 +5,7 @@ from django import db
 from django.http import HttpRequest, HttpResponseBase
 
 from clustermgr.core.version import VERSION, VERSION_HEADER
-from clustermgr.web import errors, limits
+from clustermgr.web import errors, limits, outages
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +33,6 @@ class GuardMiddleware:
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
         if isinstance(error, errors.DATABASE_AWAY):
             logger.warning("The database failed: %s", str(error).partition("\n")[0])
-            return errors.UNAVAILABLE.response()
+            return errors.Problem(*outages.explain(error, request.method)).response()
         problem = errors.problem_of(error) if isinstance(error, db.DataError) else None
         return problem.response() if problem else None

@@ -52,6 +52,12 @@ ACTIONS = {
         ReasonForm,
         actions.hold,
     ),
+    "requeue": Action(
+        "Requeued",
+        "Running jobs are stopped, and wait for room again. This uses no retry.",
+        forms.Form,
+        actions.requeue,
+    ),
     "move": Action(
         "Moved",
         "Running jobs go on running, and count against the new queue.",
@@ -80,6 +86,8 @@ def offered(
     if not (isinstance(user, User) and actions.may_manage(user, cluster)):
         return []
     names = [name for name in ACTIONS if any(map(counts.get, actions.APPLIES_TO[name]))]
+    if "requeue" in names and cluster.spec.interactive:
+        names.remove("requeue")
     if cluster.set_aside and "release" not in names:
         return ["release", *names]
     return [name for name in names if name != "release" or actions.can_release(cluster)]

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from django.db.models import Count, F
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 
 from clustermgr.accounts.access import page
-from clustermgr.accounts.permissions import may_see_private
+from clustermgr.accounts.permissions import may_see_private, require_private
 from clustermgr.control import why
 from clustermgr.core.errors import NotFound
 from clustermgr.core.ids import JobRange
@@ -19,7 +19,7 @@ from clustermgr.core.states import State, Status, status_of
 from clustermgr.core.units import format_duration, format_size
 from clustermgr.web import charts
 from clustermgr.web.tables import filtered
-from jobs import summary
+from jobs import summary, table
 from jobs.filters import ApplicationFilter
 from jobs.models import Application, JobCluster
 from jobs.views.actions import offered
@@ -44,10 +44,7 @@ class Picture(NamedTuple):
 
 @page(public=True)
 def job_cluster(request: HttpRequest, cluster_id: int) -> HttpResponse:
-    clusters = JobCluster.objects.select_related("owner").annotate(queues=summary.queue_paths())
-    cluster = clusters.filter(pk=cluster_id).first()
-    if cluster is None:
-        raise NotFound(f"There is no job cluster {cluster_id}. Old ones are pruned.")
+    cluster = _find(cluster_id)
     measured = summary.jobs_in(cluster, State.FINISHED, State.FAILED).exclude(run_seconds=None)
     results = list(measured.values_list("run_seconds", "peak_memory_mib")[:HISTOGRAM_JOBS])
     private = may_see_private(request.user, cluster.owner_id)
@@ -74,6 +71,21 @@ def job_cluster(request: HttpRequest, cluster_id: int) -> HttpResponse:
         **job_table(request, key="index", cluster=str(cluster.pk)),
     }
     return render(request, "jobs/job_cluster.html", context)
+
+
+@page()
+def job_cluster_csv(request: HttpRequest, cluster_id: int) -> StreamingHttpResponse:
+    cluster = _find(cluster_id)
+    require_private(request.user, cluster.owner_id, "its jobs' values and output")
+    jobs = filtered(ApplicationFilter, request, Application.objects.all(), cluster=str(cluster.pk))
+    return table.response(cluster, jobs)
+
+
+def _find(cluster_id: int) -> JobCluster:
+    clusters = JobCluster.objects.select_related("owner").annotate(queues=summary.queue_paths())
+    if cluster := clusters.filter(pk=cluster_id).first():
+        return cluster
+    raise NotFound(f"There is no job cluster {cluster_id}. Old ones are pruned.")
 
 
 def _tabs(request: HttpRequest, cluster: JobCluster) -> dict[str, int]:

@@ -5,12 +5,13 @@ from collections import Counter
 from typing import NamedTuple
 from urllib.parse import quote
 
-from django.db.models import Case, F, FloatField, Q, QuerySet, Value, When
+from django.db.models import Case, F, FloatField, QuerySet, Value, When
 from django.db.models.functions import Cast, Coalesce, Greatest, NullIf
 from django.urls import reverse
 
-from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
+from clustermgr.core.states import NodeState
 from nodes.models import Node
+from nodes.totals import IS_SILENT
 
 MAX_CELLS = 600
 _LEVELS = 4
@@ -34,8 +35,7 @@ def share_booked(resource: str) -> Coalesce:
 
 def load_map(nodes: QuerySet[Node]) -> LoadMap:
     load = Greatest(*map(share_booked, ("cpus", "memory_mib", "gpus")))
-    is_silent = Q(state__in=ACTIVE_NODE_STATES, silent_since__isnull=False)
-    shown_state = Case(When(is_silent, then=Value("SILENT")), default="state")
+    shown_state = Case(When(IS_SILENT, then=Value("SILENT")), default="state")
     rows = list(nodes.order_by("name").values_list("name", shown_state, load))
     size = math.ceil(len(rows) / MAX_CELLS) or 1
     # Reversing a route for each cell would take longer than all the rest.

@@ -59,7 +59,7 @@ def open_page(browser, live, login):
     yield opened
     for context in contexts:
         context.close()
-    assert not problems
+    assert not problems, list(map(str, problems))
 
 
 @pytest.fixture

@@ -112,7 +112,7 @@ def test_release_is_not_offered_for_an_impossible_dependency(pool, alice):
     pool.schedule()
     for url in (f"/cluster/app/{child.pk}.0", f"/cluster/job-clusters/{child.pk}"):
         page = alice.get(url)
-        assert f"Starts after job cluster {parent.pk} succeeds" in words(page)
+        assert f"Starts after {parent.pk} has succeeded" in words(page)
         assert "SUBMITTED held" in words(page)
         assert page.context["actions"] == ["move", "edit", "remove"]
 
@@ -145,3 +145,11 @@ def test_a_failure_groups_buttons_mean_exactly_that_group_at_any_size(pool, alic
         == starved
     )
     assert cluster.jobs.filter(state="FAILED").count() == 2
+
+
+def test_a_running_job_is_requeued_from_its_page(pool, alice, work):
+    assert "requeue" in alice.get(work.pages["running"]).context["actions"]
+    assert "Stopping 1 running job." in words(act(alice, "requeue", work.running))
+    work.agent.obey_stops()
+    work.running.refresh_from_db()
+    assert (work.running.state, work.running.retries_used) == ("ACCEPTED", 0)

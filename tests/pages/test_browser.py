@@ -145,3 +145,37 @@ def test_a_new_tokens_line_logs_in_and_a_reload_makes_no_other(open_page, live, 
     page.reload()
     expect(page.get_by_role("rowheader", name="laptop")).to_have_count(1)
     expect(page.locator("#secret, .errorlist")).to_have_count(0)
+
+
+def test_a_terminal_opens_in_a_running_job_and_is_on_record(open_page, submit):
+    cluster = submit("sleep", "600", env={"MARK": "of the job"})
+    page = open_page(f"/cluster/app/{cluster}.0")
+    page.get_by_role("button", name="Terminal").click()
+    expect(page.locator("#terminal [role=status]")).to_contain_text("Connected")
+    rows = page.locator(".xterm-rows")
+    page.keyboard.type("printf '\\033[38;2;1;200;3m%s\\n' \"$MARK\"; echo rows=$(stty size)\n")
+    expect(rows.get_by_text("of the job")).to_have_css("color", "rgb(1, 200, 3)")
+    expect(rows).to_contain_text(f"rows={rows.locator('> div').count()} ")
+    expect(page.locator("#timeline")).to_contain_text("ran a command in it")
+    page.keyboard.type("exit 7\n")  # the refresh has left it the keyboard
+    expect(page.locator("#terminal [role=status]")).to_have_text("Exited with code 7.")
+
+
+def test_a_shell_is_attached_to_again_after_a_cut_and_shows_nothing_twice(open_page, submit):
+    cluster = submit("/bin/sh", interactive=True)
+    page = open_page(f"/cluster/app/{cluster}.0")
+    page.evaluate(
+        "void (WebSocket = class extends WebSocket { constructor(to) { window.last = super(to) } })"
+    )
+    page.get_by_role("button", name="Attach").click()
+    status, rows = page.locator("#terminal [role=status]"), page.locator(".xterm-rows")
+    expect(status).to_contain_text("Attached")
+    page.keyboard.type("kept=$((6 * 7)); echo first=$kept\n")
+    expect(rows).to_contain_text("first=42")
+    page.evaluate("(window.cut = last).close()")
+    wait_until(lambda: page.evaluate("last !== cut"))
+    expect(status).to_contain_text("Attached")
+    page.keyboard.type("echo second=$kept; exit\n")
+    expect(page.locator("#why")).to_have_text("It has completed.")
+    expect(rows).to_contain_text("second=42")
+    assert rows.inner_text().count("first=42") == 1

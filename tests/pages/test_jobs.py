@@ -269,3 +269,12 @@ def test_a_long_progress_bar_is_followed_from_its_last_frames(alice, work):
     work.agent.write(work.running, b"\r 5000\n")
     more = alice.get(f"{work.pages['container']}/output?offset={offset}")
     assert more.text.startswith("<span> 5000\n</span>")
+
+
+def test_a_job_clusters_csv_follows_the_filter_and_is_private(alice, bob, work):
+    page = alice.get(f"{work.pages['job cluster']}?status=FAILED")
+    url = re.search(r'href="([^"]+)"[^>]*>Download CSV', page.text)[1]
+    _, row = alice.get(url).getvalue().decode().splitlines()
+    assert str(work.failed) in row
+    assert "secret-value" in row
+    assert bob.get(url).status_code == 403

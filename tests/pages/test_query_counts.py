@@ -11,8 +11,8 @@ from scheduler.sampling import sample_queues
 PINNED = {
     "applications": 10,
     "about": 9,
-    "failed": 14,
-    "running": 18,
+    "failed": 15,
+    "running": 19,
     "waiting": 10,
     "attempt": 11,
     "container": 9,
@@ -21,8 +21,8 @@ PINNED = {
     "nodes": 10,
     "node": 7,
     "labels": 4,
-    "scheduler": 12,
-    "queue": 11,
+    "scheduler": 13,
+    "queue": 12,
     "usage": 7,
     "submit": 2,
 }

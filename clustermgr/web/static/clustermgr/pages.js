@@ -65,6 +65,9 @@ document.addEventListener("click", ({ target }) => {
     root.dataset.theme = (root.dataset.theme || system) === "dark" ? "light" : "dark";
     remember("clustermgr_theme", root.dataset.theme);
   }
+  // Few readers need the terminal's large script.
+  const door = target.closest("[data-tunnel]")?.dataset;
+  if (door) import(door.script).then(({ open }) => open(door));
 });
 
 // Sorting, paging and switching load a page that looks the same, so the reader stays where they were.
