@@ -20,6 +20,7 @@ class Ability(StrEnum):
     OUTPUT_MODE = "output_mode"
     PROCESS_SETTINGS = "process_settings"
     RETURN_FOLDERS = "return_folders"
+    SAMPLES = "samples"
     SENT_STDIN = "sent_stdin"
     STOP_SIGNALS = "stop_signals"
     TUNNELS = "tunnels"
@@ -75,6 +76,9 @@ TERMS = {
         "give jobs the submitter's umask and ulimits", ("umask", "limits"), required=False
     ),
     Ability.RETURN_FOLDERS: Terms("bring back new subfolders", ("return_folders",), required=False),
+    Ability.SAMPLES: Terms(
+        "measure what jobs use, and hold them to --disk", (), required=False, on_pool=False
+    ),
     Ability.SENT_STDIN: Terms(
         "give a job the input that was piped to `run`",
         (),

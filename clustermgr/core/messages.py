@@ -15,6 +15,7 @@ from msgspec import Struct
 from clustermgr.core.abilities import TERMS, Ability, missing_from
 from clustermgr.core.frames import Purpose
 from clustermgr.core.resources import Resources
+from clustermgr.core.samples import Sample
 from clustermgr.core.sharing import Sharing
 from clustermgr.core.specs import JobSpec
 from clustermgr.core.states import Ending, Stream
@@ -70,6 +71,7 @@ class NodeFacts(Message, kw_only=True):
     pool: bool = False  # ask one of the properties below, which say what follows from it
     label: str | None = None  # given to the node when it first registers
     isolates_gpus: bool = False  # a job can open only the GPUs that it was given
+    docker_users: str = ""  # who can reach Docker there, which escapes that
     keeper_version: str = ""  # of the keeper that starts new jobs; empty for a pool, and in 1.0.0
     abilities: list[str] = []  # of agent and keeper together: see `core.abilities`
 
@@ -139,6 +141,7 @@ class NodeStatus(Message):
     gpus: list[GpuUse] = []
     outside: list[OutsideUse] = []
     machines: list[PoolMachine] = []
+    samples: list[Sample] = []  # of its containers. They are not stored with the status
 
 
 class ResultFile(Message):
