@@ -1,9 +1,11 @@
 """Django settings. Everything that varies comes from the environment."""
 
+import os
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from clustermgr.accounts import oidc_settings
 from clustermgr.launcher import environment, logs
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
@@ -136,6 +138,7 @@ TEMPLATES = [
     },
 ]
 
+OIDC = oidc_settings.read(os.environ)
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "/cluster"
 LOGOUT_REDIRECT_URL = "login"
