@@ -3,18 +3,18 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from clustermgr.client.files import Uploads, current_folder
 from clustermgr.client.handlers import HandlerList
-from clustermgr.client.submit_file import cluster_ids, keys, quoting
+from clustermgr.client.submit_file import keys, quoting
 from clustermgr.client.submit_file.context import Context, Place, at
 from clustermgr.client.submit_file.expansion import Expansion, expand
 from clustermgr.client.submit_file.file import SubmitFile
 from clustermgr.client.submit_file.items import Queue, check_size, checked_names
 from clustermgr.client.submit_file.macros import Table
 from clustermgr.client.submit_file.reader import NAME
+from clustermgr.client.submit_file.server import Server
 from clustermgr.core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -78,8 +78,9 @@ class JobDescription(HandlerList["Event"]):
     def expand(self, connection: "Connection | None" = None) -> Expansion:
         """Work out the jobs and hash their inputs. `Client.submit` calls this."""
         source = self._file.name if self._file else _PLACE.source
-        context = Context(current_folder(), os.environ, Uploads(), source)
-        context.reserve_id = partial(cluster_ids.reserve, connection)
+        context = Context(
+            current_folder(), os.environ, Uploads(), source, server=Server(connection)
+        )
         table = Table(context)
         return expand(table, self._queues(table), one_cluster=True)
 

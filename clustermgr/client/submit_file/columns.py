@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import Any
 
-from clustermgr.client.submit_file.cluster_ids import NoClusterId
 from clustermgr.client.submit_file.context import CLUSTER, Context
+from clustermgr.client.submit_file.server import NoClusterId
 from clustermgr.core.errors import BadInput
 
 # Marks are high surrogates, which decoding UTF-8 never yields.

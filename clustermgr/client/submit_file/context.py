@@ -3,13 +3,13 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from clustermgr.client.files import Uploads
-from clustermgr.client.submit_file.cluster_ids import reserve
+from clustermgr.client.submit_file.server import Server
 from clustermgr.core.errors import BadInput
 
 MAX_TOTAL_CHARACTERS = 500_000_000
@@ -69,7 +69,7 @@ class Context:
     folders_to_make: set[str] = field(default_factory=set)
     origins: dict[int, dict[str, Any]] = field(default_factory=dict)  # by device
     characters: int = 0
-    reserve_id: Callable[[], int] = reserve
+    server: Server = field(default_factory=Server)
     cluster_number: int = 1  # which of the file's job clusters is being made
     cluster_ids: dict[int, int] = field(default_factory=dict)  # by that number
 
@@ -78,7 +78,7 @@ class Context:
         if CLUSTER not in text:
             return text
         if (number := self.cluster_number) not in self.cluster_ids and not self.uploads.dry_run:
-            self.cluster_ids[number] = self.reserve_id()
+            self.cluster_ids[number] = self.server.reserve_cluster_id()
         return text.replace(CLUSTER, str(self.cluster_ids.get(number, number)))
 
     def awaits(self, path: str) -> bool:

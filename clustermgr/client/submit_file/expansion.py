@@ -10,6 +10,7 @@ from clustermgr.client.files import ProgressBar, no_progress_bar
 from clustermgr.client.submit_file import (
     environment,
     keys,
+    long_jobs,
     program,
     quoting,
     requests,
@@ -123,6 +124,7 @@ def _read_jobs(settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
         **files,
         **requests.read_resources(settings, attributes),
         **policy,
+        **long_jobs.read(settings),
     }
     _warn_of_wishes(settings)
     if not settings.context.uploads.dry_run:
@@ -150,13 +152,12 @@ def _read_cluster(settings: Settings) -> dict[str, Any]:
     fields = {key: value[0] if type(value) is Each else value for key, value in fields.items()}
     with settings.about("batch_name"):
         fields["name"] = values.unquoted(refuse_late_marks(fields["name"]))[:255]
-    return {key: value for key, value in fields.items() if value}
+    given = {key: value for key, value in fields.items() if value}
+    return given | long_jobs.read_notification(settings)
 
 
 def _warn_of_wishes(settings: Settings) -> None:
     """These keys are honoured only in the value that asks for nothing."""
-    if settings.text("notification").lower() not in ("", "never"):
-        settings.warn("notification", "notification is not honoured: no mail is sent.")
     for key in ("stream_output", "stream_error"):
         if settings.read(key, values.switch):
             advice = "a file in a scratch folder arrives at the end; `clustermgr logs -f` is live"

@@ -8,7 +8,7 @@ from clustermgr.client import text_files
 from clustermgr.client.submit_file.context import COMMAND_LINE, Place, at
 from clustermgr.client.submit_file.items import Queue
 from clustermgr.client.submit_file.macros import Table
-from clustermgr.client.submit_file.reader import NO_DAGS, Reader, typed
+from clustermgr.client.submit_file.reader import ABOUT_DAGS, Reader, typed
 from clustermgr.core.errors import BadInput
 
 _QUEUE = re.compile(r"\s*queue((?:\s.*)?)$", re.IGNORECASE | re.DOTALL)
@@ -22,7 +22,7 @@ class SubmitFile:
     @classmethod
     def load(cls, path: str) -> "SubmitFile":
         if path.lower().endswith(".dag"):
-            raise BadInput(f"{path} is a DAGMan file, and {NO_DAGS}")
+            raise BadInput(f"{path} is a DAGMan file. {ABOUT_DAGS}")
         return cls("standard input" if path == "-" else path, text_files.read_text(path))
 
     def queues(

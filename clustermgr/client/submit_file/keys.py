@@ -1,5 +1,11 @@
 """The keys of a submit file: which are honoured, their other spellings, and which are not."""
 
+# 1.0.0 took these with a warning, and with its server they still get one.
+NEED_A_NEW_SERVER = """
+    kill_sig remove_kill_sig hold_kill_sig checkpoint_exit_code transfer_checkpoint_files
+    erase_output_and_error_on_restart deferral_time deferral_window concurrency_limits
+    notification notify_user
+""".split()  # noqa: SIM905
 HONOURED = """
     universe executable shell arguments environment getenv initialdir input output error log
     docker_image container_image machine_count
@@ -7,13 +13,14 @@ HONOURED = """
     transfer_output_files transfer_output_remaps preserve_relative_paths stream_output stream_error
     request_cpus request_memory request_disk request_gpus gpus_minimum_memory
     gpus_minimum_capability gpus_maximum_capability require_gpus requirements rank
-    priority hold batch_name max_materialize notification job_max_vacate_time
+    priority hold batch_name max_materialize job_max_vacate_time
     allowed_execute_duration allowed_job_duration
     max_retries retry_until success_exit_code retry_request_memory
     on_exit_remove on_exit_hold on_exit_hold_reason on_exit_hold_subcode
     periodic_hold periodic_hold_reason periodic_hold_subcode periodic_release periodic_remove
     clustermgr_queue clustermgr_label clustermgr_after clustermgr_after_any
 """.split()  # noqa: SIM905
+HONOURED += NEED_A_NEW_SERVER
 
 _ALIASES = {
     "arguments": ("args",),
@@ -58,26 +65,23 @@ KEY_OF = {spelling: key for key, spellings in SPELLINGS.items() for spelling in 
 
 _NOT_HONOURED = {
     "choose a queue with clustermgr_queue": "accounting_group accounting_group_user nice_user",
-    "no mail is sent": "notify_user email_attributes",
+    "messages are about a whole job cluster": "email_attributes",
     "waiting jobs cost nothing here; max_materialize limits running ones": "max_idle",
-    "jobs are stopped with SIGTERM": "kill_sig remove_kill_sig hold_kill_sig",
     "jobs always run as their owner": "run_as_owner",
     "ended jobs are kept anyway": "leave_in_queue",
     "the log is always plain text": "log_xml submit_event_notes job_ad_information_attrs",
-    "limit running jobs with max_materialize or a queue": "concurrency_limits",
     "": """
-        append_files buffer_block_size buffer_size checkpoint_destination checkpoint_exit_code
-        container_service_names container_target_dir copy_to_spool coresize cron_day_of_month
-        cron_day_of_week cron_hour cron_minute cron_month cuda_version deferral_prep_time
-        deferral_time deferral_window description docker_network_type docker_override_entrypoint
-        docker_pull_policy encrypt_execute_directory encrypt_input_files encrypt_output_files
-        erase_output_and_error_on_restart gpus_minimum_runtime grid_resource image_size jar_files
-        java_vm_args job_lease_duration job_machine_attrs keep_claim_idle load_profile manifest
+        append_files buffer_block_size buffer_size checkpoint_destination container_service_names
+        container_target_dir copy_to_spool coresize cron_day_of_month cron_day_of_week cron_hour
+        cron_minute cron_month cuda_version deferral_prep_time description docker_network_type
+        docker_override_entrypoint docker_pull_policy encrypt_execute_directory encrypt_input_files
+        encrypt_output_files gpus_minimum_runtime grid_resource image_size jar_files java_vm_args
+        job_lease_duration job_machine_attrs keep_claim_idle load_profile manifest
         max_job_retirement_time max_transfer_input_mb max_transfer_output_mb next_job_start_delay
         noop_job output_destination periodic_vacate skip_filechecks stack_size stream_input
-        transfer_checkpoint_files transfer_container transfer_error transfer_input transfer_output
-        transfer_plugins use_oauth_services use_scitokens use_x509userproxy want_graceful_removal
-        want_io_proxy x509userproxy
+        transfer_container transfer_error transfer_input transfer_output transfer_plugins
+        use_oauth_services use_scitokens use_x509userproxy want_graceful_removal want_io_proxy
+        x509userproxy
     """,
 }
 # HTCondor's other keys, each with what to know instead.

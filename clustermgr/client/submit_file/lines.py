@@ -59,11 +59,16 @@ class Lines:
 
     def block(self, tag: str) -> str:
         """The lines up to `@tag`, as they are."""
+        return self.until(f"@{tag}", alone=True)[0].strip()
+
+    def until(self, closer: str, *, alone: bool = False) -> tuple[str, str]:
+        """The lines before the one that starts with this word, and the rest of that one."""
         start = self._next
         while self._next < len(self._lines):
-            if self._take().strip() == f"@{tag}":
-                return "\n".join(self._lines[start : self._next - 1]).strip()
-        raise BadInput(f"the value that starts here has no closing @{tag} line.")
+            first, *rest = self._take().split(maxsplit=1) or [""]
+            if first == closer and not (alone and rest):
+                return "\n".join(self._lines[start : self._next - 1]), "".join(rest)
+        raise BadInput(f"what starts here has no closing {closer} line.")
 
 
 def file_text(name: str, context: Context) -> str:

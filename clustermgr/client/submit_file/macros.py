@@ -8,7 +8,6 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from clustermgr.client.submit_file import keys, templates
-from clustermgr.client.submit_file.cluster_ids import NoClusterId
 from clustermgr.client.submit_file.columns import (
     ANY_MARK,
     JOB_MARK,
@@ -26,6 +25,7 @@ from clustermgr.client.submit_file.macro_functions import (
     environment_variable,
     file_parts,
 )
+from clustermgr.client.submit_file.server import NoClusterId
 from clustermgr.client.submit_file.templates import Reference, Template
 from clustermgr.core.errors import BadInput
 

@@ -34,7 +34,7 @@ _COMPARISONS: dict[str, Any] = {
 }
 _DAG_COMMANDS = ("job", "parent", "subdag", "splice", "vars")
 _STATEMENTS = ["queue", "if", "elif", "else", "endif", "include"]
-NO_DAGS = ".dag files cannot be run. Chain submit files with `clustermgr submit --after ID`."
+ABOUT_DAGS = "`clustermgr submit` runs one, if its name ends in .dag."
 
 
 def is_assignment(line: str) -> bool:
@@ -188,7 +188,7 @@ class Reader:
 
 def _not_understood(line: str, word: str) -> str:
     if word in _DAG_COMMANDS:
-        return f"{word.upper()} belongs in a DAGMan file, and {NO_DAGS}"
+        return f"{word.upper()} belongs in a DAGMan file. {ABOUT_DAGS}"
     if word == "use":
         return "HTCondor's configuration templates (use) are not available here."
     hint = keys.suggestion(word, _STATEMENTS)

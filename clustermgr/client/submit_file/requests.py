@@ -8,9 +8,9 @@ from functools import cache, partial
 from typing import Any
 
 from clustermgr.client.submit_file import keys, values
-from clustermgr.client.submit_file.cluster_ids import NoClusterId
 from clustermgr.client.submit_file.columns import NODE, Each, across
 from clustermgr.client.submit_file.context import at
+from clustermgr.client.submit_file.server import NoClusterId
 from clustermgr.client.submit_file.settings import Settings
 from clustermgr.core.errors import BadInput
 from clustermgr.core.expressions import Ad, Expression, check_requirements, parse

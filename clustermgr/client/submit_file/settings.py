@@ -26,6 +26,12 @@ class Settings:
             key: next(name for name in keys.SPELLINGS[key] if name in given)
             for key in map(keys.KEY_OF.__getitem__, given)
         }
+        newer = [key for key in keys.NEED_A_NEW_SERVER if key in self._spelling]
+        if newer and not self.context.uploads.dry_run and (old := self.context.server.outdated):
+            for key in newer:
+                if self.text(key).lower() != "never":
+                    self.warn(key, f"{key} is not honoured. {old.about('It')}")
+                del self._spelling[key]
 
     def __contains__(self, key: str) -> bool:
         return key in self._spelling

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,19 @@ def spec_of(tmp_path, monkeypatch):
         ("request_cpus = 1.5", {"cpus": 2}),
         ("request_cpus = undefined\nrequest_gpus = Undefined", {"cpus": 1, "gpus": 0}),
         ("request_memory = UNDEFINED\nrequest_disk = undefined", {"memory_mib": None}),
+        ("kill_sig = SIGUSR1\nhold_kill_sig = 2", {"stop_signal": "USR1", "hold_signal": "INT"}),
+        ('remove_kill_sig = "quit"', {"remove_signal": "QUIT", "stop_signal": None}),
+        ("concurrency_limits = Matlab, db:2 db", {"uses": {"matlab": 1, "db": 3}}),
+        ("erase_output_and_error_on_restart = false", {"output_mode": "continue"}),
+        ("transfer_checkpoint_files = state", {"checkpoint": [], "output_mode": "replace"}),
+        (
+            "checkpoint_exit_code = 85\ntransfer_checkpoint_files = a, b.$(Process)",
+            {"checkpoint_exit_code": 85, "checkpoint": ["a", "b.0"], "output_mode": "continue"},
+        ),
+        (
+            "deferral_time = 4000000000 + 60\ndeferral_window = 120",
+            {"begin_at": 4_000_000_060, "begin_window_seconds": 120},
+        ),
         ("+MaxRuntime = 2 * 60", {"time_limit_seconds": 120, "policy": None}),
         ('+JobFlavour = "longlunch"', {"time_limit_seconds": 7200}),
         ("allowed_job_duration = 9", {"policy": Policy(hold_on_time_limit=True)}),
@@ -157,7 +171,6 @@ def test_getenv_takes_patterns_and_never_the_token(spec_of, monkeypatch):
         ("request_fpgas_v2_boards = 1", "nodes offer only"),
         ("accounting_group = physics", "not honoured: choose a queue"),
         ("x509userproxy = a", "x509userproxy is not honoured."),
-        ("notification = Error", "no mail"),
         ("stream_output = true", "logs -f"),
         ("machine_count = 2", "has no effect on these jobs"),
         ("+WantGlideIn = true", "nothing here acts on it"),
@@ -179,6 +192,21 @@ def test_one_warning_however_many_jobs(dry_run, text, warning):
     assert len(result.jobs) == 4
     [said] = result.warnings
     assert warning in said
+
+
+@pytest.mark.parametrize(
+    ("word", "events"),
+    [("Never", []), ("complete", ["end"]), ("ERROR", ["fail"]), ("", None)],
+)
+def test_notification_is_for_the_job_cluster_as_a_whole(word, events):
+    description = JobDescription(shell="true", notification=word, notify_user="a@example.org")
+    [submission] = description.queue(3).expand().submissions
+    assert (submission.notify, submission.notify_user) == (events, "a@example.org")
+
+
+def test_a_deferral_may_count_from_now(spec_of):
+    before = int(time.time())
+    assert before + 60 <= spec_of("deferral_time = CurrentTime + 60").begin_at <= time.time() + 60
 
 
 def test_a_key_after_the_last_queue_is_warned_of(dry_run):

@@ -49,6 +49,23 @@ def test_a_copied_variable_arrives_as_it_is(submit, monkeypatch, argument):
     assert Path("o").read_text() == f"$$(Memory) {argument.replace('$$(OpSys)', 'LINUX')}\n"
 
 
+def test_a_dependent_gets_the_files_that_its_parent_has_yet_to_make(submit, live):
+    Path("part0").write_text("OLD\n")
+    script("make", r"echo NEW$1 > part$1; echo in > in; printf '#!/bin/sh\ncat - $1' > join")
+    scratch = "should_transfer_files = YES\n"
+    parent = submit(f"{scratch}executable = make\narguments = $(Process)\nhold = true\nqueue 2", "")
+    child = submit(
+        f"{scratch}executable = join\ninput = in\narguments = part$(Process)\n"
+        "output = o$(Process)\ntransfer_input_files = part$(Process)\nqueue 2",
+        f"--after {parent}",
+    )
+
+    Terminal(live.home)(f"release {parent}")
+    Terminal(live.home)(f"wait {child} --timeout 2m")
+
+    assert [Path(name).read_text() for name in ("o0", "o1")] == ["in\nNEW0\n", "in\nNEW1\n"]
+
+
 def test_the_paths_that_a_sweep_of_dependents_names_stay_one_source(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sweep = JobDescription(shell="true", clustermgr_after=1, transfer_input_files="d/$(Item).csv")

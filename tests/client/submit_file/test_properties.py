@@ -20,7 +20,7 @@ AWKWARD = st.text("ab1 \t'\"\\=;,{}@$()#é", max_size=8)
 
 
 def submission_of(text, folder="/"):
-    table = Table(Context(str(folder), {}, Uploads(), "job.sub", reserve_id=lambda: 12))
+    table = Table(Context(str(folder), {}, Uploads(), "job.sub", cluster_ids={1: 12}))
     file = SubmitFile("job.sub", f"executable = true\ntransfer_executable = false\n{text}")
     sent = expand(table, file.queues(table), one_cluster=True).submissions
     return msgspec.json.decode(msgspec.json.encode(sent[0]), type=Submission) if sent else None

@@ -176,5 +176,5 @@ def test_a_file_that_is_no_submit_file_is_refused(dry_run, content, cause):
     assert cause in dry_run(content).error
 
 
-def test_a_dag_file_is_refused_by_name(dry_run_file):
-    assert ".dag files cannot be run" in dry_run_file("diamond.dag").error
+def test_a_dag_under_another_name_is_known_for_one(dry_run):
+    assert "if its name ends in .dag" in dry_run("JOB A a.sub").error
