@@ -10,9 +10,11 @@ import click
 
 from clustermgr.cli.options import json_option
 from clustermgr.cli.output import announce, notice, progress_bar, say, warn, write
+from clustermgr.cli.run_options import notify_option
 from clustermgr.cli.wording import shell_line
 from clustermgr.client.files import Uploads, current_folder
 from clustermgr.client.interruptions import uninterrupted
+from clustermgr.client.running.terms import occasions
 from clustermgr.client.submit_file import dry_run
 from clustermgr.client.submit_file.context import Context
 from clustermgr.client.submit_file.expansion import Expansion, expand
@@ -34,7 +36,6 @@ _REFUSED_FLAGS = {
     ),
     **dict.fromkeys(("-maxjobs", "-single-cluster"), "Check the jobs with --dry-run."),
     "-allow-crlf-script": "Convert the script with dos2unix.",
-    **dict.fromkeys(("-i", "-interactive"), "Use `clustermgr run --wait` to watch a job."),
     **dict.fromkeys(("-dry-run", "-dump"), "Use --dry-run, which takes no file name."),
 }
 
@@ -64,8 +65,14 @@ class _CondorCommand(click.Command):
 @click.option("-batch-name", "--batch-name", "name", metavar="TEXT", help="Name the job cluster.")
 @click.option("--after", type=int, multiple=True, metavar="ID", help="Start once ID has succeeded.")
 @click.option("--after-any", type=int, multiple=True, metavar="ID", help="Start once ID has ended.")
+@notify_option
 @click.option("-terse", "--terse", is_flag=True, help="Print only the ids: 12.0 - 12.2.")
 @click.option("--wait", is_flag=True, help="Wait for the jobs, and bring their files home.")
+@click.option(
+    *("-interactive", "--interactive"),
+    is_flag=True,
+    help="Get a shell in the file's job, in place of its executable. FILE may be left out.",
+)
 @click.option("--dry-run", "dry", is_flag=True, help="Show the jobs; needs no server.")
 @json_option
 def submit(
@@ -75,12 +82,14 @@ def submit(
     name: str | None,
     after: Sequence[int],
     after_any: Sequence[int],
+    notify: Sequence[str] | None,
     terse: bool,
     wait: bool,
+    interactive: bool,
     dry: bool,
     as_json: bool,
 ) -> None:
-    """Submit an HTCondor submit file. FILE may be - for standard input.
+    """Submit an HTCondor submit file or a .dag file. FILE may be - for standard input.
 
     Paths start at the current directory. NAME=VALUE sets a macro before the file is read.
 
@@ -89,15 +98,33 @@ def submit(
       clustermgr submit job.sub
       clustermgr submit job.sub seed=7 -append 'request_memory = 8GB' --wait
       clustermgr submit job.sub -queue 'name from names.txt' --dry-run
+      clustermgr submit flow.dag --wait
     """
     if as_json and not dry:
         raise click.UsageError("--json goes with --dry-run. For just the ids, use --terse.")
     path, *extra = [word for word in words if not _is_macro(word)] or [""]
-    if not path and sys.stdin.isatty():
+    if not path and not interactive and sys.stdin.isatty():
         raise click.UsageError("Name a submit file.")
     if extra and queue is None:
         raise click.UsageError(f'"{extra[0]}" is not NAME=VALUE, and only one file can be given.')
-    file = SubmitFile.load(path or "-")
+    macro_lines = [word for word in words if _is_macro(word)]
+    told = occasions(notify) if notify else None
+    if path.lower().endswith(".dag"):
+        from clustermgr.cli import dags  # late: few files are DAGs
+
+        if queue is not None or interactive:
+            raise click.UsageError("-queue and -interactive do not go with a DAG file.")
+        plan = dags.read(path, macro_lines, appended)
+        if dry:
+            dags.print_plan(plan, as_json=as_json)
+        else:
+            fields = {"name": name, "after": after, "after_any": after_any, "notify": told}
+            dags.send(plan, terse=terse, wait=wait, **fields)
+        return
+    if interactive and not path:
+        file = SubmitFile("the command line", "" if queue is not None else "queue")
+    else:
+        file = SubmitFile.load(path or "-")
 
     overrides = {
         "batch_name": name,
@@ -106,21 +133,44 @@ def submit(
     }
     appended = [*appended, *(f"{key} = {value}" for key, value in overrides.items() if value)]
     table = Table(Context(current_folder(), os.environ, Uploads(dry_run=dry), file.name))
-    Reader(table).add_lines([word for word in words if _is_macro(word)])
+    if interactive:  # the file need not name an executable
+        macro_lines.insert(0, "shell = true")
+        table.used.add("shell")
+    Reader(table).add_lines(macro_lines)
     statement = None if queue is None else " ".join((queue, *extra))
     queues = file.queues(table, appended=appended, statement=statement)
     expansion = expand(table, queues, one_cluster=False)
+    for submission in expansion.submissions if told is not None else ():
+        submission.notify = told
     for warning in expansion.warnings:
         warn(warning)
 
     if dry:
         (_print_json if as_json else _print_jobs)(expansion)
         return
+    if interactive:
+        _start_shell(expansion)
+        return
     clusters = _send(expansion, terse) if expansion.submissions else []
     if not clusters and not terse:
         say("Submitting job(s)\n0 job(s) submitted.", lines=True)
     if wait:
         _wait(clusters)
+
+
+def _start_shell(expansion: Expansion) -> None:
+    """As with condor_submit, the executable is sent but not run."""
+    from clustermgr import Client
+    from clustermgr.cli.shell import OWN_SHELL, start_shell
+
+    if (jobs := sum(each.size for each in expansion.submissions)) != 1:
+        raise click.UsageError(f"-interactive is for one job, and the file queues {jobs:,}.")
+    client, [job] = Client(), expansion.submissions
+    job.command, job.retries, job.policy = list(OWN_SHELL), 0, None
+    job.executable_input = job.stdin = job.stdin_input = job.stdout = job.stderr = None
+    job.env.setdefault("TERM", os.environ.get("TERM", "dumb"))
+    expansion.prepare(client.connection, progress_bar)
+    start_shell(client, job)
 
 
 def _is_macro(word: str) -> bool:

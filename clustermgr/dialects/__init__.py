@@ -1,0 +1,1 @@
+"""Other systems' files, translated on the submitter's machine."""
