@@ -100,6 +100,7 @@ INSTALLED_APPS = [
     "nodes",
     "jobs",
     "scheduler",
+    "clustermgr.dags",
     "clustermgr.tunnels",
 ]
 

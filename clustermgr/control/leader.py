@@ -14,6 +14,7 @@ from django.db.backends.signals import connection_created
 
 from clustermgr.control import (
     alerts,
+    dags,
     dependencies,
     expiry,
     frozen_servers,
@@ -87,7 +88,11 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
         ]
     )
     chores.repeat(
-        [(PERIODIC_POLICY_SECONDS, periodic_policies.apply_periodic_policies), *slow_chores]
+        [
+            (PERIODIC_POLICY_SECONDS, periodic_policies.apply_periodic_policies),
+            (dags.SWEEP_SECONDS, dags.stop_removed),
+            *slow_chores,
+        ]
     )
     if notifying := alerts.chores():
         chores.repeat(notifying)  # apart, so that a dead mail server holds nothing else up

@@ -4,6 +4,7 @@ from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
 from clustermgr.accounts.api import LoginViewSet, TokenViewSet, UserViewSet
+from clustermgr.dags.api import DagViewSet
 from clustermgr.notifications.api import AddressViewSet, MessageViewSet
 from clustermgr.site.api_docs import SchemaView, api_docs
 from clustermgr.tunnels.api import TunnelViewSet
@@ -22,6 +23,7 @@ router = SimpleRouter()
 for prefix, viewset in {
     "job-clusters": JobClusterViewSet,
     "applications": ApplicationViewSet,
+    "dags": DagViewSet,
     "attempts": AttemptViewSet,
     "containers": ContainerViewSet,
     "events": EventViewSet,
