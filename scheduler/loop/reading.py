@@ -206,6 +206,7 @@ class ClusterReader:
             ends_by=row.started_at + limit if limit else None,
             stopping=row.stopping,
             preemptable=needs.requeue,
+            yields=needs.preemptible,
         )
 
     def _count(self, node: NodeView, sign: int) -> None:

@@ -28,7 +28,11 @@ class QueueTree:
             child.path: queue for queue in self.queues.values() for child in queue.children
         }
         self.limits_running = any(queue.max_running is not None for queue in self.queues.values())
-        self.counts_demand = configuration.settings.preemption.enabled or any(
+        settings = configuration.settings
+        self.has_caps = bool(settings.exemptions or settings.shared_limits) or any(
+            queue.max_per_user for queue in self.queues.values()
+        )
+        self.counts_demand = settings.preemption.enabled or any(
             queue.size_based_weight or queue.minimum for queue in self.queues.values()
         )
         self.limits_users = {path for path, queue in self.queues.items() if can_bind(queue)}

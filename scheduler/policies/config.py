@@ -3,6 +3,7 @@
 The defaults here are those of a new installation, which are not always YARN's.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 
@@ -45,6 +46,7 @@ class QueueConfig(Struct, frozen=True, kw_only=True):
     # partition's entry is read; it holds over all nodes, and a percentage is of the whole cluster.
     maximum: Mapping[str, Amount] = {}
     user_weights: Mapping[str, float] = {}
+    max_per_user: Mapping[str, int] = {}  # caps, here and below: see `caps`
 
     # The capacity scheduler.
     capacity: Mapping[str, Amount] = {}  # by partition; nothing where absent; ignored on root
@@ -83,6 +85,13 @@ class PreemptionSettings(Struct, frozen=True, kw_only=True):
     utilization_threshold: float = 0.8
 
 
+class Exemption(Struct, frozen=True):
+    """One user's own caps, in place of the queues'."""
+
+    caps: Mapping[str, int]
+    until: float = math.inf
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     kind: Kind = Kind.CAPACITY
     # Capacity: compare by the dominant resource. False is YARN's DefaultResourceCalculator,
@@ -93,6 +102,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     usage_half_life_seconds: float = 24 * 3600  # 0: past use does not count
     user_max_running: int | None = None  # job clusters with a running job, per user
     max_running_by_user: Mapping[str, int] = {}  # overrides it
+    exemptions: Mapping[str, Exemption] = {}  # by user
+    shared_limits: Mapping[str, int] = {}  # of things that are not machines, such as licences
     preemption: PreemptionSettings = PreemptionSettings()
 
 

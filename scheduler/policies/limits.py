@@ -9,6 +9,7 @@ from clustermgr.core.units import plural
 from scheduler.policies import user_limits
 from scheduler.policies.balance_sheet import BalanceSheet, QueueTree
 from scheduler.policies.balances import Claim, Holding, QueueBalance
+from scheduler.policies.caps import Caps
 from scheduler.policies.config import Kind
 from scheduler.policies.plans import Code, Reason
 from scheduler.policies.shares import UNLIMITED, lineage
@@ -63,9 +64,10 @@ class Limits:
             or settings.user_max_running is not None
             or bool(settings.max_running_by_user)
         )
+        self.caps = Caps(tree.configuration, tree.queues, self._now) if tree.has_caps else None
         for group in snapshot.groups:
             if group.running:
-                self._count_running(group, group.running)
+                self.count_running(group, group.running)
         for sheet in sheets.values():
             for leaf in sheet.leaves:
                 self._open_maximums(leaf, sheet.partition)
@@ -74,8 +76,11 @@ class Limits:
         """User limits divide a queue between the users who could use more of it."""
         if self._settings.kind is Kind.CAPACITY:
             for claim in claims:
-                if claim.leaf.name in self._tree.limits_users and not self._too_many(claim.group):
-                    self._wanting[claim.leaf][claim.group.user] += 1
+                group = claim.group
+                if claim.leaf.name in self._tree.limits_users and not (
+                    self._too_many(group) or (self.caps and self.caps.barrier(group))
+                ):
+                    self._wanting[claim.leaf][group.user] += 1
 
     def note_satisfied(self, claim: Claim) -> None:
         if wanting := self._wanting.get(claim.leaf):
@@ -95,6 +100,8 @@ class Limits:
             return True
         if any(maximum in self.maximums(other) for maximum in self.maximums(claim)):
             return True
+        if self.caps and self.caps.are_shared(group, theirs):
+            return True
         return self._has_quotas and any(
             quota is also for quota in self._quotas_for(group) for also in self._quotas_for(theirs)
         )
@@ -113,6 +120,8 @@ class Limits:
         group = claim.group
         if (group.max_running is not None or self._has_quotas) and (why := self._too_many(group)):
             return Barrier(why)
+        if self.caps and (why := self.caps.barrier(group)):
+            return Barrier(why)
         for maximum in self._maximums_of[claim.leaf]:
             if barrier := self._over(maximum, claim):
                 return barrier
@@ -125,19 +134,29 @@ class Limits:
         holding.charge(amounts, jobs)
         for maximum in self._maximums_of[holding.queues[0]]:
             add(maximum.used, amounts, jobs)
-        self._count_running(holding.group, jobs)
+        self.count_running(holding.group, jobs)
 
-    def _count_running(self, group: GroupView, jobs: int) -> None:
+    def count_running(self, group: GroupView, jobs: int) -> None:
         if group.max_running is not None:
             self._running[group.cluster] += jobs
+        if group.needs.preemptible:
+            return
+        if self.caps:
+            self.caps.count(group, jobs)
         if self._has_quotas:
             for quota in self._quotas_for(group):
                 quota.clusters.add(group.cluster)
 
-    def _too_many(self, group: GroupView) -> Reason | None:
+    def at_own_limit(self, group: GroupView) -> Reason | None:
+        """The only limit on a preemptible job."""
         if group.max_running is not None and self._running[group.cluster] >= group.max_running:
             most = plural(group.max_running, "running job")
             return Reason(Code.CLUSTER_MAX_RUNNING, f"its job cluster is at its limit of {most}")
+        return None
+
+    def _too_many(self, group: GroupView) -> Reason | None:
+        if why := self.at_own_limit(group):
+            return why
         for limit, clusters, reason in self._quotas_for(group) if self._has_quotas else ():
             if len(clusters) >= limit and group.cluster not in clusters:
                 return reason

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from scheduler.policies.balance_sheet import QueueTree
 from scheduler.policies.node_index import NodeIndex
-from scheduler.policies.plans import Preemption
+from scheduler.policies.plans import Placement, Preemption
 from scheduler.policies.shapes import Shapes
 
 
@@ -44,3 +44,4 @@ class Memory:
     reservations: Sequence[Reservation] = ()
     preemption: PreemptionMemory = PreemptionMemory()
     cache: Cache = field(default_factory=Cache, compare=False)
+    awaited: Sequence[Placement] = ()  # to be made once the preemptible jobs in the way have ended

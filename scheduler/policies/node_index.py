@@ -12,24 +12,32 @@ from nodes.conditions import condition
 from scheduler.policies.matching import Probe, largest_container
 from scheduler.policies.node_sets import Levels, NodeSet, Rooms, members
 from scheduler.policies.snapshot import ContainerView, NodeView, Vector
-from scheduler.policies.vectors import GPUS, NOTHING, add, vector
+from scheduler.policies.vectors import GPUS, NOTHING, add, plus, total_of, vector
 from scheduler.policies.wording import NAMES_SHOWN, some
 
 _ANY_DISK_MIB = 2**40
 
 
 class Site:
-    """A node, with what this pass has placed on it."""
+    """A node, with what this pass has placed on it.
 
-    __slots__ = ("attainable", "containers", "free", "view")
+    Preemptible jobs are kept apart, and their room counts as free. Other jobs are therefore
+    scheduled just as they would be without them.
+    """
+
+    __slots__ = ("attainable", "containers", "free", "view", "yielding")
 
     def __init__(self, view: NodeView) -> None:
         self.view = view
         self.containers = view.containers
+        self.yielding = [each for each in view.containers if each.yields]
         # What would be free once every container had ended.
         self.attainable: list[float] = list(vector(view.capacity))
         # Below 0 if the node has shrunk, or if someone outside took what jobs had booked.
         self.free: list[float] = list(vector(view.capacity - view.booked))
+        if self.yielding:
+            self.containers = [each for each in view.containers if not each.yields]
+            add(self.free, booked_by(self.yielding))
         if view.outside:
             memory = sum(use.memory_mib for use in view.outside)
             held = {device for use in view.outside for device in use.gpus}
@@ -37,7 +45,12 @@ class Site:
             add(self.attainable, (0, memory, len(held)), -1)
             add(self.free, (0, memory, len(held - ours)), -1)
         if self.free[GPUS] > 0:
-            self.free[GPUS] = min(self.free[GPUS], self.count_gpus(0, view.containers))
+            self.free[GPUS] = min(self.free[GPUS], self.count_gpus(0, self.containers))
+
+    @property
+    def idle(self) -> Vector:
+        """What is free, and not lent to a preemptible job either."""
+        return plus(self.free, booked_by(self.yielding), -1)
 
     def count_gpus(self, memory_mib: int, beside: Iterable[ContainerView]) -> float:
         """How many with this much memory those containers leave. Infinite if we cannot know."""
@@ -45,8 +58,12 @@ class Site:
         return math.inf if devices is None else len(devices)
 
     def choose_gpus(self, count: int, memory_mib: int) -> tuple[int, ...]:
-        """The smallest free ones that will do."""
-        return tuple(sorted((self._devices(memory_mib, self.containers) or ())[:count]))
+        """The smallest free ones that will do; then those being given back; then lent ones."""
+        devices = self._devices(memory_mib, self.containers) or []
+        if self.yielding:
+            cost = {device: 2 - each.stopping for each in self.yielding for device in each.gpus}
+            devices.sort(key=lambda device: cost.get(device, 0))
+        return tuple(sorted(devices[:count]))
 
     def _devices(self, memory_mib: int, beside: Iterable[ContainerView]) -> list[int] | None:
         """Smallest first. None if the node hands out its GPUs itself."""
@@ -59,6 +76,10 @@ class Site:
         taken.update(device for container in beside for device in container.gpus)
         fit = (device for device in sizes if sizes[device] >= memory_mib and device not in taken)
         return sorted(fit, key=lambda device: (sizes[device], device))
+
+
+def booked_by(containers: Iterable[ContainerView]) -> Vector:
+    return total_of(vector(container.booked) for container in containers)
 
 
 def unavailability(node: NodeView) -> str:
@@ -85,6 +106,8 @@ class NodeIndex:
         self.version = 0  # counts changes to what nodes are, as against what they hold
         self.largest, self.attainable, self.free = Rooms(), Rooms(), Rooms()
         self.unbooked = Rooms()  # kept only for nodes in outside use
+        self.lending: NodeSet = 0  # they run preemptible jobs
+        self._idle = Rooms()  # kept only for those
         self.disk = Levels()
         self.in_outside_use: NodeSet = 0
         self.overbooked: NodeSet = 0
@@ -138,6 +161,23 @@ class NodeIndex:
         self._device_answers[count, memory_mib] = seen | among, found
         return found
 
+    def with_idle_room(self, request: Vector, gpu_memory_mib: int, among: NodeSet) -> NodeSet:
+        """Those of the nodes, which all have room, where no preemptible job would have to go."""
+        lending = self._idle.fitting(request, among & self.lending)
+        for node in members(lending) if gpu_memory_mib else ():
+            site = self.sites[node]
+            if site.count_gpus(gpu_memory_mib, [*site.containers, *site.yielding]) < request[GPUS]:
+                lending ^= 1 << node
+        return among & ~self.lending | lending
+
+    def lend(self, node: int, container: ContainerView) -> None:
+        """Only once nothing more is to be booked."""
+        site = self.sites[node]
+        site.yielding.append(container)
+        self._booked_on.add(node)
+        self.lending |= 1 << node
+        self._idle.set(node, site.idle)
+
     def book(self, node: int, request: Vector, container: ContainerView) -> None:
         site = self.sites[node]
         if node in self._booked_on and isinstance(site.containers, list):
@@ -147,6 +187,8 @@ class NodeIndex:
             self._booked_on.add(node)
         add(site.free, request, -1)
         self.free.set(node, site.free)
+        if site.yielding:
+            self._idle.set(node, site.idle)
         if container.gpus:
             self._forget_devices(node)
         if container.ends_by is not None:
@@ -172,7 +214,10 @@ class NodeIndex:
         self.attainable.set(node, site.attainable if site else NOTHING)
         disk = new.disk_free_mib if new else 0
         self.disk.set(node, _ANY_DISK_MIB if disk is None else disk)
-        timed = bool(new and any(each.ends_by is not None for each in new.containers))
+        self.lending = _with(self.lending, node, bool(site and site.yielding))
+        if site and site.yielding:
+            self._idle.set(node, site.idle)
+        timed = bool(site and any(each.ends_by is not None for each in site.containers))
         self.timed = _with(self.timed, node, timed)
         self.overbooked = _with(self.overbooked, node, bool(site and min(site.free) < 0))
         self.in_outside_use = _with(self.in_outside_use, node, bool(new and new.outside))

@@ -9,7 +9,7 @@ from scheduler.policies.balance_sheet import BalanceSheet
 from scheduler.policies.balances import Claim, QueueBalance
 from scheduler.policies.board import Board
 from scheduler.policies.limits import Barrier
-from scheduler.policies.memory import Reservation
+from scheduler.policies.memory import Memory, Reservation
 from scheduler.policies.node_sets import NodeSet, set_of
 from scheduler.policies.plans import Code
 from scheduler.policies.reservations import MAX_RESERVATIONS, Hold
@@ -45,10 +45,12 @@ class Round:
         self._searches: dict[object, _Search] = {}
         self._served: set[QueueBalance] = set()
 
-    def run(self, remembered: Sequence[Reservation]) -> None:
-        board, root = self._board, self._sheet.root
+    def run(self, memory: Memory) -> None:
+        board, root, partition = self._board, self._sheet.root, self._sheet.partition
         board.limits.note_wanting(self._claims)
-        if remembered:
+        if memory.awaited:
+            self._resume(memory)
+        if remembered := [each for each in memory.reservations if each.partition == partition]:
             self._honour(remembered)
         claims = [claim for claim in self._claims if board.waiting[claim.group.id]]
         if not claims:
@@ -120,7 +122,7 @@ class Round:
     def _find(self, claim: Claim) -> Sequence[int]:
         """Room only shrinks in a round, so a search goes on from where a like one stopped."""
         board, shape = self._board, claim.shape
-        if shape.needs.nodes > 1 or shape.gpu_memory_mib:
+        if shape.needs.nodes > 1 or shape.gpu_memory_mib or board.index.lending:
             return board.find(claim)
         # Not by shape: each Unix account has its own, though most could use the same nodes.
         wish = shape.amounts, shape.needs.time_limit_seconds, claim.nodes, *shape.tiers
@@ -176,6 +178,17 @@ class Round:
             and not group.running
             and self._board.waiting[group.id] == group.waiting
         )
+
+    def _resume(self, memory: Memory) -> None:
+        """Jobs that wait for preemptible ones to end keep their room, or take some that is idle."""
+        board, by_group = self._board, {claim.group.id: claim for claim in self._claims}
+        wanted = set_of(n for each in (*memory.awaited, *memory.reservations) for n in each.nodes)
+        for placement in memory.awaited:
+            claim, own = by_group.get(placement.group), set_of(placement.nodes)
+            if not (claim and board.waiting[claim.group.id]) or board.limits.barrier(claim):
+                continue
+            if board.with_room(claim) & own == own:
+                board.place(claim, board.find_idle(claim, own | ~wanted) or placement.nodes)
 
     def _honour(self, remembered: Sequence[Reservation]) -> None:
         """Put earlier reservations back in force, and start the jobs whose room has come."""

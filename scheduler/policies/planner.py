@@ -1,22 +1,19 @@
 """One pass of the scheduler."""
 
-from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
 from msgspec import Struct
 
-from scheduler.policies import preemption, promises, reasons, standbys
-from scheduler.policies.balance_sheet import BalanceSheet, PastUse, QueueTree
-from scheduler.policies.balances import Claim
+from scheduler.policies import idle_room, preemption, promises, reasons, standbys
+from scheduler.policies.balance_sheet import QueueTree
 from scheduler.policies.board import Board
-from scheduler.policies.config import Kind
+from scheduler.policies.config import Configuration, Kind
+from scheduler.policies.demand import Demand
 from scheduler.policies.limits import Limits
 from scheduler.policies.memory import Cache, Memory, PreemptionMemory
-from scheduler.policies.node_index import PARTITION, UNAVAILABILITY
 from scheduler.policies.placing import Round
 from scheduler.policies.plans import Code, Placement, Preemption, Reason
-from scheduler.policies.shapes import Shape
-from scheduler.policies.snapshot import GroupView, Snapshot
+from scheduler.policies.snapshot import Snapshot
 
 # A plan is applied in one transaction, so this bounds how long a newcomer waits for the next.
 MAX_PLACEMENTS = 4000
@@ -47,68 +44,92 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
         stopped = {group.id: reasons.NO_SCHEDULER for group in groups}
         return Plan(placements=[], reasons=stopped, memory=Memory(cache=cache))
 
+    tree = _tree(configuration, cache)
     shapes = cache.shapes.of(groups, configuration.shared_labels, snapshot.now)
-    sheets = _BalanceSheets(snapshot, cache)
-    claims = [_claims(group, shape, sheets) for group, shape in zip(groups, shapes, strict=True)]
-    own, borrowing = _by_partition(claims)
-    board = Board(cache.index, Limits(snapshot, sheets.tree, sheets), snapshot.now, most)
+    ordinary, preemptible = (
+        Demand(snapshot, tree, cache.index, zip(groups, shapes, strict=True), preemptible=each)
+        for each in (False, True)
+    )
+    board = Board(cache.index, Limits(snapshot, tree, ordinary), snapshot.now, most)
     board.waiting = {group.id: group.waiting for group in groups}
 
-    # Before any partition is served, since a maximum may hold over all of them.
-    preempting = {each.group for each in memory.reservations if each.preempts_at is not None}
-    for of_partition in own.values() if preempting else ():
-        for claim in of_partition:
-            if claim.group.id in preempting:
-                board.limits.keep_for(claim)
-
-    for by_partition in (own, borrowing):
-        for partition in sorted(by_partition):
-            earlier = [each for each in memory.reservations if each.partition == partition]
-            Round(board, sheets[partition], by_partition[partition]).run(earlier)
-
+    _serve(board, ordinary, memory)
     why = {
-        group.id: reasons.explain(board, group, shape, its_claims)
-        for group, shape, its_claims in zip(groups, shapes, claims, strict=True)
+        group.id: reasons.explain(board, group, shape, claims)
+        for group, shape, claims in ordinary.waiting
         if board.waiting[group.id]
     }
-    why |= reasons.with_starts(why, promises.expected_starts(board, claims))
+    starts = promises.expected_starts(board, [claims for *_, claims in ordinary.waiting])
+    why |= reasons.with_starts(why, starts)
     allowed: dict[int, Container[int]] = {}
     if not board.is_full:
-        for of_partition in own.values():
+        for of_partition in ordinary.own.values():
             allowed |= standbys.allowed(board, of_partition)
 
     reserved = board.reservations.places()
-    remembered, due = _preempt(board, sheets, own, memory.preemption)
+    remembered, due = _preempt(board, ordinary, memory.preemption)
     # Nothing can be placed after preemption, so room that it let go of takes another plan.
     released = not reserved <= board.reservations.places()
-    for group, shape, its_claims in zip(groups, shapes, claims, strict=True) if released else ():
+    for group, shape, claims in ordinary.waiting if released else ():
         if group.id in why and why[group.id].code in (Code.RESERVED, Code.RESERVING):
-            why[group.id] = reasons.by_room(board, group, shape, its_claims)
+            why[group.id] = reasons.by_room(board, group, shape, claims)
     why |= reasons.with_preemption(board, why, remembered.observed)
     if any(hold.preempts for hold in board.reservations):
         allowed = {}  # a standby would take the room of a victim that ended by itself
+    if board.awaited:
+        why |= reasons.while_evicting(board, {g.id: shape for g, shape, _ in ordinary.waiting})
+    if preemptible.waiting:
+        why |= _lend_idle_room(board, preemptible)
 
-    for sheet in sheets.values():
+    for sheet in (*ordinary.values(), *preemptible.values()):
         sheet.close()
+    reservations = [hold.reservation for hold in board.reservations]
     return Plan(
         placements=board.placements,
         reasons=why,
-        memory=Memory([hold.reservation for hold in board.reservations], remembered, cache),
-        more=(board.is_full or released) and bool(why),
+        memory=Memory(reservations, remembered, cache, board.awaited),
+        more=bool(why) and (released or (board.is_full and bool(board.placements))),
         notices=remembered.notices,
-        preemptions=due,
+        preemptions=[*due, *board.evictions.by_attempt.values()],
         standbys=allowed,
         wake_at=remembered.next_round or None,
     )
 
 
+def _tree(configuration: Configuration, cache: Cache) -> QueueTree:
+    tree, totals = cache.tree, cache.index.totals
+    if tree is None or tree.configuration is not configuration or tree.totals != totals:
+        tree = cache.tree = QueueTree(configuration, totals)
+    return tree
+
+
+def _serve(board: Board, demand: Demand, memory: Memory) -> None:
+    # Before any partition is served, since a maximum may hold over all of them.
+    preempting = {each.group for each in memory.reservations if each.preempts_at is not None}
+    for of_partition in demand.own.values() if preempting else ():
+        for claim in of_partition:
+            if claim.group.id in preempting:
+                board.limits.keep_for(claim)
+    for by_partition in (demand.own, demand.borrowing):
+        for partition in sorted(by_partition):
+            Round(board, demand[partition], by_partition[partition]).run(memory)
+
+
+def _lend_idle_room(board: Board, demand: Demand) -> dict[int, Reason]:
+    """Return why the rest waits."""
+    for by_partition in (demand.own, demand.borrowing):
+        idle_room.lend(board, demand, by_partition)
+    return {
+        group.id: idle_room.explain(board, group, shape, claims)
+        for group, shape, claims in demand.waiting
+        if board.waiting[group.id]
+    }
+
+
 def _preempt(
-    board: Board,
-    sheets: "_BalanceSheets",
-    claims: Mapping[str, Sequence[Claim]],
-    last: PreemptionMemory,
+    board: Board, demand: Demand, last: PreemptionMemory
 ) -> tuple[PreemptionMemory, list[Preemption]]:
-    settings = sheets.tree.configuration.settings
+    settings = demand.tree.configuration.settings
     if not settings.preemption.enabled or settings.kind is Kind.FIFO:
         for hold in [hold for hold in board.reservations if hold.preempts]:
             board.reservations.drop(hold)
@@ -118,56 +139,4 @@ def _preempt(
     # Room that is owed comes before room that was only waited for. Who that was can differ from
     # one round to the next, and notices would be given and withdrawn for ever.
     board.limits.keep_nothing()
-    return preemption.run_round(board, sheets, claims, last, settings.preemption)
-
-
-class _BalanceSheets(dict[str, BalanceSheet]):
-    """A balance sheet for each partition that is used or asked for."""
-
-    def __init__(self, snapshot: Snapshot, cache: Cache) -> None:
-        self.index, tree = cache.index, cache.tree
-        is_current = (
-            tree is not None
-            and tree.configuration is snapshot.configuration
-            and tree.totals == self.index.totals
-        )
-        if tree is None or not is_current:
-            tree = cache.tree = QueueTree(snapshot.configuration, self.index.totals)
-        self.tree = tree
-        self._past = PastUse(snapshot, tree.totals)
-        for group in snapshot.groups:
-            for partition in group.used:
-                self[partition].holding(group)
-
-    def __missing__(self, partition: str) -> BalanceSheet:
-        nodes = self.index.where(PARTITION, partition) & self.index.where(UNAVAILABILITY, "")
-        sheet = self[partition] = BalanceSheet(self.tree, partition, nodes, self._past)
-        return sheet
-
-
-def _claims(group: GroupView, shape: Shape, sheets: _BalanceSheets) -> list[Claim]:
-    claims = []
-    for partition, usable in shape.usable.items():
-        nodes = shape.with_disk(sheets.index, usable)
-        if group.waits_for_another_node:
-            nodes &= ~shape.to_avoid(sheets.index)
-        if nodes and (shape.needs.nodes == 1 or nodes.bit_count() >= shape.needs.nodes):
-            claim = Claim(sheets[partition].holding(group), shape, partition, nodes)
-            if sheets.tree.counts_demand:
-                claim.holding.ask(claim.amounts, group.waiting)
-            claims.append(claim)
-    return claims
-
-
-def _by_partition(
-    claims: Sequence[Sequence[Claim]],
-) -> tuple[Mapping[str, list[Claim]], Mapping[str, list[Claim]]]:
-    """The claims of each partition's own jobs, and of those that would borrow it."""
-    own: dict[str, list[Claim]] = defaultdict(list)
-    borrowing: dict[str, list[Claim]] = defaultdict(list)
-    for of_group in claims:
-        for claim in of_group:
-            (own if claim.partition == claim.shape.home else borrowing)[claim.partition].append(
-                claim
-            )
-    return own, borrowing
+    return preemption.run_round(board, demand, demand.own, last, settings.preemption)

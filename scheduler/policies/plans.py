@@ -39,6 +39,9 @@ class Code(StrEnum):
     QUEUE_MAX_RUNNING = "queue_max_running"
     USER_MAX_RUNNING = "user_max_running"
     CLUSTER_MAX_RUNNING = "cluster_max_running"
+    USER_CAP = "user_cap"
+    SHARED_LIMIT = "shared_limit"
+    IDLE_ROOM = "idle_room"  # it is preemptible, and no room is idle
     SET_ASIDE = "set_aside"  # a pass failed on its job cluster
     IN_TURN = "in_turn"  # there is room, but the plan was full
 

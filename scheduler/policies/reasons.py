@@ -20,7 +20,7 @@ from scheduler.policies.vectors import GPUS
 from scheduler.policies.wording import NAMES_SHOWN, RESOURCE_NAMES, listed, needs_text, some, tally
 
 NO_SCHEDULER = Reason(Code.NO_SCHEDULER, "an administrator has turned scheduling off")
-_IN_TURN = Reason(Code.IN_TURN, "there is room, and jobs are being started in turn")
+IN_TURN = Reason(Code.IN_TURN, "there is room, and jobs are being started in turn")
 _FOR_WANT_OF_ROOM = (Code.NO_ROOM, Code.OUTSIDE_USE, Code.RESERVED, Code.RESERVING)
 
 
@@ -32,7 +32,7 @@ def explain(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim
     if not any(barriers):
         return by_room(board, group, shape, claims)
     if any(not barrier and board.find(c) for c, barrier in zip(claims, barriers, strict=True)):
-        return _IN_TURN
+        return IN_TURN
     return next(filter(None, barriers)).reason
 
 
@@ -42,7 +42,7 @@ def by_room(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim
     for claim in claims:
         room = board.with_room(claim)
         if room and board.find(claim):
-            return _IN_TURN
+            return IN_TURN
         usable |= claim.nodes
         with_room |= room
     holds = board.reservations.by_group.get(group.id)
@@ -80,6 +80,17 @@ def with_preemption(
             would = f"preemption would stop {plural(victims, 'job')}, but is only observing"
             changed[group] = replace(why[group], text=f"{why[group].text}; {would}")
     return changed
+
+
+def while_evicting(board: Board, shapes: Mapping[int, Shape]) -> dict[int, Reason]:
+    """For the groups whose next job waits only for preemptible ones. `shapes` are by group."""
+    found = {}
+    for group, nodes in {each.group: each.nodes for each in reversed(board.awaited)}.items():
+        needs = needs_text(shapes[group].needs, shapes[group].request)
+        names = board.index.names(set_of(nodes))
+        text = f"{needs}; it starts as soon as preemptible jobs on {names} have stopped"
+        found[group] = Reason(Code.PREEMPTING, text)
+    return found
 
 
 def _without_nodes(index: NodeIndex, shape: Shape) -> Reason:

@@ -25,6 +25,7 @@ class ContainerView(Struct, frozen=True, kw_only=True, gc=False):
     ends_by: float | None = None  # from its time limit
     stopping: bool = False  # it has been asked to stop, for any cause
     preemptable: bool = True  # False for a job that must not be requeued
+    yields: bool = False  # a preemptible job's: it has only been lent idle room
 
 
 class NodeView(Struct, frozen=True, kw_only=True):

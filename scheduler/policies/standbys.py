@@ -17,7 +17,10 @@ from scheduler.policies.node_sets import Nodes, NodeSet, set_of
 from scheduler.policies.plans import Code
 from scheduler.policies.vectors import covers
 
-_PER_CLUSTER = (Code.CLUSTER_MAX_RUNNING, Code.QUEUE_MAX_RUNNING, Code.USER_MAX_RUNNING)
+_PER_CLUSTER = (
+    *(Code.CLUSTER_MAX_RUNNING, Code.QUEUE_MAX_RUNNING, Code.USER_MAX_RUNNING),
+    *(Code.USER_CAP, Code.SHARED_LIMIT),
+)
 _STARTS_JOBS_ITSELF = Probe(lambda node: not node.facts.picks_machines)
 
 
@@ -25,6 +28,8 @@ def allowed(board: Board, claims: Sequence[Claim]) -> dict[int, Nodes]:
     """`claims` are those of one partition's own jobs."""
     waiting = [claim for claim in claims if board.waiting[claim.group.id]]
     askers = [claim for claim in waiting if _could_have_standbys(claim)]
+    if caps := board.limits.caps:  # a slot that it kept would keep its owner's other jobs capped
+        askers = [c for c in askers if caps.held_back[c.group.user] <= {c.group.id}]
     if not askers:
         return {}
     rivals = _Rivals(board, waiting)
@@ -43,7 +48,7 @@ def _could_have_standbys(claim: Claim) -> bool:
     group = claim.group
     if not group.wants_standbys or group.request.gpus or group.needs.nodes > 1:
         return False
-    if group.needs.interactive:
+    if group.needs.interactive or group.needs.uses:
         return False
     return covers(claim.holding.cluster.used, claim.amounts)
 

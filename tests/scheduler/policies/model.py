@@ -1,5 +1,6 @@
 """A cluster with no database and no processes, which applies plans and checks every one."""
 
+import copy
 import itertools
 import math
 from collections import Counter
@@ -14,6 +15,7 @@ from clustermgr.core.states import NodeState
 from scheduler.policies import matching
 from scheduler.policies.amounts import Amount
 from scheduler.policies.config import Configuration, Kind, QueueConfig, Settings
+from scheduler.policies.memory import Memory
 from scheduler.policies.planner import plan
 from scheduler.policies.snapshot import ContainerView, GroupView, NodeView, Snapshot
 
@@ -81,12 +83,13 @@ class Run:
     nodes: tuple
     gpus: tuple
     started_at: float
+    stops_at: float = math.inf
 
 
 class Model:
     def __init__(self, *queues, **settings):
         self.configuration = configured(*queues, **settings)
-        self.now = START
+        self.now, self.grace_seconds = START, 0
         self.nodes, self.groups, self.past_usage = {}, {}, {}
         self.memory = self.plan = None
         self._changed = set()
@@ -159,8 +162,32 @@ class Model:
         for preemption in self.plan.preemptions:
             run = by_attempt[preemption.attempt]
             run.group.preempted += 1
-            self.end(run, requeue=True)
+            self.stop(run)
         return self.plan
+
+    def stop(self, run):
+        assert run.stops_at == math.inf
+        if not self.grace_seconds:
+            self.end(run, requeue=True)
+            return
+        run.stops_at = self.now + self.grace_seconds
+        for number in run.nodes:
+            containers = [
+                replace(each, stopping=True) if each.attempt == run.attempt else each
+                for each in self.nodes[number].containers
+            ]
+            self.change_node(number, containers=tuple(containers))
+
+    def without_preemptible_jobs(self):
+        twin = copy.copy(self)
+        twin.nodes, twin.groups, twin._changed = dict(self.nodes), copy.deepcopy(self.groups), set()
+        twin.memory = self.memory and Memory(self.memory.reservations)
+        for group in list(twin.groups.values()):
+            if group.view.needs.preemptible:
+                for run in list(group.runs):
+                    twin.end(run)
+                del twin.groups[group.id]
+        return twin
 
     def why(self, group):
         return self.plan.reasons[group.id]
@@ -182,6 +209,7 @@ class Model:
                 started_at=self.now,
                 gpus=devices,
                 ends_by=limit and self.now + limit,
+                yields=view.needs.preemptible,
             )
             containers = (*node.containers, container)
             self.change_node(number, booked=node.booked + view.request, containers=containers)
@@ -204,6 +232,8 @@ class Model:
         for run in self.runs:
             if run.started_at + run.group.seconds <= self.now:
                 self.end(run)
+            elif run.stops_at <= self.now:
+                self.end(run, requeue=True)
         return self.schedule()
 
     def run_for(self, seconds, step=1):

@@ -65,7 +65,7 @@ def add_random_node(rng, model):
     )
 
 
-def submit_random(rng, model, endless=False, timed=False):
+def submit_random(rng, model, endless=False, timed=False, **more):
     seconds, gpus = rng.randint(1, 8), rng.choice([0, 0, 0, 1, 2])
     model.submit(
         rng.choice([1, 1, 3, 12]),
@@ -84,6 +84,7 @@ def submit_random(rng, model, endless=False, timed=False):
         priority=rng.choice([0, 0, 1]),
         max_running=rng.choice([None, None, 2]),
         wants_standbys=True,
+        **more,
     )
 
 
@@ -137,7 +138,9 @@ def check_running_limits(model):
 
 def check_nothing_waits_without_cause(model):
     reserved = {node for each in model.memory.reservations for node in each.nodes}
+    reserved |= {node for each in model.memory.awaited for node in each.nodes}
     limited = {Code.QUEUE_MAXIMUM, Code.USER_LIMIT, Code.PREEMPTING}
+    limited |= {Code.USER_CAP, Code.SHARED_LIMIT}
     limited |= {Code.QUEUE_MAX_RUNNING, Code.USER_MAX_RUNNING, Code.CLUSTER_MAX_RUNNING}
     for number, reason in model.plan.reasons.items():
         view = model.groups[number].view
