@@ -9,7 +9,7 @@ from rest_framework.mixins import ListModelMixin, RetrieveModelMixin
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from clustermgr.accounts import tokens
+from clustermgr.accounts import audit, tokens
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import AdministratorsWrite, caller
 from clustermgr.control import drains, membership
@@ -95,6 +95,8 @@ class NodeViewSet(ApiViewSet):
             name=f"join code by {request.user}",
             lifetime=timedelta(seconds=seconds) if seconds else tokens.JOIN_LIFETIME,
         )
+        described = audit.fields_of(issued.token, "kind", "name", "expires_at")
+        audit.record(caller(request), issued.token, None, described)
         return Response({"code": issued.code, "expires_at": issued.token.expires_at}, status=201)
 
     def _shown(self, **more: str) -> Response:
@@ -125,18 +127,20 @@ class LabelViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
     def create(self, request: Request) -> Response:
         """Add a label. An exclusive one's nodes run only the jobs that ask for it."""
         new = body(request, serializers.NewLabel)
-        label = self.get_queryset().get(pk=labels.add(new.name, exclusive=new.exclusive).pk)
+        added = labels.add(new.name, exclusive=new.exclusive, actor=caller(request))
+        label = self.get_queryset().get(pk=added.pk)
         return Response(self.get_serializer(label).data, status=201)
 
     @extend_schema(request=serializers.LabelChange)
     def partial_update(self, request: Request, name: str) -> Response:
         """Make a label exclusive, or let its nodes lend their idle room."""
         label = self.get_object()
-        label.exclusive = body(request, serializers.LabelChange).exclusive
-        label.save(update_fields=["exclusive"])
+        with audit.changing(caller(request), label):
+            label.exclusive = body(request, serializers.LabelChange).exclusive
+            label.save(update_fields=["exclusive"])
         return Response(self.get_serializer(label).data)
 
     def destroy(self, request: Request, name: str) -> Response:
         """Remove a label that no node or queue uses."""
-        labels.remove(self.get_object())
+        labels.remove(self.get_object(), actor=caller(request))
         return Response(status=204)

@@ -1,6 +1,7 @@
 """Whether the cluster takes a job, in which queue, and with which defaults filled in."""
 
-from contextlib import nullcontext
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,9 +15,9 @@ from clustermgr.core.errors import Forbidden, NotFound, Refused
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.specs import JobSpec
-from clustermgr.core.units import plural
-from jobs.models import JobCluster
-from scheduler import registered_nodes
+from clustermgr.core.units import format_duration, plural
+from jobs.models import JobCluster, JobGroup
+from scheduler import caps, registered_nodes, terms
 from scheduler.feasibility import Feasibility
 from scheduler.models import Queue
 from scheduler.policies.wording import listed
@@ -31,7 +32,7 @@ NEAR_LIMIT = 100
 class Admitted(NamedTuple):
     queue: Queue  # shared with other threads: do not change it
     priority: int
-    needs: Needs  # with the queue's default label
+    needs: Needs  # with the queue's default label and time limit
     memory_mib: int  # what each container books
     lifetime_seconds: int | None
 
@@ -82,16 +83,48 @@ class Admission:
             self._placed[queue] = self.open_queue(path)
             return self.readmit(self._placed[queue], priority, needs)
 
-    def readmit(self, queue: Queue, priority: int | None, needs: Needs) -> Admitted:
-        """For jobs that have a queue already, which may since have been stopped."""
+    def readmit(
+        self,
+        queue: Queue,
+        priority: int | None,
+        needs: Needs,
+        *,
+        was: JobGroup | None = None,
+        actor: User | None = None,
+    ) -> Admitted:
+        """For jobs that have a queue already, which may since have been stopped.
+
+        For an edit, `was` is the jobs' group and `actor` the one who asks.
+        """
         queue = self.tree.queues[queue.path]
-        needs = msgspec.structs.replace(needs, label=self._label(queue, needs.label))
+        needs = msgspec.structs.replace(
+            needs,
+            label=self._label(queue, needs.label),
+            time_limit_seconds=self._time_limit(queue, needs, was, actor),
+        )
         memory_mib = needs.memory_mib or self.tree.default_memory_mib(queue)
         request = Resources(needs.cpus, memory_mib, needs.gpus)
+        if needs.preemptible:
+            terms.check_preemptible(needs)
+        elif self.tree.has_caps and not (
+            was and (was.queue_id, was.request) == (queue.pk, request)
+        ):
+            caps.check_fits(self.tree, queue, self.owner, needs, request)
+        for text in terms.check_uses(self.tree, needs) if not was else ():
+            self._notice(text)
         if notice := self._feasibility.check(self.tree, queue, needs, request):
             self._notice(notice)
         lifetime = self.tree.lifetime_seconds(queue)
         return Admitted(queue, self._priority(queue, priority), needs, memory_mib, lifetime)
+
+    def check_waiting(self, arriving: Mapping[Queue, int]) -> None:
+        """Given the number of new jobs for each queue, but for preemptible ones."""
+        if self.tree.has_caps:
+            caps.check_waiting(self.tree, self.owner, arriving)
+
+    def within_caps(self) -> AbstractContextManager[None]:
+        """Around a move or retry of the owner's jobs."""
+        return caps.kept(self.tree, self.owner)
 
     def open_queue(self, name: str, actor: User | None = None) -> Queue:
         """The queue of that name, if it takes jobs from the actor, by default their owner."""
@@ -144,7 +177,24 @@ class Admission:
         request = Resources(spec.cpus, spec.memory_mib or 0, spec.gpus)
         return registered_nodes.count_sharing(partitions, needs, request)
 
+    def _time_limit(
+        self, queue: Queue, needs: Needs, was: JobGroup | None, actor: User | None
+    ) -> int | None:
+        may_extend = bool(was and actor and is_administrator(actor))
+        seconds = terms.time_limit(self.tree, queue, needs, was, may_extend=may_extend)
+        if seconds and not needs.time_limit_seconds:
+            longest = self.tree.max_time_seconds(queue, interactive=needs.interactive)
+            more = f"up to {format_duration(longest)}" if longest else "another"
+            self._notice(
+                f"The time limit is {format_duration(seconds)}, as set for queue {queue}."
+                + ("" if seconds == longest else f" --time gives {more}.")
+            )
+        return seconds
+
     def _place(self, asked: str | None) -> str:
+        tree, has_default = self.tree, not asked and self.tree.defaults
+        if has_default and (default := tree.default_for(self.owner.username, self._owner_groups)):
+            return default.path
         rules = placement.parse_rules(self.tree.settings.placement_rules)
         groups = self._owner_groups if rules else []
         who = placement.Submitter(self.owner.username, groups, self.name)

@@ -48,7 +48,7 @@ class Feasibility:
                 return self._without_nodes(needs.label)
             self._check_every_node(tree, queue, partitions, needs, request)
             notice = self._upgrade_needed(self._nodes[partitions], needs, request)
-        if maximum := self._maximum(tree, queue, partitions):
+        if not needs.preemptible and (maximum := self._maximum(tree, queue, partitions)):
             _check_within(maximum, request * needs.nodes, f"Queue {queue} has a maximum of")
         return notice
 

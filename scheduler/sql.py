@@ -86,7 +86,7 @@ WITH used AS (
     FROM jobs_application AS j
     JOIN jobs_jobgroup AS g ON g.id = j.group_id
     JOIN jobs_jobcluster AS k ON k.id = j.cluster_id
-    WHERE j.state = 'RUNNING'
+    WHERE j.state = 'RUNNING' AND g.needs_json -> 'preemptible' IS NULL
 )
 SELECT q.path, u.username, sum(cpu * decay), sum(memory * decay), sum(gpu * decay)
 FROM used

@@ -1,4 +1,4 @@
-"""The queue tree and the scheduler's settings. `scheduler.queues.checks` says what is valid."""
+"""The queue tree. `scheduler.queues.checks` says what is valid."""
 
 import time
 from typing import Any
@@ -6,12 +6,8 @@ from typing import Any
 from django.contrib.postgres.fields import ArrayField
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
-from django.db.models import F, Q, Value
-from django.db.models.functions import Greatest
-from django.db.models.signals import post_delete, post_save
 
 from clustermgr.core.specs import MAX_MIB, MAX_SECONDS
-from clustermgr.web import topics
 from nodes.models import NodeLabel
 from scheduler.policies.config import Ordering
 
@@ -29,13 +25,20 @@ def _names(help_text: str) -> Any:
     )
 
 
-def _count(verbose_name: str, help_text: str) -> Any:
+def optional_count(verbose_name: str, help_text: str) -> Any:
     return models.PositiveIntegerField(verbose_name, null=True, blank=True, help_text=help_text)
 
 
 def _seconds(help_text: str) -> Any:
     return models.PositiveIntegerField(
         null=True, blank=True, validators=[MaxValueValidator(MAX_SECONDS)], help_text=help_text
+    )
+
+
+def _run_time(verbose_name: str, help_text: str) -> Any:
+    validators = [MinValueValidator(1), MaxValueValidator(MAX_SECONDS)]
+    return models.PositiveIntegerField(
+        verbose_name, null=True, blank=True, validators=validators, help_text=help_text
     )
 
 
@@ -58,6 +61,18 @@ class Queue(models.Model):
     submit_groups = _names("Groups whose members may submit.")
     administer_users = _names("Who may also manage other people's jobs. * is everyone.")
     administer_groups = _names("Groups whose members may also manage other people's jobs.")
+    default_for_users = _names("Whose jobs go here unless they name a queue. * is everyone.")
+    default_for_groups = _names("Groups whose members' jobs go here unless they name a queue.")
+
+    # Rules that hold here and on every queue below, under every scheduler.
+    max_per_user = models.JSONField(
+        default=dict, blank=True, help_text="Caps on what each user may have, here and below."
+    )
+    max_time_seconds = _run_time("longest run time", "The most that a job may ask for.")
+    default_time_seconds = _run_time(
+        "default run time", "For a job that names none. Empty: the parent's, or the longest."
+    )
+    max_interactive_time_seconds = _run_time("longest shell", "For shells and notebooks.")
 
     # What its jobs get and may ask for.
     default_memory_mib = models.PositiveIntegerField(
@@ -100,8 +115,10 @@ class Queue(models.Model):
         help_text="Such as 50% or [gpus=16]. A percentage is of the parent's maximum under the "
         "capacity scheduler, and of the whole cluster under the fair one.",
     )
-    max_running = _count("max running", "Job clusters that may run at once, here and below.")
-    max_applications = _count("max job clusters", "Unfinished ones. More are refused.")
+    max_running = optional_count(
+        "max running", "Job clusters that may run at once, here and below."
+    )
+    max_applications = optional_count("max job clusters", "Unfinished ones. More are refused.")
     preemptable = models.BooleanField(default=True, help_text="Off also covers the queues below.")
     user_weights = models.JSONField(default=dict, blank=True, help_text='Such as {"ada": 2}.')
 
@@ -117,6 +134,11 @@ class Queue(models.Model):
     )
     label_capacities = models.JSONField(
         default=dict, blank=True, help_text='Its capacity on labelled nodes: {"gpu": "50%"}.'
+    )
+    divides_labels = models.BooleanField(
+        "children's capacities cover labels",
+        default=False,
+        help_text="On a label for which none of them states a capacity, they have their usual one.",
     )
     label_maximums = models.JSONField(
         default=dict, blank=True, help_text='Its maximum on labelled nodes: {"gpu": "80%"}.'
@@ -193,96 +215,3 @@ class LabelUse(models.Model):
 def new_revision() -> int:
     # From the clock, so that a number never comes back after a rollback or a restored backup.
     return time.time_ns() // 1000
-
-
-class SchedulerSettings(models.Model):
-    class Kind(models.TextChoices):
-        CAPACITY = "capacity", "Capacity Scheduler"
-        FAIR = "fair", "Fair Scheduler"
-        FIFO = "fifo", "Default Scheduler"
-        NONE = "none", "No scheduler"
-
-    kind = models.CharField("scheduler", max_length=8, choices=Kind, default=Kind.CAPACITY.value)
-    revision = models.BigIntegerField(
-        default=new_revision,
-        editable=False,
-        help_text="Rises with every change to queues, labels or settings.",
-    )
-
-    placement_rules = models.JSONField(
-        default=list,
-        blank=True,
-        help_text='Tried in order, such as [{"queue": "%specified"}, {"group": "ml", "queue": '
-        '"ml"}]. When none decides, a job goes to the queue it names, or to root.default.',
-    )
-    max_applications = _count(
-        "max job clusters",
-        "Unfinished ones. The capacity scheduler gives each queue its guarantee's part of this.",
-    )
-    max_priority = models.IntegerField(
-        null=True, blank=True, validators=PRIORITY, help_text="Higher ones are lowered to this."
-    )
-    user_max_running = _count("max running per user", "Job clusters that may run at once.")
-    max_running_by_user = models.JSONField(
-        default=dict, blank=True, help_text='Exceptions to that, such as {"ada": 30}.'
-    )
-    dominant_resource = models.BooleanField(
-        default=True, help_text="Compare use by the scarcest resource. Off: by memory alone."
-    )
-    usage_half_life_seconds = models.PositiveIntegerField(
-        default=24 * 3600, help_text="How fast past use is forgotten. 0: it does not count."
-    )
-
-    preemption = models.BooleanField(
-        default=False, help_text="Stop and requeue jobs to give a starved queue its share."
-    )
-    preemption_observe_only = models.BooleanField(
-        "observe only", default=False, help_text="Say what would be preempted, and do nothing."
-    )
-    preemption_between_users = models.BooleanField("also between a queue's users", default=True)
-    preemption_interval_seconds = models.FloatField(
-        "seconds between rounds",
-        default=3,
-        validators=[MinValueValidator(0.1), MaxValueValidator(86400)],
-    )
-    preemption_notice_seconds = models.FloatField(
-        "seconds of notice", default=15, validators=[MinValueValidator(0), MaxValueValidator(86400)]
-    )
-    preemption_total_per_round = models.FloatField(
-        "most per round", default=0.1, validators=FRACTION, help_text="A fraction of the cluster."
-    )
-    preemption_max_ignored_over_capacity = models.FloatField(
-        "excess to ignore", default=0.1, validators=FACTOR, help_text="A fraction of a guarantee."
-    )
-    preemption_natural_termination_factor = models.FloatField(
-        "part of the excess per round", default=0.2, validators=FRACTION
-    )
-    preemption_utilization_threshold = models.FloatField(
-        "utilization threshold",
-        default=0.8,
-        validators=FRACTION,
-        help_text="The fair scheduler preempts only in a cluster that is this full.",
-    )
-
-    class Meta:
-        verbose_name_plural = "scheduler settings"
-        constraints = [models.CheckConstraint(name="one_scheduler_settings", condition=Q(id=1))]
-
-    def __str__(self) -> str:
-        return self.get_kind_display()
-
-    @classmethod
-    def load(cls) -> "SchedulerSettings":
-        return cls.objects.get_or_create(pk=1)[0]
-
-
-def raise_revision(**_: Any) -> None:
-    """Tell every process that its copy of the queues, labels and settings is stale."""
-    SchedulerSettings.objects.update(revision=Greatest(F("revision") + 1, Value(new_revision())))
-    topics.notify(scheduler=True)
-
-
-# Signals, because labels are written by an app that cannot import this one.
-for model in (Queue, SchedulerSettings, NodeLabel):
-    post_save.connect(raise_revision, model)
-    post_delete.connect(raise_revision, model)

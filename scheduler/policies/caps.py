@@ -4,6 +4,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
+from clustermgr.core.needs import Needs
+from clustermgr.core.resources import Resources
 from clustermgr.core.units import plural
 from scheduler.policies.config import Configuration, Exemption, QueueConfig
 from scheduler.policies.plans import Code, Reason
@@ -37,8 +39,8 @@ def where_text(path: str) -> str:
     return f" in queue {path}" if "." in path else ""
 
 
-def job_size(group: GroupView) -> Vector:
-    request, nodes = group.request, group.needs.nodes
+def job_size(needs: Needs, request: Resources) -> tuple[int, int, int, int]:
+    nodes = needs.nodes
     return request.cpus * nodes, request.memory_mib * nodes, request.gpus * nodes, 1
 
 
@@ -59,7 +61,7 @@ class _Charge:
     __slots__ = ("caps", "group", "running", "shared", "size")
 
     def __init__(self, group: GroupView, caps: list[_Allowance]) -> None:
-        self.group, self.size, self.running = group, job_size(group), 0
+        self.group, self.size, self.running = group, job_size(group.needs, group.request), 0
         self.caps = caps
         self.shared: list[tuple[_Allowance, int]] = []
 

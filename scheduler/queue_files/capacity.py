@@ -5,7 +5,8 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from clustermgr.core.errors import BadInput
-from scheduler.models.queues import EVERY, ROOT, Queue, SchedulerSettings
+from scheduler.models.queues import EVERY, ROOT, Queue
+from scheduler.models.settings import SchedulerSettings
 from scheduler.policies.amounts import Amount
 from scheduler.policies.config import Kind
 from scheduler.policies.shares import lineage

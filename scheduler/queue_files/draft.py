@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from clustermgr.core.errors import BadInput
-from scheduler.models.queues import EVERY, ROOT, Queue, SchedulerSettings
+from scheduler.models.queues import EVERY, ROOT, Queue
+from scheduler.models.settings import SchedulerSettings
 from scheduler.queues.checks import check_count, check_name
 from scheduler.queues.notation import format_number
 

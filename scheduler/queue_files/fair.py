@@ -6,7 +6,8 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
 from clustermgr.core.errors import BadInput
-from scheduler.models.queues import EVERY, ROOT, Queue, SchedulerSettings
+from scheduler.models.queues import EVERY, ROOT, Queue
+from scheduler.models.settings import SchedulerSettings
 from scheduler.policies.amounts import Amount, Part, Unit
 from scheduler.policies.config import Kind
 from scheduler.queue_files import fair_rules

@@ -6,7 +6,8 @@ from xml.etree.ElementTree import Element, SubElement
 import msgspec
 
 from clustermgr.core.errors import BadInput
-from scheduler.models.queues import ROOT, SchedulerSettings
+from scheduler.models.queues import ROOT
+from scheduler.models.settings import SchedulerSettings
 from scheduler.queue_files.draft import Draft, flag, reading
 from scheduler.queues.placement import SPECIFIED, VARIABLE, Rule, parse_rules
 

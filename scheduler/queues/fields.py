@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from django.contrib.postgres.fields import ArrayField
@@ -27,13 +27,18 @@ TEMPLATE_FIELDS = [
     name
     for name in QUEUE_FIELDS
     if name not in ("makes_children", "max_children", "child_template")
+    and not name.startswith("default_for_")
 ]
 # The other settings are in neither of YARN's queue files, so an import leaves them as they are.
 FILE_SETTINGS = [
     *("kind", "placement_rules", "max_applications", "dominant_resource"),
-    *("user_max_running", "max_running_by_user"),
+    *("user_max_running", "max_running_by_user", "shared_limits"),
 ]
 _UserName = Annotated[str, Meta(pattern=r"\A[\w.@+-]{1,150}\Z")]
+CapKey = Literal["cpus", "memory_mib", "gpus", "running", "waiting"]
+CapAmount = Annotated[int, Meta(ge=0, lt=2**31)]
+CapAmounts = dict[CapKey, CapAmount]
+LimitName = Annotated[str, Meta(pattern=r"\A[a-z0-9_][a-z0-9_.-]{0,99}\Z")]
 _SHAPES: dict[str, Any] = {
     "user_weights": dict[_UserName, Annotated[float, Meta(ge=0, le=1_000_000)]],
     "label_capacities": dict[Name, Name],
@@ -41,6 +46,12 @@ _SHAPES: dict[str, Any] = {
     "child_template": dict[str, Any],
     "max_running_by_user": dict[_UserName, Annotated[int, Meta(ge=0, lt=2**31)]],
     "placement_rules": list,
+    "max_per_user": CapAmounts,
+    "shared_limits": Annotated[dict[LimitName, CapAmount], Meta(max_length=1000)],
+}
+_FORMS = {
+    "max_per_user": "Caps are whole numbers, of cpus, memory_mib, gpus, running and waiting",
+    "shared_limits": "A name has small letters, digits, _, . and -, and a whole number",
 }
 _UNITS = {
     "capacity": set(Unit),
@@ -73,7 +84,11 @@ def _check(model: type[models.Model], name: str, value: Any) -> None:
     field = _field(model, name)
     if value == field.get_default() and type(value) is type(field.get_default()):
         return
-    msgspec.convert(value, _SHAPES.get(name) or _type_of(field))
+    try:
+        msgspec.convert(value, _SHAPES.get(name) or _type_of(field))
+    except msgspec.ValidationError:
+        shown = msgspec.json.encode(value).decode()[:100]
+        raise BadInput(f"{shown} will not do. {_FORMS.get(name, field.help_text)}") from None
     if b"\\u0000" in msgspec.json.encode(value):
         raise BadInput("It holds a NUL character.")
     if value not in field.empty_values or not field.blank:
@@ -120,6 +135,6 @@ def _type_of(field: models.Field) -> Any:
 def _about(subject: str, name: str) -> Iterator[None]:
     try:
         yield
-    except (BadInput, ValidationError, msgspec.ValidationError) as error:
+    except (BadInput, ValidationError) as error:
         text = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
         raise BadInput(f"{subject}, {name}: {text.rstrip('.')}.", field=name) from None

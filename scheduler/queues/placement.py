@@ -10,7 +10,8 @@ from msgspec import Meta, Struct
 
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.specs import Name, Strict
-from scheduler.models.queues import ROOT, Queue, SchedulerSettings
+from scheduler.models.queues import ROOT, Queue
+from scheduler.models.settings import SchedulerSettings
 from scheduler.queues.tree import DEFAULT_QUEUE, Tree, locked_tree, paths_with_work
 
 QUEUE_NAME = re.compile(r"\w[\w@+$-]*")

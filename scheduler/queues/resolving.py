@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from scheduler.models.queues import ROOT, Queue, SchedulerSettings
+from scheduler.models.queues import ROOT, Queue
 from scheduler.policies.amounts import Amount
 from scheduler.policies.config import (
     DEFAULT_PARTITION,
@@ -25,7 +25,7 @@ def configuration() -> Configuration:
 def resolve(tree: Tree, paths: Collection[str]) -> Configuration:
     return Configuration(
         root=_queue(tree, tree.queues[ROOT], paths),
-        settings=_settings(tree.settings),
+        settings=_settings(tree),
         shared_labels=frozenset(name for name, exclusive in tree.labels.items() if not exclusive),
     )
 
@@ -42,7 +42,8 @@ def _queue(tree: Tree, queue: Queue, paths: Collection[str]) -> QueueConfig:
         preemptable=all(ancestor.preemptable for ancestor in lineage),
         maximum=_by_partition(queue.maximum, queue.label_maximums),
         user_weights=queue.user_weights,
-        capacity={} if queue.retired else _by_partition(queue.capacity, queue.label_capacities),
+        max_per_user=queue.max_per_user,
+        capacity={} if queue.retired else _capacities(tree, queue),
         priority=queue.priority,
         minimum_user_limit_percent=queue.minimum_user_limit_percent,
         user_limit_factor=queue.user_limit_factor,
@@ -63,12 +64,24 @@ def _ordering(tree: Tree, queue: Queue) -> Ordering:
     return Ordering.FAIR if by_priority else Ordering(queue.ordering)
 
 
+def _capacities(tree: Tree, queue: Queue) -> dict[str, Amount]:
+    usual, parent = {}, tree.queues.get(queue.parent_path)
+    if parent and parent.divides_labels and tree.labels:
+        stated = {label for sibling in tree.children(parent) for label in sibling.label_capacities}
+        labels = (
+            label for label in tree.labels.keys() - stated if tree.may_use_label(queue, label)
+        )
+        usual = dict.fromkeys(labels, queue.capacity)
+    return _by_partition(queue.capacity, usual | queue.label_capacities)
+
+
 def _by_partition(unlabelled: str, by_label: Mapping[str, str]) -> dict[str, Amount]:
     texts = {DEFAULT_PARTITION: unlabelled, **by_label}
     return {partition: parse_amount(text) for partition, text in texts.items() if text}
 
 
-def _settings(stored: SchedulerSettings) -> Settings:
+def _settings(tree: Tree) -> Settings:
+    stored = tree.settings
     preemption = {
         name: getattr(stored, "preemption" if name == "enabled" else f"preemption_{name}")
         for name in PreemptionSettings.__struct_fields__
@@ -79,5 +92,7 @@ def _settings(stored: SchedulerSettings) -> Settings:
         usage_half_life_seconds=stored.usage_half_life_seconds,
         user_max_running=stored.user_max_running,
         max_running_by_user=stored.max_running_by_user,
+        exemptions=tree.exemptions,
+        shared_limits=stored.shared_limits,
         preemption=PreemptionSettings(**preemption),
     )

@@ -1,7 +1,10 @@
 """The queues and settings of one revision, in memory."""
 
+import math
+import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from django.db import transaction
@@ -10,8 +13,10 @@ from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.web.queries import Compiled
 from jobs.models import JobGroup
 from nodes.models import NodeLabel
-from scheduler.models.queues import EVERY, ROOT, Queue, SchedulerSettings
-from scheduler.policies.config import DEFAULT_PARTITION
+from scheduler.models.queues import EVERY, ROOT, Queue
+from scheduler.models.settings import CapException, SchedulerSettings
+from scheduler.policies.caps import caps_in_force
+from scheduler.policies.config import DEFAULT_PARTITION, Exemption
 from scheduler.policies.wording import listed
 
 DEFAULT_QUEUE = "root.default"
@@ -23,9 +28,13 @@ class Tree:
     """Shared between threads, so nothing in it may be changed. Its queues need not be saved."""
 
     def __init__(
-        self, settings: SchedulerSettings, queues: Iterable[Queue], labels: Mapping[str, bool]
+        self,
+        settings: SchedulerSettings,
+        queues: Iterable[Queue],
+        labels: Mapping[str, bool],
+        exemptions: Mapping[str, Exemption] = {},
     ) -> None:
-        self.settings = settings
+        self.settings, self.exemptions = settings, exemptions
         self.labels = labels  # whether each is exclusive
         # Parents come first, and retired queues are included.
         self.queues = {q.path: q for q in sorted(queues, key=lambda q: q.path.split("."))}
@@ -71,6 +80,42 @@ class Tree:
             self.max_lifetime_seconds(queue),
         )
         return min(filter(None, limits), default=None)
+
+    def max_time_seconds(self, queue: Queue, *, interactive: bool = False) -> int | None:
+        limits = [ancestor.max_time_seconds for ancestor in self.lineage(queue)]
+        if interactive:
+            limits += [ancestor.max_interactive_time_seconds for ancestor in self.lineage(queue)]
+        return min(filter(None, limits), default=None)
+
+    def default_time_seconds(self, queue: Queue, *, interactive: bool = False) -> int | None:
+        longest = self.max_time_seconds(queue, interactive=interactive)
+        return min(
+            filter(None, (self.inherited(queue, "default_time_seconds"), longest)), default=None
+        )
+
+    @cached_property
+    def has_caps(self) -> bool:
+        return bool(self.exemptions) or any(queue.max_per_user for queue in self.queues.values())
+
+    def caps_on(self, queue: Queue, user: str | None) -> dict[str, Mapping[str, int]]:
+        """The caps that bind a user's jobs in the queue, by the queue over which each holds."""
+        stated = [(ancestor.path, ancestor.max_per_user) for ancestor in self.lineage(queue)]
+        return caps_in_force(reversed(stated), self.exemptions.get(user or ""), time.time())
+
+    @cached_property
+    def defaults(self) -> list[Queue]:
+        """The queues that are someone's default."""
+        leaves = filter(self.is_leaf, self.in_use())
+        return [leaf for leaf in leaves if leaf.default_for_users or leaf.default_for_groups]
+
+    def default_for(self, user: str, groups: Sequence[str]) -> Queue | None:
+        """By name, then by the group joined first, then everyone's."""
+        candidates = (
+            *(queue for queue in self.defaults if user in queue.default_for_users),
+            *(q for group in groups for q in self.defaults if group in q.default_for_groups),
+            *(queue for queue in self.defaults if EVERY in queue.default_for_users),
+        )
+        return candidates[0] if candidates else None
 
     def accessible_labels(self, queue: Queue) -> list[str]:
         return split_labels(self.inherited(queue, "labels", EVERY))
@@ -137,7 +182,13 @@ def read_tree() -> Tree:
             root, _ = Queue.objects.get_or_create(path=ROOT, defaults={"submit_users": [EVERY]})
             Queue.objects.get_or_create(path=DEFAULT_QUEUE, defaults={"parent": root})
         return read_tree()
-    return Tree(settings, queues, dict(NodeLabel.objects.values_list("name", "exclusive")))
+    exceptions = CapException.objects.values_list("user__username", "caps", "until")
+    exemptions = {
+        user: Exemption(caps, until.timestamp() if until else math.inf)
+        for user, caps, until in exceptions
+    }
+    labels = dict(NodeLabel.objects.values_list("name", "exclusive"))
+    return Tree(settings, queues, labels, exemptions)
 
 
 def locked_tree() -> Tree:

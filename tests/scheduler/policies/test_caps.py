@@ -112,7 +112,10 @@ def test_no_cap_is_ever_passed(seed, kind):
             held.update(dict(view.needs.uses))
             for path in lineage(view.queue):
                 held.update(
-                    {(path, view.user, k): n for k, n in zip(KEYS, job_size(view), strict=True)}
+                    {
+                        (path, view.user, k): n
+                        for k, n in zip(KEYS, job_size(view.needs, view.request), strict=True)
+                    }
                 )
         assert held.pop("matlab", 0) <= 3
         assert all(count <= caps[path].get(key, count) for (path, _, key), count in held.items())
