@@ -101,6 +101,7 @@ INSTALLED_APPS = [
     "jobs",
     "scheduler",
     "clustermgr.dags",
+    "clustermgr.schedules",
     "clustermgr.tunnels",
 ]
 

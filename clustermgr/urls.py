@@ -16,6 +16,7 @@ urlpatterns = [
     path("", include("clustermgr.site.urls")),
     path("", include("clustermgr.accounts.urls")),
     path("", include("clustermgr.notifications.urls")),
+    path("", include("clustermgr.schedules.urls")),
     path("", include("nodes.urls")),
     path("", include("jobs.urls")),
     path("", include("scheduler.urls")),

@@ -225,7 +225,7 @@ class _Sweep:
 
     def drop_files(self, candidates: QuerySet[StoredFile]) -> Iterator[None]:
         unused = candidates.filter(
-            job_clusters=None, results=None, uploaded_at__lt=self.now - ALWAYS_KEPT
+            job_clusters=None, results=None, schedules=None, uploaded_at__lt=self.now - ALWAYS_KEPT
         )
         for digest in list(unused.values_list("digest", flat=True)):
             with transaction.atomic():

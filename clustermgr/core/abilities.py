@@ -109,6 +109,7 @@ SERVER_FIELDS = (
     "begin_window_seconds",
     "gpu_model",
     "preemptible",
+    "retry_memory_factor",
     "timeout_requeues",
     "uses",
 )

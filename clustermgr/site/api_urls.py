@@ -6,6 +6,7 @@ from rest_framework.routers import SimpleRouter
 from clustermgr.accounts.api import LoginViewSet, TokenViewSet, UserViewSet
 from clustermgr.dags.api import DagViewSet
 from clustermgr.notifications.api import AddressViewSet, MessageViewSet
+from clustermgr.schedules.api import ScheduleViewSet
 from clustermgr.site.api_docs import SchemaView, api_docs
 from clustermgr.tunnels.api import TunnelViewSet
 from clustermgr.web.errors import no_such_route
@@ -24,6 +25,7 @@ for prefix, viewset in {
     "job-clusters": JobClusterViewSet,
     "applications": ApplicationViewSet,
     "dags": DagViewSet,
+    "schedules": ScheduleViewSet,
     "attempts": AttemptViewSet,
     "containers": ContainerViewSet,
     "events": EventViewSet,
