@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User
 from django.utils.crypto import constant_time_compare, salted_hmac
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
@@ -47,13 +49,13 @@ def find(secret: str) -> tuple[User, JobToken] | None:
     return as_job(user), JobToken(attempt_id)
 
 
-class JobTokenAuthentication(TokenAuthentication):
-    """Takes a job's token as well as any other."""
+class JobTokenAuthentication(BaseAuthentication):
+    authenticate_header = TokenAuthentication.authenticate_header
 
-    def authenticate(self, request: Request) -> Any:
+    def authenticate(self, request: Request) -> tuple[User, JobToken] | None:
         secret = secret_in(request.META.get("HTTP_AUTHORIZATION", "")) or ""
         if not _SECRET.fullmatch(secret):
-            return super().authenticate(request)
+            return None
         if not (found := find(secret)):
             raise AuthenticationFailed(
                 "This job's token is no longer good: its attempt has ended, or its owner is "
@@ -63,3 +65,11 @@ class JobTokenAuthentication(TokenAuthentication):
         if not (_ROUTES.match(path) or (request.method == "GET" and _READ_ROUTES.match(path))):
             raise Forbidden("A job's own token may not do this. Run `clustermgr login` first.")
         return found
+
+
+class JobTokenScheme(OpenApiAuthenticationExtension):
+    target_class = JobTokenAuthentication
+    name = "jobToken"
+
+    def get_security_definition(self, auto_schema: Any) -> Any:
+        return {"type": "http", "scheme": "bearer", "description": "A job's CLUSTERMGR_JOB_TOKEN."}

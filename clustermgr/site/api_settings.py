@@ -5,6 +5,7 @@ from clustermgr.core.version import VERSION
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
         "clustermgr.control.job_tokens.JobTokenAuthentication",
+        "clustermgr.accounts.authentication.TokenAuthentication",
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["clustermgr.accounts.permissions.IsUser"],
