@@ -10,6 +10,7 @@ import pytest
 
 from clustermgr import JobDescription
 from clustermgr.core.errors import ClusterError
+from clustermgr.core.version import VERSION
 from tests.release import released
 from tests.terminal import Terminal
 from tests.waiting import wait_until
@@ -87,6 +88,39 @@ def test_a_state_folder_is_upgraded_in_place_with_jobs_of_every_kind(start_clust
     assert cluster.query("SELECT output_bytes, file_bytes FROM quotas_kept") == cluster.query(
         stored
     )
+
+
+def test_an_old_agent_runs_what_it_can_and_is_upgraded_under_a_job(start_cluster, work):
+    cluster = start_cluster("--no-agent")
+    agent = cluster.add_agent("--cpus=2", name="old", env=released.env())
+    cli = Terminal(cluster.home)
+    running = cli.submit(f"-- sh -c '{UNTIL_GO.format(work)}'")
+    job = started(work)
+    old_keeper = keeper_of(job)
+    assert is_released_code(old_keeper)
+
+    needs_more = cli.submit("-- echo '$$(Memory)'")
+    assert cli("run --wait -- echo plain").stdout == "plain\n"
+
+    assert cli.statuses(needs_more) == ["IDLE"]
+    wait_until(lambda: "leave $$( in a job's text as it is" in cli(f"why {needs_more}").stdout)
+    assert OLD in cli("nodes").output
+    findings = json.loads(cluster.run("doctor", "--json", check=False).stdout)
+    [finding] = [each for each in findings if OLD in each["text"] and each["level"] != "ok"]
+    assert "old" in finding["text"]
+    assert "upgrade" in finding["fix"].lower()
+
+    released.upgrade(agent, "agent", "--cpus=2")
+
+    cli(f"wait {needs_more} --timeout 2m")
+    assert cli(f"logs {needs_more}").stdout == "$$(Memory)\n"
+    assert job.is_running()
+    assert OLD not in cli("nodes").output.replace(VERSION, "")
+    (work / "go").touch()
+    cli(f"wait {running} --timeout 2m")
+    assert cli(f"logs {running}").stdout == "before\nafter\n"
+    assert (work / "starts").read_text() == f"{job.pid}\n"
+    wait_until(lambda: not old_keeper.is_running() or old_keeper.status() == psutil.STATUS_ZOMBIE)
 
 
 def test_the_old_command_line_works_against_todays_server(live, work):
