@@ -104,12 +104,13 @@ def schedule() -> None:
     with django_project.entered():
         from clustermgr.control import leader, retention
         from clustermgr.launcher import old_code, schema
+        from clustermgr.schedules import firing
 
         applied = schema.migrate()
         _set_start_up_aside()
         stop = _event_set_by_signals()
         with old_code.stopped_by_migrations(applied, stop.set):
-            leader.run(stop, chores=[retention.chore()])
+            leader.run(stop, chores=[retention.chore(), firing.chore()])
 
 
 def _set_start_up_aside() -> None:
