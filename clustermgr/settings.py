@@ -101,6 +101,7 @@ INSTALLED_APPS = [
     "jobs",
     "scheduler",
     "clustermgr.dags",
+    "clustermgr.samples",
     "clustermgr.schedules",
     "clustermgr.tunnels",
 ]

@@ -62,6 +62,8 @@ RETURNING pg_column_size(data), octet_length(data)
 DELETE_JOBS = f"""{_OF_THESE_JOBS}, results AS (
     DELETE FROM jobs_result WHERE container_id = ANY(ARRAY(SELECT id FROM container))
     RETURNING file_id
+), series AS (
+    DELETE FROM samples_series WHERE container_id = ANY(ARRAY(SELECT id FROM container))
 ), containers AS (
     DELETE FROM jobs_container WHERE id = ANY(ARRAY(SELECT id FROM container))
 ), attempts AS (

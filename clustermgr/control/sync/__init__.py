@@ -5,12 +5,15 @@ presence    the node's facts, health and state follow from being heard
 desired     the reply: what the node should be running
 """
 
+from msgspec.structs import replace
+
 from clustermgr.control import membership
 from clustermgr.control.sync import desired, intake, presence
 from clustermgr.control.sync.busy_clusters import open_free_ledger
 from clustermgr.core.errors import Refused, Unreachable
 from clustermgr.core.messages import PROTOCOL, SyncReply, SyncRequest
 from clustermgr.core.states import NodeState
+from clustermgr.samples import recording
 from nodes.models import Installation, Node
 
 
@@ -24,6 +27,9 @@ def sync(node: Node, request: SyncRequest) -> SyncReply:
     if request.instance != node.instance:
         raise Refused(f'Another agent has since joined as "{node.name}". Join with another --name.')
     request = presence.without_stale_parts(node, request)
+    if (status := request.status) and status.samples:
+        recording.record(node.pk, status.samples)
+        request = replace(request, status=replace(status, samples=[]))
     installation = Installation.load()
     taken = intake.record(node, request)
     work = desired.read(node)
