@@ -1,6 +1,7 @@
 """The causes that failed jobs are grouped by, and what to do about each."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from django.db.models import Q
@@ -8,6 +9,7 @@ from django.db.models import Q
 from clustermgr.core.errors import BadInput
 from clustermgr.core.states import Ending, State
 from clustermgr.core.units import format_duration, format_size
+from jobs.models import JobGroup
 from nodes.models import Node
 
 _EXIT = re.compile(r"(exit|signal)-(-?[0-9]{1,9})")
@@ -45,14 +47,36 @@ class Advice(NamedTuple):
     time_limit_seconds: int | None = None
 
 
-def advice(ending: str, jobs: str, example: str, memory_mib: int, seconds: float) -> Advice:
-    """For the failed jobs that `retry JOBS` names, given the most that any of them had."""
+class Had(NamedTuple):
+    """The most that any of some jobs asked for, or else reached."""
+
+    memory_mib: int
+    seconds: float
+    disk_mib: int
+    gpu_memory_mib: int
+
+
+def had_by(groups: Sequence[JobGroup], peak_mib: int, gpu_peak_mib: int, longest: float) -> Had:
+    def most(need: str) -> int:
+        return max(getattr(group.needs, need) or 0 for group in groups)
+
+    memory_mib = max(peak_mib, *(group.memory_mib for group in groups))
+    gpu_mib = max(gpu_peak_mib, most("gpu_share_mib"))
+    return Had(memory_mib, most("time_limit_seconds") or longest, most("disk_mib"), gpu_mib)
+
+
+def advice(ending: str, jobs: str, example: str, had: Had) -> Advice:
+    """For the failed jobs that `retry JOBS` names."""
     retry = f"clustermgr retry {jobs}"
     match ending:
         case Ending.OUT_OF_MEMORY:
-            return _more_memory(retry, memory_mib)
+            return _more_memory(retry, had.memory_mib)
+        case Ending.OUT_OF_DISK if had.disk_mib:
+            return Advice(f"Give it more: `{retry} --disk {_spelt(_rounded(2 * had.disk_mib))}`.")
+        case Ending.OUT_OF_GPU_MEMORY if had.gpu_memory_mib:
+            return _more_gpu_memory(retry, had.gpu_memory_mib)
         case Ending.OUT_OF_TIME:
-            longer = max(2 * round(seconds), 1)
+            longer = max(2 * round(had.seconds), 1)
             spelt = format_duration(longer).replace(" ", "")
             return Advice(f"Give it longer: `{retry} --time {spelt}`.", time_limit_seconds=longer)
         case Ending.EXITED:
@@ -65,13 +89,29 @@ def advice(ending: str, jobs: str, example: str, memory_mib: int, seconds: float
 
 def _more_memory(retry: str, had_mib: int) -> Advice:
     """Twice as much, unless a retry with that would be refused because no node has it."""
-    mib = 2 * had_mib
-    if mib >= 1024:
-        mib = -(-mib // 1024) * 1024
+    mib = _rounded(2 * had_mib)
     sizes = Node.objects.filter(retired=False).values_list("memory_mib", flat=True)
     if largest := sizes.order_by("-memory_mib").first():
         if largest <= had_mib:
             return Advice(f"No node has more than {format_size(largest)}, so it must use less.")
         mib = min(mib, largest)
-    size = f"{mib}M" if mib % 1024 else f"{mib // 1024}G"
-    return Advice(f"Give it more: `{retry} --memory {size}`.", memory_mib=mib)
+    return Advice(f"Give it more: `{retry} --memory {_spelt(mib)}`.", memory_mib=mib)
+
+
+def _more_gpu_memory(retry: str, had_mib: int) -> Advice:
+    """A quarter more, or a whole GPU where no card could give that."""
+    mib = _rounded(had_mib * 5 // 4 + 1)
+    cards = Node.objects.filter(retired=False, gpus__gt=0).values_list(
+        "facts_json__gpus", flat=True
+    )
+    if not any(card.get("memory_mib", 0) >= mib for own in cards.distinct() for card in own or ()):
+        return Advice(f"Give it a whole GPU: `{retry} --gpus 1`.")
+    return Advice(f"Give it more: `{retry} --gpu-share {_spelt(mib)}`.")
+
+
+def _rounded(mib: int) -> int:
+    return -(-mib // 1024) * 1024 if mib >= 1024 else mib
+
+
+def _spelt(mib: int) -> str:
+    return f"{mib}M" if mib % 1024 else f"{mib // 1024}G"

@@ -16,6 +16,7 @@ from django.db import models
 
 from clustermgr.web import queries
 from clustermgr.web.queries import PlannedOnce
+from jobs.billing import Rates
 from jobs.dependency_sql import DECIDED_CLUSTERS as DECIDED_CLUSTERS
 
 # bulk_create would build a million model objects for an array that is one line of JSON.
@@ -67,7 +68,8 @@ CONTAINERS_WITH_JOBS = """jobs_container AS c,
 
 # Runs for every report; four model objects per container would cost more than the job.
 LIVE_CONTAINERS = f"""
-SELECT c.id, c.node_id, c.cpus, c.memory_mib, c.gpus, c.standby, c.started_at, c.message,
+SELECT c.id, c.node_id, c.cpus, c.memory_mib, c.gpus, c.gpu_fraction, c.standby, c.started_at,
+       c.message,
        t.id, t.number, t.placed_at, t.started_at, t.stop, t.stop_reason, t.stop_hold_code,
        t.stop_hold_subcode, t.requeued, t.moves::text,
        j.id, j.cluster_id, j.index, j.group_id, j.changes::text, j.started_at, j.retries_used,
@@ -116,16 +118,14 @@ WHERE n.id = ANY(ARRAY(
 """)
 
 # bulk_create's update_conflicts can replace a total, but not add to it.
-ADD_TO_USAGE = PlannedOnce("""
-INSERT INTO jobs_usage AS u (hour, user_id, queue_id, cpu_seconds, memory_mib_seconds, gpu_seconds)
-SELECT to_timestamp(hour), user_id, queue_id, cpu, memory, gpu
-FROM json_to_recordset(%(rows)s::json)
-     AS d(hour bigint, user_id int, queue_id bigint, cpu float8, memory float8, gpu float8)
+ADD_TO_USAGE = PlannedOnce(f"""
+INSERT INTO jobs_usage AS u (hour, user_id, queue_id, {", ".join(Rates._fields)})
+SELECT to_timestamp(hour), user_id, queue_id, {", ".join(Rates._fields)}
+FROM json_to_recordset(%(rows)s::json) AS d(
+    hour bigint, user_id int, queue_id bigint, {", ".join(f"{n} float8" for n in Rates._fields)})
 ORDER BY hour, user_id, queue_id
 ON CONFLICT (hour, user_id, queue_id) DO UPDATE
-SET cpu_seconds = u.cpu_seconds + excluded.cpu_seconds,
-    memory_mib_seconds = u.memory_mib_seconds + excluded.memory_mib_seconds,
-    gpu_seconds = u.gpu_seconds + excluded.gpu_seconds
+SET {", ".join(f"{name} = u.{name} + excluded.{name}" for name in Rates._fields)}
 """)
 
 Row = Mapping[str, Any]

@@ -21,6 +21,8 @@ EXAMPLES_SHOWN = 10
 MEASURED_JOBS = 50_000
 BAD_NODE_FAILURES = 3  # fewer could be chance
 _HEADINGS: dict[str, str] = {  # for jobs whose own accounts differ
+    Ending.OUT_OF_GPU_MEMORY: "Ran out of GPU memory.",
+    Ending.OUT_OF_DISK: "Ran out of disk.",
     Ending.CANNOT_START: "Could not start.",
     Ending.TRANSFER_FAILED: "Their files could not be transferred.",
     Ending.LOST: "Lost with their nodes, and submitted with --no-requeue.",
@@ -96,6 +98,7 @@ def failures(cluster: JobCluster) -> list[Failure]:
             group_ids=ArrayAgg("group", distinct=True),
             accounts=ArrayAgg("diagnostics", distinct=True),
             peak=Max("peak_memory_mib", default=0),
+            gpu_peak=Max("peak_gpu_memory_mib", default=0),
             longest=Max("run_seconds", default=0),
         )
     )
@@ -128,11 +131,13 @@ def _failure(
     own_groups = [groups[pk] for kind in kinds for pk in kind["group_ids"]]
     booked = max(group.memory_mib for group in own_groups)
     limit = max(group.needs.time_limit_seconds or 0 for group in own_groups)
-    peak, longest = (max(kind[name] for kind in kinds) for name in ("peak", "longest"))
+    peak, *others = (max(kind[name] for kind in kinds) for name in ("peak", "gpu_peak", "longest"))
     accounts = {account for kind in kinds for account in kind["accounts"]}
     ids, more_ids = _ranges(cluster, indexes)
     named = _shortest_name(cluster, key, len(indexes), ids)
-    advice = causes.advice(ending, named, examples[0].job_id, max(booked, peak), limit or longest)
+    advice = causes.advice(
+        ending, named, examples[0].job_id, causes.had_by(own_groups, peak, *others)
+    )
     exit_code, signal = (
         kinds[0][name] if len({kind[name] for kind in kinds}) == 1 else None
         for name in ("exit_code", "signal")
@@ -179,9 +184,9 @@ def _shortest_name(cluster: JobCluster, key: str, jobs: int, ids: list[str]) -> 
 
 def advice(job: Application) -> str:
     """What to do about one failed job."""
-    memory_mib = max(job.group.memory_mib, job.peak_memory_mib or 0)
-    seconds = job.group.needs.time_limit_seconds or job.run_seconds or 0
-    return causes.advice(job.ending, job.job_id, job.job_id, memory_mib, seconds).text
+    peaks = job.peak_memory_mib or 0, job.peak_gpu_memory_mib or 0
+    had = causes.had_by([job.group], *peaks, job.run_seconds or 0)
+    return causes.advice(job.ending, job.job_id, job.job_id, had).text
 
 
 def notes(cluster: JobCluster) -> list[Note]:

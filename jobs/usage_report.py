@@ -11,12 +11,13 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from itertools import chain
+from operator import truediv
 from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User
 from django.db import connection, transaction
-from django.db.models import F, Q, Sum, Value
-from django.db.models.functions import Trunc
+from django.db.models import F, FloatField, Q, Sum, Value
+from django.db.models.functions import Coalesce, Trunc
 from django.utils import timezone
 
 from clustermgr.core.errors import BadInput, NotFound
@@ -25,6 +26,8 @@ from jobs.models import Container, JobGroup, Usage
 
 PERIODS = ("hour", "day", "month")
 GROUPINGS = ("user", "queue", *PERIODS)
+_NO_AMOUNTS = (0.0,) * len(billing.Rates._fields)
+_SECONDS_PER_UNIT = (3600, 1024 * 3600, 3600) * 3  # CPU, GiB and GPU hours
 _STEP = timedelta(seconds=billing.STEP_SECONDS)
 _STRIDES = {"hour": _STEP, "day": timedelta(hours=18), "month": timedelta(days=20)}  # skip none
 
@@ -38,6 +41,34 @@ class UsageRow(NamedTuple):
     cpu_hours: float
     memory_gib_hours: float
     gpu_hours: float
+    # Use is known only of runs that have ended, and not of all of those.
+    measured_cpu_hours: float = 0
+    measured_memory_gib_hours: float = 0
+    measured_gpu_hours: float = 0
+    used_cpu_hours: float = 0
+    used_memory_gib_hours: float = 0
+    used_gpu_hours: float = 0
+
+    @property
+    def cpu_efficiency(self) -> float | None:
+        return _ratio(self.used_cpu_hours, self.measured_cpu_hours)
+
+    @property
+    def memory_efficiency(self) -> float | None:
+        return _ratio(self.used_memory_gib_hours, self.measured_memory_gib_hours)
+
+    @property
+    def gpu_efficiency(self) -> float | None:
+        return _ratio(self.used_gpu_hours, self.measured_gpu_hours)
+
+
+def added(rows: Iterable[UsageRow]) -> UsageRow:
+    amounts = zip(_NO_AMOUNTS, *(row[3:] for row in rows), strict=True)
+    return UsageRow(None, None, None, *map(sum, amounts))
+
+
+def _ratio(used: float, measured: float) -> float | None:
+    return used / measured if measured else None
 
 
 def widened(since: datetime, until: datetime, zone: tzinfo = UTC) -> tuple[datetime, datetime]:
@@ -68,7 +99,7 @@ def totals(
     since, until = widened(since.astimezone(UTC), until.astimezone(UTC), zone)
     queue_ids = None if queues is None else {queue.pk for queue in queues}
     asked = _Question(since, until, _user_id(user) if user else None, queue_ids, period, zone)
-    sums: defaultdict[tuple[Any, ...], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+    sums: defaultdict[tuple[Any, ...], list[float]] = defaultdict(lambda: list(_NO_AMOUNTS))
     with _one_moment():
         for name, queue, moment, *seconds in chain(_ended(asked), _running(asked)):
             key = (
@@ -79,9 +110,9 @@ def totals(
             sums[key] = [total + more for total, more in zip(sums[key], seconds, strict=True)]
     return [
         UsageRow(
-            name, queue, start and start.astimezone(zone), cpu / 3600, mib / 1024 / 3600, gpu / 3600
+            name, queue, start and start.astimezone(zone), *map(truediv, seconds, _SECONDS_PER_UNIT)
         )
-        for (start, name, queue), (cpu, mib, gpu) in sorted(sums.items())
+        for (start, name, queue), seconds in sorted(sums.items())
     ]
 
 
@@ -138,7 +169,7 @@ def _ended(asked: _Question) -> Iterable[tuple[Any, ...]]:
     elif asked.period:
         moment = Trunc("hour", asked.period, tzinfo=asked.zone)
     return usage.values_list("user__username", "queue__path", moment).annotate(
-        Sum("cpu_seconds"), Sum("memory_mib_seconds"), Sum("gpu_seconds")
+        *map(Sum, billing.Rates._fields)
     )
 
 
@@ -152,7 +183,8 @@ def _running(asked: _Question) -> Iterator[tuple[Any, ...]]:
         started_at__lt=asked.until,
     ).values_list(
         *(f"{job}__cluster__owner__username", f"{job}__group__queue", "attempt__moves"),
-        *("started_at", run_times.ran_until(timezone.now()), "cpus", "memory_mib", "gpus"),
+        *("started_at", run_times.ran_until(timezone.now()), "cpus", "memory_mib"),
+        Coalesce("gpu_fraction", "gpus", output_field=FloatField()),
     )
     live_groups = JobGroup.objects.filter(cluster__ended_at=None)
     paths = dict(live_groups.values_list("queue", "queue__path").distinct())
@@ -161,7 +193,12 @@ def _running(asked: _Question) -> Iterator[tuple[Any, ...]]:
         for queue, *span in billing.by_queue(start, end, moves, queue_id):
             if asked.queue_ids is None or queue in asked.queue_ids:
                 for moment, seconds in _by_period(asked, *span):
-                    yield name, paths[queue], moment, *(amount * seconds for amount in booked)
+                    yield (
+                        name,
+                        paths[queue],
+                        moment,
+                        *(amount * seconds for amount in billing.Rates(*booked)),
+                    )
 
 
 def _by_period(asked: _Question, start: float, end: float) -> Iterator[tuple[datetime, float]]:

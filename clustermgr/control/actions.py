@@ -87,16 +87,17 @@ def retry(
     """Run the failed jobs again, on new terms if there are any."""
 
     def reopen(jobs: Jobs) -> Done:
+        admission = Admission(jobs.cluster.owner)
         if not (changes and changes.queue):
             # Its queue may have been stopped or retired since the job failed.
-            admission = Admission(jobs.cluster.owner)
             for path in (
                 jobs.at(Stage.FAILED).values_list("group__queue__path", flat=True).distinct()
             ):
                 admission.open_queue(path, actor)
         if changes and changes.given:
             _edit(jobs, [Stage.FAILED], changes, actor)
-        return requests.reopen(jobs, actor.username)
+        with admission.within_caps():
+            return requests.reopen(jobs, actor.username)
 
     return for_each("retry", ranges, only, actor, reopen)
 

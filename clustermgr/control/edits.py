@@ -7,10 +7,12 @@ import msgspec
 from django.contrib.auth.models import User
 from django.db.models import Exists, OuterRef
 
-from clustermgr.control import dependencies
+from clustermgr.control import dependencies, growing
+from clustermgr.core.abilities import Ability
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.needs import Needs
 from clustermgr.core.specs import MAX_SECONDS, ClusterIds, JobCount, Mib, Name, Seconds, Strict
+from clustermgr.core.states import Ending
 from clustermgr.web import topics
 from jobs.lifecycle import requests
 from jobs.lifecycle.requests import Jobs
@@ -19,15 +21,17 @@ from jobs.models import Application, JobCluster, JobGroup
 from scheduler.admission import Admission
 from scheduler.models import Queue
 
-_NEEDS = ("cpus", "memory_mib", "gpus", "time_limit_seconds", "idle_seconds", "label", "host")
+_NEEDS = (
+    *("cpus", "memory_mib", "gpus", "gpu_share_mib", "disk_mib"),
+    *("time_limit_seconds", "idle_seconds", "label", "host"),
+)
+_EITHER_OR = (
+    ("time_limit_seconds", "extra_seconds"),
+    ("memory_mib", "grow_memory"),
+    ("gpus", "gpu_share_mib"),
+)
 _OF_THE_CLUSTER = {"max_running", "drop_after"}
-_WHILE_RUNNING = {
-    "time_limit_seconds",
-    "extra_seconds",
-    "idle_seconds",
-    "priority",
-    "queue",
-}
+_WHILE_RUNNING = {"time_limit_seconds", "extra_seconds", "idle_seconds", "priority", "queue"}
 
 
 class Edit(Strict):
@@ -35,6 +39,9 @@ class Edit(Strict):
 
     cpus: Annotated[int, msgspec.Meta(ge=1, le=100_000)] | None = None
     memory_mib: Mib | None = None
+    grow_memory: bool = False  # twice as much, as far as allowed, for those that ran out
+    disk_mib: Mib | None = None
+    gpu_share_mib: Mib | None = None  # in place of whole GPUs, as `gpus` is in place of it
     gpus: Annotated[int, msgspec.Meta(ge=0, le=1000)] | None = None
     time_limit_seconds: Seconds | None = None
     extra_seconds: Seconds | None = None  # added to each job's own time limit
@@ -57,9 +64,10 @@ class Edit(Strict):
 
 def apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User, reason: str) -> int:
     """Point the jobs at groups with the new terms, which must pass admission like new jobs."""
-    if changes.time_limit_seconds and changes.extra_seconds:
-        raise BadInput("Give a time limit or extra time, not both.", field="extra_seconds")
-    if jobs.cluster.is_dag and changes.given.keys() & {*_NEEDS, "extra_seconds"}:
+    for one, other in _EITHER_OR:
+        if getattr(changes, one) and getattr(changes, other):
+            raise BadInput(f"Give {one} or {other}, not both.", field=other)
+    if jobs.cluster.is_dag and changes.given.keys() & {*_NEEDS, "extra_seconds", "grow_memory"}:
         raise Refused("A DAG's nodes ask for their own: edit their job clusters.")
     cluster, edited = jobs.cluster, jobs.rows.filter(at_any(stages))
     changed = edited.count()
@@ -71,17 +79,38 @@ def apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User, reaso
     if changes.given.keys() <= _OF_THE_CLUSTER:
         return changed
     admission = Admission(cluster.owner, cluster.name)
+    with admission.within_caps():
+        if changes.grow_memory:
+            ran_out = jobs._replace(rows=jobs.rows.filter(ending=Ending.OUT_OF_MEMORY))
+            _regroup(ran_out, stages, Edit(grow_memory=True), admission, actor, reason)
+        if (rest := msgspec.structs.replace(changes, grow_memory=False)).given:
+            _regroup(jobs, stages, rest, admission, actor, reason)
+    return changed
+
+
+def _regroup(
+    jobs: Jobs,
+    stages: Sequence[Stage],
+    changes: Edit,
+    admission: Admission,
+    actor: User,
+    reason: str,
+) -> None:
+    cluster, edited = jobs.cluster, jobs.rows.filter(at_any(stages))
     groups = cluster.groups.filter(pk__in=edited.values("group")).select_related("queue")
     moved_to = None
-    # The longest first, or jobs that had their extra time could land in a group yet to have it.
-    for old in sorted(groups, key=lambda group: -(group.needs.time_limit_seconds or 0)):
+    # The largest first, or jobs that were given more could land in a group yet to be given it.
+    for old in sorted(groups, key=_time_and_memory, reverse=True):
         priority = old.priority if changes.priority is None else changes.priority
         queue = admission.open_queue(changes.queue, actor) if changes.queue else old.queue
-        terms = admission.readmit(queue, priority, _new_needs(old, changes))
+        needs = _new_needs(old, changes)
+        if changes.grow_memory:
+            needs = msgspec.structs.replace(needs, memory_mib=growing.doubled(admission, old))
+        terms = admission.readmit(queue, priority, needs, was=old, actor=actor)
         if terms.queue != old.queue:
             admission.check_room(terms.queue)
         # A running job keeps what it has booked, whatever its new queue's default is.
-        memory_mib = changes.memory_mib or old.memory_mib
+        memory_mib = needs.memory_mib or old.memory_mib
         new = requests.group_for(
             cluster.pk, terms.queue.pk, terms.priority, terms.needs, memory_mib
         )
@@ -89,12 +118,20 @@ def apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User, reaso
         moved_to = terms.queue
     if changes.queue and moved_to:
         _relabel(jobs, moved_to)
-    return changed
+
+
+def _time_and_memory(group: JobGroup) -> tuple[int, int]:
+    return group.needs.time_limit_seconds or 0, group.memory_mib
 
 
 def _new_needs(group: JobGroup, changes: Edit) -> Needs:
     given = changes.given
     new = {key: None if given[key] == "" else given[key] for key in _NEEDS if key in given}
+    if changes.gpu_share_mib or changes.gpus is not None:
+        others = {*group.needs.abilities} - {Ability.GPU_SHARES}
+        abilities = sorted(others | {Ability.GPU_SHARES.value} if changes.gpu_share_mib else others)
+        new |= {"gpus": changes.gpus or 0, "gpu_share_mib": changes.gpu_share_mib}
+        new["abilities"] = tuple(abilities)
     if changes.idle_seconds and not group.needs.interactive:
         raise Refused(
             f"Job cluster {group.cluster_id} is not interactive, so it never counts as idle.",

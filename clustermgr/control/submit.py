@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
@@ -12,7 +13,7 @@ from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from clustermgr.control import new_dependencies, wishes
+from clustermgr.control import growing, new_dependencies, wishes
 from clustermgr.core import specs
 from clustermgr.core.checks import check_spec, check_submission, check_terms
 from clustermgr.core.errors import BadInput, Refused
@@ -27,6 +28,7 @@ from jobs.lifecycle.creation import Segment, create
 from jobs.models import Application, Dependency, JobCluster, JobGroup, StoredFile
 from jobs.notices import asked_for
 from scheduler.admission import Admission
+from scheduler.models import Queue
 
 MAX_GROUPS = 10_000
 MAX_KEY_LENGTH = 255
@@ -123,6 +125,9 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     for spec in {id(part.spec): part.spec for part in parts}.values():
         check_terms(spec)
     segments = _segments(parts, admission)
+    groups = list({id(segment.group): segment.group for segment in segments}.values())
+    if shared.retry_memory_factor:
+        shared = growing.with_ceiling(shared, admission, groups)
     digests = _files(submission, parts, cluster.owner)
     if cluster.is_dag and any(after.until == "each" for after in submission.waits_for):
         raise BadInput("A DAG is one job. Use --after.", field="waits_for")
@@ -151,7 +156,6 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     Dependency.objects.bulk_create(waits.dependencies)
 
     wished = wishes.of({id(part.spec): part.spec for part in parts}.values())
-    groups = {segment.group.pk: segment.group for segment in segments}.values()
     notices += wishes.warnings(wished, groups, admission.tree)
     if shared.begin_at and (left := round(shared.begin_at - cluster.submitted_at.timestamp())) > 0:
         notices.append(f"It begins in {format_duration(left)}.")
@@ -256,7 +260,7 @@ def _segments(parts: list[_Part], admission: Admission) -> list[Segment]:
         if needs.folder and common_folder:
             needs = msgspec.structs.replace(needs, folder=common_folder)
         admitted = admission.admit(spec.queue, spec.priority, needs)
-        if spec.policy and (more := spec.policy.retry_memory_mib):
+        if spec.policy and (more := spec.policy.retry_memory_mib) and not spec.retry_memory_factor:
             larger = msgspec.structs.replace(needs, memory_mib=more)
             admission.readmit(admitted.queue, admitted.priority, larger)
         if not admitted.needs.time_limit_seconds and spec.timeout_requeues:
@@ -290,6 +294,11 @@ def _segments(parts: list[_Part], admission: Admission) -> list[Segment]:
         )
     for queue in {group.queue for group in groups.values()}:
         admission.check_room(queue)
+    arriving: Counter[Queue] = Counter()
+    for segment in segments:
+        if not segment.group.needs.preemptible:
+            arriving[segment.group.queue] += segment.last - segment.first + 1
+    admission.check_waiting(arriving)
     return segments
 
 

@@ -10,6 +10,7 @@ from django.utils import timezone
 from clustermgr.control import dependencies, why_blocked, wishes
 from clustermgr.core.states import NodeState, State
 from clustermgr.core.units import format_duration, plural
+from clustermgr.dags import progress
 from jobs import chains, summary
 from jobs.lifecycle.stages import Stage
 from jobs.models import Application, Container, JobCluster, JobGroup
@@ -123,6 +124,8 @@ def _deferred(until: datetime, diagnostics: str, *, has_run: bool) -> Why:
 
 
 def _blocked(cluster: JobCluster, index: int | None = None) -> Why:
+    if cluster.is_dag and not cluster.blocked:
+        return Why(*progress.explain(cluster.dag))
     return Why("dependency", why_blocked.explain(cluster, index))
 
 

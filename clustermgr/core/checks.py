@@ -113,10 +113,14 @@ def check_terms(spec: JobSpec) -> None:
         raise BadInput(message, field="warning_seconds")
     if spec.begin_window_seconds is not None and spec.begin_at is None:
         raise BadInput("A window needs a time to begin.", field="begin_window_seconds")
+    if spec.gpu_share_mib and spec.gpus:
+        raise BadInput("Ask for whole GPUs or for a share of one, not both.", field="gpu_share_mib")
     if spec.idle_seconds and not spec.interactive:
         raise BadInput("Only an interactive job counts as idle.", field="idle_seconds")
     if spec.interactive:
-        reruns = spec.retries or spec.timeout_requeues or spec.checkpoint
+        reruns = (
+            spec.retries or spec.timeout_requeues or spec.checkpoint or spec.retry_memory_factor
+        )
         if reruns or spec.checkpoint_exit_code is not None:
             message = "An interactive job is not run again, so it takes no retries or checkpoints."
             raise BadInput(message, field="interactive")

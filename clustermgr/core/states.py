@@ -90,6 +90,8 @@ class Ending(StrEnum):
     EXITED = "exited"  # by itself: with an exit code, or by a signal that we did not send
     STOPPED = "stopped"  # after our signal, on a stop request, whatever its exit code
     OUT_OF_MEMORY = "out_of_memory"
+    OUT_OF_GPU_MEMORY = "out_of_gpu_memory"  # it passed its share of a GPU
+    OUT_OF_DISK = "out_of_disk"  # its scratch folder passed what it asked for
     OUT_OF_TIME = "out_of_time"
     CANNOT_START = "cannot_start"  # the job's fault: no such program, no such folder
     TRANSFER_FAILED = "transfer_failed"  # an input or a listed output is missing

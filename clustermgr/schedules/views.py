@@ -21,7 +21,7 @@ _ACTIONS = {
 
 @page(public=True)
 def schedules(request: HttpRequest) -> HttpResponse:
-    rows = filtered(ScheduleFilter, request.GET, Schedule.objects.listed())
+    rows = filtered(ScheduleFilter, request, Schedule.objects.listed())
     listed = table(rows, request.GET, key="-id", sorts={})
     context = {"title": "Schedules", "section": "schedules", "live": True, "table": listed}
     return render(request, "schedules/schedules.html", context)

@@ -45,7 +45,9 @@ class Ledger:
         self.now = timezone.now()
         self._groups: defaultdict[int, Counter[Stage]] = defaultdict(Counter)
         self._nodes: dict[int, tuple[Resources, int]] = {}
-        self._usage: defaultdict[tuple[int, int, int], Counter[str]] = defaultdict(Counter)
+        self._usage: defaultdict[tuple[int, int, int], list[float]] = defaultdict(
+            lambda: [0.0] * len(billing.Rates._fields)
+        )
         self._events: list[dict[str, Any]] = []
         self._changed_clusters: set[int] = set()
         self._topics: set[str] = set()
@@ -106,7 +108,7 @@ class Ledger:
     def charge(
         self,
         group: JobGroup,
-        booked: Resources,
+        rates: billing.Rates,
         start: datetime,
         end: datetime,
         moves: billing.Moves | None = None,
@@ -115,10 +117,10 @@ class Ledger:
         parts = billing.by_queue(start.timestamp(), end.timestamp(), moves, group.queue_id)
         for queue_id, since, until in parts:
             for step, seconds in billing.by_step(since, until):
-                totals: Any = self._usage[step, owner_id, queue_id]
-                totals["cpu"] += booked.cpus * seconds
-                totals["memory"] += booked.memory_mib * seconds
-                totals["gpu"] += booked.gpus * seconds
+                totals = self._usage[step, owner_id, queue_id]
+                totals[:] = (
+                    total + rate * seconds for total, rate in zip(totals, rates, strict=True)
+                )
 
     def close(self) -> None:
         self._write_clusters()
@@ -159,7 +161,8 @@ class Ledger:
 
     def _write_usage(self) -> None:
         rows = [
-            {"hour": hour, "user_id": user_id, "queue_id": queue_id, **totals}
+            {"hour": hour, "user_id": user_id, "queue_id": queue_id}
+            | billing.Rates(*totals)._asdict()
             for (hour, user_id, queue_id), totals in self._usage.items()
         ]
         if rows:

@@ -1,6 +1,6 @@
 """Giving waiting jobs their attempts and containers."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ _LOCK_RUNNING_NODES = Compiled(
         "pk", "version", *(F(name) - F(f"booked_{name}") for name in Resources.__struct_fields__)
     )
 )
+Cards = defaultdict[tuple[int, int], list[int | None]]  # by node and index, each lease's share
 
 
 class Seat(NamedTuple):
@@ -30,6 +31,7 @@ class Seat(NamedTuple):
 
     node_id: int
     gpu_indexes: tuple[int, ...] = ()
+    gpu_memory_mib: int = 0  # all of the one card's, for a share of it
 
 
 class Start(NamedTuple):
@@ -40,6 +42,7 @@ class Start(NamedTuple):
     request: Resources
     seats: Sequence[Seat]
     standby: bool = False
+    gpu_share_mib: int | None = None
 
 
 def place(ledger: Ledger, starts: Sequence[Start]) -> int:
@@ -49,8 +52,11 @@ def place(ledger: Ledger, starts: Sequence[Start]) -> int:
     group's jobs removed; such starts are dropped, and the next pass sees why.
     """
     room, versions = _lock_nodes({seat.node_id for start in starts for seat in start.seats})
+    cards = _leased_cards(starts)
     possible = [
-        each for each in starts if each.cluster_id in ledger.clusters and _claim(room, each)
+        each
+        for each in starts
+        if each.cluster_id in ledger.clusters and _lease(cards, each) and _claim(room, each)
     ]
     # Real starts get a group's first jobs, and its standbys the ones behind them.
     made = _take_jobs(ledger, possible, standby=False) + _take_jobs(ledger, possible, standby=True)
@@ -79,6 +85,30 @@ def _lock_nodes(ids: set[int]) -> tuple[dict[int, Resources], dict[int, int]]:
     """The free room and version of those nodes that still take work."""
     nodes = _LOCK_RUNNING_NODES.all(ids=sql.as_array(ids))
     return {pk: Resources(*room) for pk, _, *room in nodes}, {row[0]: row[1] for row in nodes}
+
+
+def _leased_cards(starts: Sequence[Start]) -> Cards:
+    nodes = {seat.node_id for start in starts for seat in start.seats if seat.gpu_indexes}
+    cards: Cards = defaultdict(list)
+    if nodes:
+        leases = GpuLease.objects.filter(node__in=nodes).values_list("node", "index", "share_mib")
+        for node_id, index, share_mib in leases:
+            cards[node_id, index].append(share_mib)
+    return cards
+
+
+def _lease(cards: Cards, start: Start) -> bool:
+    """A card has one holder of all of it, or shares that fit in its memory."""
+    wanted = [(seat, cards[seat.node_id, at]) for seat in start.seats for at in seat.gpu_indexes]
+    for seat, held in wanted:
+        if start.gpu_share_mib is None or None in held:
+            if held:
+                return False
+        elif sum(filter(None, held)) + start.gpu_share_mib > seat.gpu_memory_mib:
+            return False
+    for _, held in wanted:
+        held.append(start.gpu_share_mib)
+    return True
 
 
 def _claim(room: dict[int, Resources], start: Start) -> bool:
@@ -110,6 +140,9 @@ def _add_containers(
                     "memory_mib": start.request.memory_mib,
                     "gpus": start.request.gpus,
                     "gpu_indexes": seat.gpu_indexes,
+                    "gpu_share_mib": start.gpu_share_mib,
+                    "gpu_fraction": start.gpu_share_mib
+                    and start.gpu_share_mib / seat.gpu_memory_mib,
                     "standby": start.standby,
                 }
             )
@@ -122,7 +155,9 @@ def _add_containers(
     if with_gpus := [row["attempt_id"] for row in rows if row["gpu_indexes"]]:
         holders = Container.objects.filter(attempt__in=with_gpus)
         GpuLease.objects.bulk_create(
-            GpuLease(node_id=node_id, index=index, container_id=pk)
-            for pk, node_id, indexes in holders.values_list("pk", "node_id", "gpu_indexes")
+            GpuLease(node_id=node_id, index=index, container_id=pk, share_mib=share_mib)
+            for pk, node_id, indexes, share_mib in holders.values_list(
+                "pk", "node_id", "gpu_indexes", "gpu_share_mib"
+            )
             for index in indexes
         )

@@ -15,7 +15,7 @@ from clustermgr.core.messages import MAX_NOTES, Report
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import Ending, EventType
 from clustermgr.web.queries import ID_IN_IDS, Compiled
-from jobs import sql
+from jobs import billing, sql
 from jobs.ads import job_ad
 from jobs.lifecycle import requests, retries
 from jobs.lifecycle.ledger import Ledger
@@ -36,6 +36,7 @@ from jobs.models import Application, Attempt, Container, GpuLease, JobGroup, Res
 from nodes.models import Node
 
 _GROUPS = Compiled(JobGroup.objects.filter(ID_IN_IDS))
+_AS_REPORTED = ("exit_code", "signal", "cpu_seconds", "peak_memory_mib", "message")
 _END_EVENTS = {
     Stage.FINISHED: EventType.JOB_TERMINATED,
     Stage.FAILED: EventType.JOB_TERMINATED,
@@ -54,6 +55,7 @@ class Live(NamedTuple):
     cpus: int
     memory_mib: int
     gpus: int
+    gpu_fraction: float | None
     standby: bool
     started_at: datetime | None
     message: str
@@ -192,26 +194,34 @@ class _Batch:
     def _end(self, live: Live, report: Report, ending: Ending) -> None:
         ended_at = self._last_known(report) if ending is Ending.LOST else report.ended_at
         at = self._time(ended_at, not_before=live.started_at or live.placed_at)
-        exit = Exit(ending, report.exit_code, report.signal, report.peak_memory_mib, report.message)
+        exit = Exit(
+            ending,
+            report.exit_code,
+            report.signal,
+            report.peak_memory_mib,
+            report.message,
+            report.peak_gpu_memory_mib,
+        )
         _set(
             self.containers,
             live.id,
             ended_at=at,
             exit_status=yarn_exit_status(exit, live.stop),
-            cpu_seconds=report.cpu_seconds,
-            **exit._asdict(),
+            ending=ending,
+            **{name: getattr(report, name) for name in _AS_REPORTED},
         )
         self.ledger.book(live.node_id, live.booked, 0 if live.standby else -1)
         if live.started_at:
             moves = msgspec.json.decode(live.moves) if live.moves else None
-            self.ledger.charge(self.groups[live.group_id], live.booked, live.started_at, at, moves)
+            rates = _rates(live, report, (at - live.started_at).total_seconds())
+            self.ledger.charge(self.groups[live.group_id], rates, live.started_at, at, moves)
         cluster = self.ledger.clusters[live.cluster_id]
         results = sum(not file.checkpoint for file in report.results)
         cluster.has_results |= bool(results)
         if report.notes:
             cluster.has_notes = True
             _set(self.containers, live.id, notes=report.notes)
-        if live.gpus:
+        if live.gpus or live.gpu_fraction:
             self.ended_with_gpus.append(live.id)
         self.files.add(live.id, live.job_id, report.results)
         left = _Left(report.cpu_seconds, results, report.notes)
@@ -250,6 +260,7 @@ class _Batch:
             "exit_code": exit.exit_code,
             "signal": exit.signal,
             "peak_memory_mib": exit.peak_memory_mib if started else None,
+            "peak_gpu_memory_mib": exit.peak_gpu_memory_mib or None,
             "run_seconds": max((at - started).total_seconds(), 0) if started else None,
         }
         hold_codes = live.stop_hold_code, live.stop_hold_subcode
@@ -363,6 +374,13 @@ class _Batch:
         if seconds is None or seconds >= now.timestamp():
             return max(now, not_before)
         return datetime.fromtimestamp(max(seconds, not_before.timestamp()), UTC)
+
+
+def _rates(live: Live, report: Report, seconds: float) -> billing.Rates:
+    rates = billing.Rates(live.cpus, live.memory_mib, live.gpu_fraction or live.gpus)
+    if report.ending is Ending.LOST or seconds <= 0 or not report.peak_memory_mib:
+        return rates  # no reading is not the same as no use
+    return rates.measured(report.cpu_seconds / seconds, report.peak_memory_mib, None)
 
 
 def _set(rows: dict[int, dict[str, Any]], pk: int, **columns: Any) -> None:

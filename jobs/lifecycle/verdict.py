@@ -1,5 +1,6 @@
 """What an ended attempt means for its job. Nothing here touches the database or the clock."""
 
+import math
 import signal
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -35,6 +36,7 @@ class Exit(NamedTuple):
     signal: int | None = None
     peak_memory_mib: int = 0
     message: str = ""
+    peak_gpu_memory_mib: int = 0
 
     def succeeded(self, spec: JobSpec) -> bool:
         return self.ending is Ending.EXITED and self.exit_code == spec.success_exit_code
@@ -170,8 +172,16 @@ def _by_exit(run: Run) -> Verdict:
         case Ending.OUT_OF_TIME if policy.hold_on_time_limit:
             return Verdict(Stage.HELD, account, hold_code=HoldCode.OUT_OF_TIME)
         case Ending.OUT_OF_MEMORY if (policy.retry_memory_mib or 0) > (spec.memory_mib or 0):
-            return Verdict(Stage.WAITING, account, memory_mib=policy.retry_memory_mib)
+            return Verdict(Stage.WAITING, account, memory_mib=_grown(run, policy))
     return _failure(run, account)
+
+
+def _grown(run: Run, policy: Policy) -> int | None:
+    """With a factor, `retry_memory_mib` is where growing stops."""
+    if not (run.spec.retry_memory_factor and policy.retry_memory_mib):
+        return policy.retry_memory_mib
+    had = max(run.spec.memory_mib or run.exit.peak_memory_mib, 1)
+    return min(math.ceil(had * run.spec.retry_memory_factor), policy.retry_memory_mib)
 
 
 def _by_policy(run: Run, policy: Policy, account: str) -> Verdict:
@@ -230,6 +240,9 @@ def describe(exit: Exit, spec: JobSpec, stop_reason: str = "") -> str:
             asked = f"for {format_size(spec.memory_mib)}" if spec.memory_mib else "for no amount"
             reached = format_size(exit.peak_memory_mib)
             return f"Ran out of memory: it asked {asked} and reached {reached}."
+        case Ending.OUT_OF_GPU_MEMORY if spec.gpu_share_mib and exit.peak_gpu_memory_mib:
+            asked, reached = format_size(spec.gpu_share_mib), format_size(exit.peak_gpu_memory_mib)
+            return f"Ran out of GPU memory: it asked for {asked} of its GPU and reached {reached}."
         case Ending.OUT_OF_TIME:
             return f"Reached its time limit of {format_duration(spec.time_limit_seconds or 0)}."
         case Ending.STOPPED | Ending.NEVER_STARTED if stop_reason:
@@ -240,6 +253,8 @@ def describe(exit: Exit, spec: JobSpec, stop_reason: str = "") -> str:
 
 _LEADS = {
     Ending.STOPPED: "Stopped on its node",
+    Ending.OUT_OF_GPU_MEMORY: "Ran out of GPU memory",
+    Ending.OUT_OF_DISK: "Ran out of disk",
     Ending.CANNOT_START: "Could not start",
     Ending.TRANSFER_FAILED: "Its files could not be transferred",
     Ending.NODE_FAULT: "Its node could not start it",
@@ -252,6 +267,8 @@ _LEADS = {
 _YARN_STATUS_OF_STOP: dict[int, int] = {Stop.SIBLING: -105, Stop.PREEMPT: -102}
 _YARN_STATUS = {
     Ending.OUT_OF_MEMORY: -104,
+    Ending.OUT_OF_GPU_MEMORY: -104,
+    Ending.OUT_OF_DISK: -109,
     Ending.OUT_OF_TIME: -106,
     Ending.CANNOT_START: 127,  # as a shell, and so YARN, reports it
     Ending.NODE_FAULT: -101,

@@ -45,11 +45,12 @@ class Application(models.Model):
 
     started_at = models.DateTimeField(null=True, blank=True)  # of its first attempt
     ended_at = models.DateTimeField(null=True, blank=True)
-    ending = models.CharField(max_length=15, choices=choices(Ending), db_default="", blank=True)
+    ending = models.CharField(max_length=30, choices=choices(Ending), db_default="", blank=True)
     exit_code = models.IntegerField(null=True, blank=True)
     signal = models.PositiveSmallIntegerField(null=True, blank=True)
     run_seconds = models.FloatField(null=True, blank=True)  # while it runs, see `run_times`
     peak_memory_mib = models.PositiveIntegerField(null=True, blank=True)
+    peak_gpu_memory_mib = models.PositiveIntegerField(null=True, blank=True)
     notes = ArrayField(models.TextField(), null=True, blank=True)
 
     class Meta:

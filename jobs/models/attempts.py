@@ -37,7 +37,7 @@ class Attempt(models.Model):
     stop_hold_code = models.PositiveSmallIntegerField(null=True, blank=True)
     stop_hold_subcode = models.IntegerField(db_default=0)
     requeued = models.BooleanField(db_default=False, help_text="It runs again, however it ends.")
-    ending = models.CharField(max_length=15, choices=choices(Ending), db_default="", blank=True)
+    ending = models.CharField(max_length=30, choices=choices(Ending), db_default="", blank=True)
     succeeded = models.BooleanField(db_default=False)
     diagnostics = models.TextField(db_default="", blank=True)
     # Set at its end. Groups go only with their job cluster, and a check would slow every report.
@@ -100,12 +100,14 @@ class Container(models.Model):
     memory_mib = models.PositiveIntegerField("memory (MiB)")
     gpus = models.PositiveIntegerField("GPUs")
     gpu_indexes = ArrayField(models.PositiveSmallIntegerField(), blank=True, default=list)
+    gpu_share_mib = models.PositiveIntegerField("GPU share (MiB)", null=True, blank=True)
+    gpu_fraction = models.FloatField("fraction of its GPU", null=True, blank=True)
     standby = models.BooleanField(help_text="Sent ahead and not started, so it books nothing.")
     signals = ArrayField(models.PositiveSmallIntegerField(), null=True, blank=True)
 
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
-    ending = models.CharField(max_length=15, choices=choices(Ending), db_default="", blank=True)
+    ending = models.CharField(max_length=30, choices=choices(Ending), db_default="", blank=True)
     exit_code = models.IntegerField(null=True, blank=True)
     signal = models.PositiveSmallIntegerField(null=True, blank=True)
     exit_status = models.IntegerField(db_default=-1000, help_text="As YARN numbers it.")
@@ -150,15 +152,20 @@ class Container(models.Model):
 
 
 class GpuLease(models.Model):
-    """A GPU's live holder. The row goes when the container ends."""
+    """A live holder of a GPU, or of a share of it. The row goes when the container ends."""
 
-    node = models.ForeignKey(Node, models.CASCADE, related_name="gpu_leases", db_index=False)
+    node = models.ForeignKey(Node, models.CASCADE, related_name="gpu_leases")
     index = models.PositiveSmallIntegerField()
     container = models.ForeignKey(Container, models.CASCADE, related_name="gpu_leases")
+    share_mib = models.PositiveIntegerField(null=True, blank=True, help_text="None: the whole GPU.")
 
     class Meta:
         verbose_name = "GPU lease"
-        constraints = [models.UniqueConstraint(name="one_holder_per_gpu", fields=["node", "index"])]
+        constraints = [
+            models.UniqueConstraint(
+                name="one_holder_per_gpu", fields=["node", "index"], condition=Q(share_mib=None)
+            )
+        ]
 
     def __str__(self) -> str:
         return f"GPU {self.index} of node {self.node_id}"

@@ -108,7 +108,7 @@ class Result(models.Model):
 
 
 class Usage(models.Model):
-    """What ended containers booked, by the quarter of an hour. It outlives the jobs themselves."""
+    """What ended containers booked and used, by the quarter of an hour. It outlives the jobs."""
 
     hour = models.DateTimeField()  # the quarter's start; a row of 1.0.0's holds its whole hour
     user = models.ForeignKey(User, models.PROTECT, related_name="usage")
@@ -116,6 +116,13 @@ class Usage(models.Model):
     cpu_seconds = models.FloatField("CPU seconds")
     memory_mib_seconds = models.FloatField("memory MiB seconds")
     gpu_seconds = models.FloatField("GPU seconds")
+    # Of the booked seconds above, those for which use is known; and that use.
+    measured_cpu_seconds = models.FloatField(db_default=0)
+    measured_memory_mib_seconds = models.FloatField(db_default=0)
+    measured_gpu_seconds = models.FloatField(db_default=0)
+    used_cpu_seconds = models.FloatField(db_default=0)
+    used_memory_mib_seconds = models.FloatField(db_default=0)
+    used_gpu_seconds = models.FloatField(db_default=0)
 
     class Meta:
         verbose_name_plural = "usage"

@@ -49,6 +49,8 @@ class ApplicationSerializer(PrivateFieldsSerializer):
     )
     interactive = serializers.BooleanField(source="group.needs.interactive")
     idle_seconds = serializers.IntegerField(source="group.needs.idle_seconds", allow_null=True)
+    gpu_share_mib = serializers.IntegerField(source="group.needs.gpu_share_mib", allow_null=True)
+    gpu_model = serializers.CharField(source="group.needs.gpu_model", allow_null=True)
     preemptible = serializers.BooleanField(source="group.needs.preemptible")
     uses = serializers.SerializerMethodField(help_text="How many it takes of each shared limit.")
 
@@ -61,6 +63,7 @@ class ApplicationSerializer(PrivateFieldsSerializer):
             *("submitted_at", "started_at", "ended_at", "ending", "exit_code", "signal"),
             *("run_seconds", "peak_memory_mib", "notes", "not_before"),
             *("interactive", "idle_seconds", "preemptible", "uses"),
+            *("gpu_share_mib", "gpu_model", "peak_gpu_memory_mib"),
         ]
         read_only_fields = fields
         extra_kwargs = {"ending": {"allow_blank": True}}
@@ -131,7 +134,7 @@ class ContainerSerializer(PrivateFieldsSerializer):
             *("id", "job", "attempt", "rank", "node", "machine", "state", "standby"),
             *("cpus", "memory_mib", "gpus", "gpu_indexes", "started_at", "ended_at", "ending"),
             *("exit_code", "signal", "cpu_seconds", "peak_memory_mib", "message"),
-            *("stdout_bytes", "stderr_bytes", "notes"),
+            *("stdout_bytes", "stderr_bytes", "notes", "gpu_share_mib"),
         ]
         read_only_fields = fields
         extra_kwargs = {"ending": {"allow_blank": True}}

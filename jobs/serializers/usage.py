@@ -46,6 +46,12 @@ class UsageSerializer(serializers.Serializer):
     cpu_hours = serializers.FloatField()
     memory_gib_hours = serializers.FloatField()
     gpu_hours = serializers.FloatField()
+    used_cpu_hours = serializers.FloatField(help_text="By the runs that have ended.")
+    used_memory_gib_hours = serializers.FloatField(help_text="Likewise, each at its peak.")
+    used_gpu_hours = serializers.FloatField(help_text="Likewise, if they were sampled.")
+    cpu_efficiency = serializers.FloatField(allow_null=True, help_text="Of what those booked.")
+    memory_efficiency = serializers.FloatField(allow_null=True)
+    gpu_efficiency = serializers.FloatField(allow_null=True)
 
 
 @extend_schema_serializer(many=False)

@@ -11,8 +11,9 @@ from clustermgr.accounts import tokens, users
 from clustermgr.accounts.models import Token
 from clustermgr.control import actions
 from clustermgr.core.messages import ResultFile
-from clustermgr.core.specs import Input
+from clustermgr.core.specs import Input, Submission
 from clustermgr.core.states import Ending
+from clustermgr.schedules import keeping
 from jobs import files, output, selection
 from jobs.models import Result
 from nodes import labels
@@ -52,6 +53,9 @@ class Scene:
         stamp = Installation.load().stamp
         address = pool.alice.addresses.create(url="alice@lab.test", label="a")
         self.names = {
+            "schedule": keeping.add(
+                "0 3 * * *", "UTC", Submission(command=["x", PRIVATE]), pool.alice
+            ).schedule.pk,
             "address": address.pk,
             "message": address.message_set.create(user=pool.alice, label="a", subject=PRIVATE).pk,
             "cluster": cluster.pk,

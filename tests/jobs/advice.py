@@ -7,6 +7,9 @@ from clustermgr.core.units import parse_duration, parse_size
 _OPTIONS = {
     "--cause": ("cause", str),
     "--memory": ("memory_mib", parse_size),
+    "--disk": ("disk_mib", parse_size),
+    "--gpu-share": ("gpu_share_mib", parse_size),
+    "--gpus": ("gpus", int),
     "--time": ("time_limit_seconds", lambda text: round(parse_duration(text))),
 }
 
