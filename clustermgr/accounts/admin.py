@@ -23,7 +23,7 @@ from clustermgr.accounts.admin_base import (
     show_secrets,
 )
 from clustermgr.accounts.forms import LoginForm
-from clustermgr.accounts.models import LoginFailure, Token, UnixIdentity
+from clustermgr.accounts.models import LoginFailure, OidcIdentity, Token, UnixIdentity
 from clustermgr.accounts.permissions import caller
 from clustermgr.control import cautions
 from clustermgr.core.network import is_local
@@ -273,6 +273,21 @@ class UnixIdentityAdmin(HistoryAdmin):
 
     def owner(self, identity: UnixIdentity) -> str:
         return link_to(identity.user)
+
+
+@admin.register(OidcIdentity)
+class OidcIdentityAdmin(HistoryAdmin):
+    """Deleting one parts the user from that login. Only disabling them keeps the person out."""
+
+    list_display = ["name", "owner", "issuer"]
+    list_select_related = ["user"]
+    search_fields = ["name", "user__username"]
+
+    def owner(self, identity: OidcIdentity) -> str:
+        return link_to(identity.user)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_view_permission(request)
 
 
 @admin.register(LoginFailure)

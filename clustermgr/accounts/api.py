@@ -1,6 +1,7 @@
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth import authenticate, password_validation
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
@@ -163,7 +164,8 @@ class LoginViewSet(ApiViewSet):
         else:
             raise AuthenticationFailed("Send a user name and password, or an invitation.")
         if user is None:
-            raise AuthenticationFailed("The user name or password is wrong.")
+            also = f" For {settings.OIDC.host}, use `login --browser`." if settings.OIDC else ""
+            raise AuthenticationFailed(f"The user name or password is wrong.{also}")
         return _issued(tokens.issue(user=user, name=login.name))
 
 

@@ -28,6 +28,25 @@ class UnixIdentity(models.Model):
         return self.account
 
 
+class OidcIdentity(models.Model):
+    """Who a user is at the OpenID Connect provider."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="oidc_identities")
+    issuer = models.CharField(max_length=255)
+    subject = models.CharField(max_length=255, help_text="The provider's lasting id for them.")
+    name = models.CharField(max_length=255, help_text="As it was when they first logged in.")
+
+    class Meta:
+        verbose_name = "OpenID identity"
+        verbose_name_plural = "OpenID identities"
+        constraints = [
+            models.UniqueConstraint(name="one_user_per_subject", fields=["issuer", "subject"])
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Token(models.Model):
     """A secret that stands for a user or a node. Only its hash is stored."""
 

@@ -15,8 +15,8 @@ from clustermgr.accounts.models import Token, UnixIdentity, end_links, forget_fa
 from clustermgr.core.errors import BadInput, NotFound, Refused
 
 INVITATION_LIFETIME = timedelta(days=7)
-# What is left of an invitation that has set a password. It cannot set another.
-LEFT_FOR_A_TERMINAL = "invitation, for a terminal only"
+# A link of this name sets no password, such as what is left of an invitation that has set one.
+FOR_A_TERMINAL = "code for a terminal"
 
 
 class Invitation(NamedTuple):
@@ -131,13 +131,15 @@ def enable(user: User) -> None:
 
 
 @transaction.atomic
-def one_time_secret(user: User, name: str = "invitation") -> tokens.Issued:
+def one_time_secret(
+    user: User, name: str = "invitation", lifetime: timedelta = INVITATION_LIFETIME
+) -> tokens.Issued:
     """Good for one login, at `link_path` or with `clustermgr login`. It ends all older ones."""
     # The lock keeps two that are made at once from both staying live.
     if not User.objects.select_for_update(no_key=True).get(pk=user.pk).is_active:
         raise Refused(f"{user} is disabled. Enable them first.")
     end_links(user)
-    return tokens.issue(Token.Kind.LINK, user, name=name, lifetime=INVITATION_LIFETIME)
+    return tokens.issue(Token.Kind.LINK, user, name=name, lifetime=lifetime)
 
 
 @transaction.atomic
@@ -159,7 +161,7 @@ def accept_invitation(user: User, link: Token, password: str) -> bool:
     user.set_password(password)
     # Not `save`, which would end the code that came with this link.
     locked.update(password=user.password)
-    user.tokens.filter(kind=Token.Kind.LINK, revoked_at=None).update(name=LEFT_FOR_A_TERMINAL)
+    user.tokens.filter(kind=Token.Kind.LINK, revoked_at=None).update(name=FOR_A_TERMINAL)
     forget_failures(user)
     return True
 

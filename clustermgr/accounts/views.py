@@ -1,5 +1,6 @@
 """Logging in, and a user's own password and tokens."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
@@ -24,17 +25,27 @@ from clustermgr.core.errors import NotFound
 from clustermgr.quotas import room
 from clustermgr.web.forms import posted, refusals_in
 
+CODE_LIFETIME = timedelta(minutes=10)
+
 
 class LoginView(auth_views.LoginView):
     form_class = LoginForm
     template_name = "accounts/login.html"
     http_method_names = ["get", "head", "post"]
 
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(**kwargs) | _provider()
+
     def form_invalid(self, form: Any) -> HttpResponse:
         response = super().form_invalid(form)
         if form.has_error(NON_FIELD_ERRORS, "throttled"):
             response.status_code = 429
         return response
+
+
+def _provider() -> dict[str, Any]:
+    # The provider sends people back to SERVER_URL, whose session must be the one that left.
+    return {"provider": settings.OIDC, "oidc_start": settings.SERVER_URL + reverse("oidc-start")}
 
 
 @login_not_required
@@ -44,7 +55,7 @@ def login_link(request: HttpRequest, secret: str) -> HttpResponse:
     token = tokens.find(secret)
     if token is None or token.kind != Token.Kind.LINK or token.user is None:
         return _spent_link(request)
-    if token.name == users.LEFT_FOR_A_TERMINAL:
+    if token.name == users.FOR_A_TERMINAL:
         return _spent_link(request)
     if token.name == bootstrap.LINK_NAME:
         spent = tokens.revoke(token)
@@ -78,11 +89,23 @@ def account(request: HttpRequest) -> HttpResponse:
         "form": form,
         "secret": secret,
         "login": login_command(request),
+        **_provider(),
+        "identities": user.oidc_identities.all(),
         "allowances": room.allowances(user.pk),
         "unix_account": users.account_of(user),
         "tokens": tokens.live().filter(user=user, kind=Token.Kind.USER).order_by("-pk"),
     }
     return render(request, "accounts/account.html", context)
+
+
+@page(posts=True)
+def terminal(request: HttpRequest) -> HttpResponse:
+    """For `clustermgr login --browser`, and so for those who have no password here."""
+    context = {"title": "Log a terminal in", "minutes": CODE_LIFETIME // timedelta(minutes=1)}
+    if request.method == "POST":
+        issued = users.one_time_secret(caller(request), users.FOR_A_TERMINAL, CODE_LIFETIME)
+        context["code"] = issued.code
+    return render(request, "accounts/terminal.html", context)
 
 
 @page(posts=True)

@@ -1,0 +1,1 @@
+"""Logging in through an OpenID Connect provider. It vouches for a person, and for no more."""
