@@ -1,7 +1,7 @@
 from django.urls import path
 
 from clustermgr.web.routes import routes
-from jobs.views import actions, applications, clusters, lists, output, usage
+from jobs.views import actions, applications, clusters, lists, output, pipelines, usage
 
 urlpatterns = [
     *routes(
@@ -20,6 +20,7 @@ urlpatterns = [
         clusters.job_cluster_csv,
         name="job-cluster-csv",
     ),
+    path("cluster/job-clusters/<int:cluster_id>/pipeline", pipelines.pipeline, name="pipeline"),
     path("cluster/jobs/<str:name>", actions.act, name="act"),
     *routes(usage.usage, "usage", "cluster/usage"),
     path("cluster/usage.csv", usage.usage_csv, name="usage-csv"),

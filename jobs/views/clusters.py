@@ -24,6 +24,7 @@ from jobs.filters import ApplicationFilter
 from jobs.models import Application, JobCluster
 from jobs.views.actions import offered
 from jobs.views.lists import job_table
+from jobs.views.pipelines import is_in_a_pipeline
 
 MAX_CELLS = 500
 # A status with at most this many jobs marks every cell that holds one. Commoner ones show anyway.
@@ -55,6 +56,7 @@ def job_cluster(request: HttpRequest, cluster_id: int) -> HttpResponse:
         "cluster": cluster,
         "private": private,
         "counts": {status.value: count for status, count in cluster.status_counts.items()},
+        "in_a_pipeline": is_in_a_pipeline(cluster),
         "tabs": _tabs(request, cluster),
         "actions": offered(request.user, cluster, cluster.status_counts),
         "picture": _picture(cluster),

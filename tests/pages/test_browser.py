@@ -179,3 +179,19 @@ def test_a_shell_is_attached_to_again_after_a_cut_and_shows_nothing_twice(open_p
     expect(page.locator("#why")).to_have_text("It has completed.")
     expect(rows).to_contain_text("second=42")
     assert rows.inner_text().count("first=42") == 1
+
+
+def test_a_pipeline_is_laid_out_in_order_and_follows_its_jobs(open_page, submit, live):
+    first = submit("true", hold=True, name="first")
+    last = submit("true", after=[int(first)], name="last")
+    page = open_page(f"/cluster/job-clusters/{last}/pipeline")
+    steps = page.locator(".step")
+    expect(page.locator("#arrows polyline")).to_have_count(1)
+    places = [step.bounding_box() for step in steps.all()]
+    assert places[0]["y"] + places[0]["height"] < places[1]["y"]
+    expect(steps).to_have_text([f"{first} · first held", f"{last} · last idle"])
+    live.run("release", first)
+    expect(page.locator(".step.is-completed")).to_have_count(2)
+    assert [step.bounding_box() for step in steps.all()] == places
+    steps.first.click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text(f"Cluster {first} ")

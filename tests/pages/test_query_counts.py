@@ -17,7 +17,7 @@ PINNED = {
     "attempt": 11,
     "container": 9,
     "job clusters": 4,
-    "job cluster": 17,
+    "job cluster": 18,
     "nodes": 10,
     "node": 7,
     "labels": 4,

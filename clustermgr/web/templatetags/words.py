@@ -1,5 +1,6 @@
 """Filters that put times, sizes and counts the way people read them."""
 
+import json
 import shlex
 from datetime import datetime
 
@@ -13,6 +14,7 @@ from clustermgr.web.charts import figure
 register = template.Library()
 register.filter("plural", plural)
 register.filter("figure", figure)
+register.filter("as_json", json.dumps)
 register.filter("shell", shlex.join)
 
 NOTHING = "\N{EN DASH}"
