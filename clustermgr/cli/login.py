@@ -2,6 +2,7 @@ import os
 import re
 import shlex
 import socket
+import sys
 from pathlib import Path
 
 import click
@@ -33,7 +34,10 @@ def _parse_pin(text: str) -> str:
 @click.option(
     "--pin", type=Parsed("sha256", _parse_pin), help="Trust only this certificate. A code has it."
 )
-def login(address: str | None, user: str | None, token: str | None, pin: str | None) -> None:
+@click.option("--browser", is_flag=True, help="Log in on the pages, and paste the code from there.")
+def login(
+    address: str | None, user: str | None, token: str | None, pin: str | None, browser: bool
+) -> None:
     """Connect to a cluster, and keep a token for later commands and the Python client.
 
     Give the code from your invitation, or the server's address to use a password or a token.
@@ -48,8 +52,8 @@ def login(address: str | None, user: str | None, token: str | None, pin: str | N
     if not address or address.startswith("/"):
         from clustermgr.core import login_socket  # late: it is of use only on the head
 
-        if user or token or pin:
-            raise BadInput("--user, --token and --pin go with the server's address. Give that too.")
+        if user or token or pin or browser:
+            raise BadInput("Those options go with the server's address. Give that too.")
         address, token, pin = login_socket.ask(address)
     url, secret, code_pin = _read_address(address.strip())
     pin = pin or code_pin
@@ -59,6 +63,10 @@ def login(address: str | None, user: str | None, token: str | None, pin: str | N
     if not certificate and not is_local(url):
         warn(f"{url} is plain HTTP, so others on the network can read it.")
 
+    if browser:
+        if user or token or secret:
+            raise BadInput("--browser goes with the server's address, and no other way to log in.")
+        secret = _from_browser(Connection(url, pin=pin))
     if token == "-":
         token = read_text("-")
     token = _trade(Connection(url, secret, pin), user) if token is None else token.strip()
@@ -79,6 +87,20 @@ def _read_address(address: str) -> join.JoinCode:
     if link := _INVITATION_LINK.fullmatch(address):
         return join.JoinCode(link[1], link[2])
     return join.JoinCode(address.rstrip("/").removesuffix("/cluster"), "")
+
+
+def _from_browser(connection: Connection) -> str:
+    """The secret of a code that the pages give to whoever is logged in there."""
+    connection.require_current("--browser")
+    page = f"{connection.url}/account/terminal/"
+    notice(f"Open {page} and paste the code that it shows.")
+    # With no display, a text browser would take over this terminal.
+    if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        import webbrowser
+
+        webbrowser.open(page)
+    pasted = click.prompt("Code", err=True).split()
+    return join.decode("".join(pasted[-1:])).secret
 
 
 def _trade(connection: Connection, user: str | None) -> str:

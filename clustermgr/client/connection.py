@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self, TypeVar
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
@@ -132,7 +132,8 @@ class Connection:
     def require_current(self, what: str) -> None:
         """For what an older server would not refuse, but get wrong."""
         if self.server_version is None:
-            self.get("users/me/")
+            with suppress(Forbidden):  # a refusal gives the version too
+                self.get("users/me/")
         if self.is_outdated:
             raise versions.ServerTooOld(str(self.server_version), what)
 

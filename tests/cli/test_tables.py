@@ -51,6 +51,15 @@ def test_a_table_that_could_be_misread_is_refused(tmp_path, saved, words):
         read_table(str(tmp_path / "t"), print)
 
 
+@pytest.mark.parametrize("last", ["-,ms", 'c,"1,024"', "c,", "Total,3"])
+def test_a_row_that_is_probably_not_meant_gets_a_warning(tmp_path, last):
+    (tmp_path / "t").write_text(f"name,n\na,1\nb,2\n{last}\n")
+    warnings = []
+
+    assert len(read_table(str(tmp_path / "t"), warnings.append).rows) == 3
+    assert [text[:6] for text in warnings] == ["line 4"]
+
+
 def test_rows_go_in_and_results_come_out(cli):
     Path("t.csv").write_text('code,status\n0,-0.5\n3,=1+1\n0,"a;@b"\n')
     script = r'echo first; printf "10%%\r\033[1m%s\n\n" "$0"; exit {code}'

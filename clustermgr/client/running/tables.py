@@ -12,6 +12,7 @@ from clustermgr.core.units import plural
 
 _SEPARATORS = (",", ";", "\t")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+(,[0-9]+)?([eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(r"[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
@@ -47,6 +48,12 @@ def read_table(path: str, warn: Callable[[str], None]) -> Table:
                 f"Column {number + 1} of {path} has values, but no name on line {header_line}. "
                 "The names must come first, with no title above them."
             )
+    lines = [line for line, _ in body]
+    for name, column in zip(names, columns, strict=True):
+        if (odd := _odd_one_out(column)) is not None:
+            warn(f'line {lines[odd]} of {path} has "{column[odd]}" among the numbers of {name}.')
+    if re.fullmatch("(grand )?totals?|sum", body[-1][1][0], re.IGNORECASE):
+        warn(f"line {lines[-1]} of {path} looks like a total, but it makes a job like any other.")
     return Table(names, [list(row) for row in zip(*columns, strict=True)])
 
 
@@ -82,6 +89,12 @@ def _name(title: str, earlier: list[str], place: str, warn: Callable[[str], None
     if name != title:
         warn(f'the column "{title}" is {{{name}}}.')
     return name
+
+
+def _odd_one_out(column: list[str]) -> int | None:
+    """As a row of units would be, or a number that was saved with its thousands marked."""
+    others = [place for place, cell in enumerate(column) if not _NUMBER.fullmatch(cell)]
+    return others[0] if 0 < 2 * len(others) < len(column) else None
 
 
 def _with_points(column: list[str], title: str, warn: Callable[[str], None]) -> list[str]:
