@@ -14,15 +14,22 @@ from clustermgr.cli.options import (
     WHOLE_SECONDS,
     Parsed,
     json_option,
+    list_option,
     together,
     words_option,
 )
 from clustermgr.cli.output import notice, print_json, say
-from clustermgr.cli.selection import IDS, cause_option, ids_argument, name_option, select
+from clustermgr.cli.selection import (
+    CLUSTER_IDS,
+    IDS,
+    cause_option,
+    ids_argument,
+    name_option,
+    select,
+)
 from clustermgr.client.connection import Connection
 from clustermgr.client.control import act, time_terms
 from clustermgr.client.polling import Poller
-from clustermgr.client.versions import ServerTooOld
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.ids import JobRange
 from clustermgr.core.signals import parse_signal
@@ -182,6 +189,7 @@ def signal(**given: Any) -> None:
 @click.command()
 @ids_argument
 @terms_options
+@list_option("--drop-after", type=CLUSTER_IDS, help="No longer wait for this job cluster.")
 @click.option("--idle", "idle_seconds", type=WHOLE_SECONDS, help="How long a shell may lie unused.")
 @json_option
 def edit(ids: tuple[str, ...], as_json: bool, **terms: Any) -> None:
@@ -204,12 +212,7 @@ def _act(
     terms = (given.pop("time", None) or {}) | given | {"all": given.get("all") or None}
     connection = Connection.configured()
     ranges = select(connection, ids)
-    try:
-        outcome = act(connection, action, ranges, **terms)
-    except ServerTooOld as error:
-        if error.field == "extra_seconds":
-            error.field = "--time with a +"
-        raise
+    outcome = act(connection, action, ranges, **terms)
     deed, rule = _WORDS[action]
     if as_json:
         print_json(outcome)

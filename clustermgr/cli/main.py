@@ -96,6 +96,15 @@ _EXITS = {
 }
 
 
+# Where an option is not named after the field that it fills.
+_OPTIONS_BY_FIELD = {
+    "extra_seconds": "--time with a +",
+    "waits_for": "Waiting for single jobs, or for a failure,",
+    "warning_seconds": "--signal",
+    "warning_signal": "--signal",
+}
+
+
 class LazyGroup(GuessedGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -156,7 +165,7 @@ def _explain(error: Exception, command: click.Command | None) -> str:
         # An option has the name of the field or parameter that it fills.
         commands = [command, *getattr(command, "commands", {}).values()]
         flags = {param.name: param.opts[-1] for each in commands for param in each.params}
-        flags["warning_signal"] = flags["warning_seconds"] = "--signal"
+        flags |= _OPTIONS_BY_FIELD
         return error.about(flags.get(error.field) or error.field or f"`{command.name}`")
     if os.strerror(errno.ENOENT) in str(error):
         from clustermgr.client.files import current_folder

@@ -77,15 +77,19 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def words_option(*names: str, choices: Iterable[str], help: str) -> Callable[[Command], Command]:
+def list_option(*names: str, type: Parsed, **how: Any) -> Callable[[Command], Command]:
     """`--status a --status b` is `--status a,b`. The command gets one list, or None."""
     return click.option(
         *names,
-        type=Words(choices),
+        type=type,
         multiple=True,
         callback=lambda ctx, param, lists: list(dict.fromkeys(chain(*lists))) or None,
-        help=help,
+        **how,
     )
+
+
+def words_option(*names: str, choices: Iterable[str], help: str) -> Callable[[Command], Command]:
+    return list_option(*names, type=Words(choices), help=help)
 
 
 COUNT = whole_number(least=1)

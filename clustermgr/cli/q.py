@@ -162,7 +162,7 @@ def _print_clusters(clusters: list[Row], *, with_owner: bool) -> None:
     ]
     columns: dict[str, list[object]] = {
         ">ID": [row["id"] for row in clusters],
-        "NAME": [Styled(row["name"], "dim" if row["ended_at"] else None) for row in clusters],
+        "NAME": [_name(row) for row in clusters],
     }
     if with_owner:
         columns["OWNER"] = [row["owner"] for row in clusters]
@@ -175,6 +175,11 @@ def _print_clusters(clusters: list[Row], *, with_owner: bool) -> None:
         columns[f">{status}"] = [Styled(f"{n:,}" if n else None, style) for n in counts]
     columns[">TOTAL"] = [f"{row['size']:,}" for row in clusters]
     print_table([*columns], zip(*columns.values(), strict=True), cut="NAME")
+
+
+def _name(cluster: Row) -> Styled:
+    name = cluster["name"] + (" (DAG)" if cluster.get("is_dag") else "")
+    return Styled(name, "dim" if cluster["ended_at"] else None)
 
 
 def print_jobs(rows: Iterable[Row], most: int = ROWS_SHOWN) -> None:

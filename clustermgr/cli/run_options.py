@@ -1,8 +1,5 @@
 """The options that describe jobs to run."""
 
-from collections.abc import Callable, Iterable
-from itertools import chain
-
 import click
 
 from clustermgr.cli.completion import complete_label, complete_node, complete_queue
@@ -12,12 +9,12 @@ from clustermgr.cli.options import (
     NUMBER,
     SIZE,
     WHOLE_SECONDS,
-    Command,
     Parsed,
+    list_option,
     together,
     words_option,
 )
-from clustermgr.cli.selection import CLUSTER_IDS
+from clustermgr.cli.selection import JOB_RANGES
 from clustermgr.cli.sweeps import parse_each, parse_range
 from clustermgr.client.running.terms import OCCASIONS, warning_terms
 from clustermgr.core.specs import DEFAULT_SPEC
@@ -121,16 +118,15 @@ stream_options = together(
 )
 
 
-def _parents_option(flag: str, help: str) -> Callable[[Command], Command]:
-    def joined(ctx: click.Context, param: click.Parameter, lists: Iterable[list[int]]) -> list[int]:
-        return [*chain(*lists)]
-
-    return click.option(flag, type=CLUSTER_IDS, multiple=True, callback=joined, help=help)
-
-
 parents_options = together(
-    _parents_option("--after", "Start when this job cluster has succeeded."),
-    _parents_option("--after-any", "Start when this job cluster has ended in any way."),
+    list_option("--after", type=JOB_RANGES, help="Start when these jobs have succeeded."),
+    list_option(
+        "--after-any", type=JOB_RANGES, help="Start when these jobs have ended in any way."
+    ),
+    list_option(
+        "--after-each", type=JOB_RANGES, help="Start job N when job N of these has succeeded."
+    ),
+    list_option("--after-failure", type=JOB_RANGES, help="Start only if one of these jobs fails."),
 )
 
 rerun_options = together(

@@ -43,6 +43,7 @@ def _cluster_ids(text: str) -> list[int]:
 
 IDS = Ids("id", _checked)
 CLUSTER_IDS = Ids("id", _cluster_ids)
+JOB_RANGES = Ids("id", parse_job_ranges)
 ids_argument = click.argument("ids", type=IDS, nargs=-1, required=True, metavar="ID...")
 name_option = click.option("--name", metavar="TEXT", help="Only those whose name holds this.")
 cause_option = click.option(

@@ -21,6 +21,12 @@ from clustermgr.core.states import Status
 from clustermgr.core.units import format_duration, format_size, plural
 
 EVENTS_SHOWN = 30
+_AWAITED = {
+    "success": "succeeds",
+    "end": "ends",
+    "failure": "fails",
+    "each": "succeeds, job by job",
+}
 _SPEC_SHOWN = ("command", "folder", "stdin", "stdout", "stderr", "image")
 
 
@@ -42,6 +48,14 @@ def show(id: str, as_json: bool) -> None:
     if len(ranges) > 1 or jobs.first != jobs.last:
         rows = (row for jobs in ranges for row in rows_of(connection, jobs))
         print_json(list(rows)) if as_json else print_jobs(rows)
+    elif cluster.get("is_dag") and (dag := _private(connection, f"dags/{cluster['id']}/")):
+        from clustermgr.cli.dags import print_nodes  # late: few job clusters are DAGs
+
+        if as_json:
+            print_json(_read_cluster(connection, cluster) | {"dag": dag})
+        else:
+            _print_job(_read_job(connection, jobs))
+            print_nodes(dag)
     elif jobs.first is None and (as_json or cluster["size"] > 1):
         (print_json if as_json else _print_cluster)(_read_cluster(connection, cluster))
     else:
@@ -91,10 +105,7 @@ def _print_cluster(cluster: Row) -> None:
     size = plural(cluster["size"], "job")
     say(f"Job cluster {cluster['id']}: {printable(cluster['name'])}, {size}", "bold")
     measures, command, folder = cluster["measures"] or {}, cluster["command"], cluster["folder"]
-    after = [
-        f"{each['cluster']} {'succeeds' if each['needs_success'] else 'ends'}"
-        for each in cluster["dependencies"]
-    ]
+    after = map(_dependency, cluster["dependencies"])
     print_fields(
         {
             "Jobs": describe_counts(cluster["counts"]),
@@ -125,6 +136,12 @@ def _print_notes(notes: list[str]) -> None:
         say("\nNotes", "yellow")
     for text in notes:
         say(f"  {printable(text)}")
+
+
+def _dependency(row: Row) -> str:
+    jobs = JobRange(row["cluster"], row.get("first"), row.get("last"))
+    until = row.get("until") or ("success" if row["needs_success"] else "end")
+    return f"{jobs} {_AWAITED[until]}"
 
 
 def _snapshot(commit: str | None) -> str | None:

@@ -9,7 +9,7 @@ from clustermgr.cli.outcomes import Outcome, conclude, report
 from clustermgr.cli.output import notice, progress_bar, write_bytes, write_error_bytes
 from clustermgr.cli.selection import cluster_of, rows_of
 from clustermgr.cli.streams import QUIET_SECONDS, OutputCopier
-from clustermgr.client import follower
+from clustermgr.client import dag_runners, follower
 from clustermgr.client.cluster import JobCluster
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.polling import (
@@ -49,6 +49,9 @@ def wait_for_all(
     clusters = [cluster_of(poller.connection, jobs) for jobs in selected]
     if any(cluster["blocked"] for cluster in clusters):
         follower.revive(poller.connection)
+    for cluster in clusters:
+        if cluster.get("is_dag") and not cluster["ended_at"]:
+            dag_runners.resume(poller.connection, cluster["id"])
     outcomes = []
     with detaching(f"clustermgr wait {' '.join(map(str, selected))}"):
         for jobs in selected:

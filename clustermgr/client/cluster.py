@@ -2,7 +2,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, overload
 
-from clustermgr.client import follower
+from clustermgr.client import dag_runners, follower
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.control import Controllable
 from clustermgr.client.handlers import Handler
@@ -29,6 +29,7 @@ class JobCluster(Controllable[Event], Sequence[Job]):
         self.id: int = row["id"]
         self.name: str = row["name"]
         self.notices: list[str] = row.get("notices", [])  # what the server said at submission
+        self._is_live_dag = row.get("is_dag") and not row["ended_at"]
         self._indexes = range(row["size"])
         self._tracker = Tracker(connection, self.id, self._event)
         if handlers:
@@ -72,6 +73,8 @@ class JobCluster(Controllable[Event], Sequence[Job]):
         Raises TimeoutError after `timeout` seconds, or JobsHeld if only held jobs are left.
         """
         poller = Poller(self._tracker.connection, timeout)
+        if self._is_live_dag:
+            dag_runners.resume(self._tracker.connection, self.id)
         while True:
             action_count = self._tracker.action_count
             row = poller.poll_while(self._tracker.path, cluster_situation)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
-from clustermgr.client import follower
+from clustermgr.client import dag_runners, follower
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.handlers import E, HasHandlers
 from clustermgr.core.errors import BadInput
@@ -27,6 +27,7 @@ def act(connection: Connection, action: str, ranges: Sequence[JobRange], **terms
     if action in _RESTARTING:
         for cluster_id in {jobs.cluster for jobs in ranges} or outcome["clusters"]:
             follower.resume(connection, cluster_id)
+            dag_runners.resume(connection, cluster_id)
     return outcome
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from clustermgr.client import process_settings
 from clustermgr.client.connection import Connection, Row
-from clustermgr.client.follower.tickets import Ticket
+from clustermgr.client.follower.tickets import Ticket, parents_of
 from clustermgr.client.versions import ServerTooOld, release_of
 from clustermgr.core import job_variables
 from clustermgr.core.specs import Submission
@@ -73,7 +73,7 @@ def store(connection: Connection, submission: Submission) -> Row:
             raise
         row = connection.post_once("job-clusters/", older, headers)
         notices += (f"The server runs {refusal.server_version}, so {loss}." for loss in losses)
-    parents = (*submission.after, *submission.after_any)
+    parents = parents_of(submission)
     if connection.is_outdated and any(Ticket.live(connection, parent) for parent in parents):
         notices.append(
             f"The server runs {connection.server_version}, so these jobs may start before their "

@@ -73,3 +73,32 @@ def test_without_a_follower_the_dependent_waits_and_says_what_to_do(cli, live, p
 
     wait_until(lambda: cli.statuses(child) == ["COMPLETED"])
     assert cli(f"logs {child}").stdout == "NEW\n"
+
+
+@pytest.mark.parametrize("send", [SHARED, "--send in --stdin made{index}"])
+def test_a_slow_job_holds_up_only_its_own_chain(cli, tmp_path, send):
+    Path("in").touch()
+    script = f"test {{index}} = 1 || {until_file(tmp_path / 'go')}; echo {{index}} > made{{index}}"
+    first = cli.submit(f'--array 2 --send in -- sh -c "{script}"')
+    second = cli.submit(f"--array 2 --after-each {first} {send} -- cat made{{index}}")
+    one = cli.submit(f"--after {first}.1 -- cat made1")
+
+    cli(f"wait --timeout 60s {second}.1 {one}")
+    assert cli.statuses(second) == ["IDLE", "COMPLETED"]
+    assert f"{first} succeeds, job by job" in cli(f"show {second}").stdout
+    Path("go").touch()
+    cli(f"wait --timeout 60s {second}")
+
+    assert cli(f"logs {second} {one}").stdout == "0\n1\n1\n"
+
+
+def test_clean_up_runs_after_a_failure_and_a_dependency_can_be_dropped(cli, parent):
+    first = parent(SHARED, "exit 1")
+    clean_up = cli.submit(f"--after-failure {first} -- true")
+    strict = cli.submit(f"--after {first}.0 -- true")
+    Path("go").touch()
+
+    cli(f"wait --timeout 60s {clean_up}")
+    cli(f"wait {strict}", status=5)
+    cli(f"edit {strict} --drop-after {first}")
+    cli(f"wait --timeout 60s {strict}")

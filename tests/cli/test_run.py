@@ -120,7 +120,7 @@ def test_a_chain_waits_for_success_and_a_retry_gets_it_moving(cli):
         ("--array 0 -- true", "from 1 up"),
         ("--colour -- true", "No such option"),
         ("--env PATH -- true", "NAME=VALUE"),
-        ("--after 3.1 -- true", "whole job cluster"),
+        ("--after 3.x -- true", "not a job id"),
         ("--each x=1,,2 -- true", "empty value"),
         ("--each index=1,2 -- true", "already has a meaning"),
         ("--each x=1 --each x=2 -- true", "already has a meaning"),

@@ -26,7 +26,7 @@ def follow(connection: Connection, cluster: Mapping[str, Any], submission: Submi
     is_needed = submission.folder and (has_log or submission.sources or not stays)
     try:
         if not is_needed:
-            if submission.after or submission.after_any:
+            if tickets.parents_of(submission):
                 revive(connection)
             return
         with tickets.locked(cluster["id"]):

@@ -63,6 +63,11 @@ def forget_old() -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def parents_of(submission: Submission) -> list[int]:
+    named = (each.cluster for each in submission.waits_for)
+    return list(dict.fromkeys((*submission.after, *submission.after_any, *named)))
+
+
 class Progress(msgspec.Struct):
     next_event: int = 0
     next_job: int = 0  # within that event's range
@@ -79,7 +84,7 @@ class Destinations:
     def __init__(self, cluster_id: int, submission: Submission) -> None:
         self.cluster_id, self.submission, self.shared = cluster_id, submission, submission.shared
         self.has_log = bool(submission.log or any("log" in c.fields for c in submission.changes))
-        self.has_only_files = not (self.has_log or submission.after or submission.after_any)
+        self.has_only_files = not (self.has_log or parents_of(submission))
         text = f"{submission.folder} {submission.log}".replace(placeholder("cluster"), "")
         differs = any({"folder", "log"} & change.fields.keys() for change in submission.changes)
         self._one_for_all = None if differs or "{" in text else self.spec(0)
@@ -143,6 +148,7 @@ class Ticket(NamedTuple):
         )
         kept.count, kept.sources = submission.size, submission.sources
         kept.after, kept.after_any = submission.after, submission.after_any
+        kept.waits_for = submission.waits_for
         for change in submission.changes:
             if fields := {name: own for name, own in change.fields.items() if name in _KEPT_FIELDS}:
                 kept.changes.append(Change(first=change.first, last=change.last, fields=fields))
@@ -160,7 +166,7 @@ class Ticket(NamedTuple):
         pending = [self]
         while pending:
             submission = pending.pop().destinations().submission
-            for parent in (*submission.after, *submission.after_any):
+            for parent in parents_of(submission):
                 new = [t for t in self.live(connection, parent) if t not in found and t.exists()]
                 found.update(new)
                 pending += new

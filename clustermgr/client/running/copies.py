@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from clustermgr.client.connection import Connection
 from clustermgr.client.running.sweeps import template
-from clustermgr.client.running.terms import occasions
+from clustermgr.client.running.terms import occasions, with_parents
 from clustermgr.core.errors import Refused
 from clustermgr.core.specs import Submission
 
@@ -32,7 +32,11 @@ def copy_of(
         raise Refused(
             f"Job cluster {cluster_id} was interactive. Start one with `clustermgr shell`."
         )
-    given = {name: value for name, value in spec_fields.items() if value not in (None, [], {})}
+    given = {
+        name: value
+        for name, value in with_parents(spec_fields).items()
+        if value not in (None, [], {})
+    }
     given = {name: value for name, value in given.items() if value is not False}
     given |= {"requeue": False} if no_requeue else {}
     given |= {"notify": occasions(notify)} if notify else {}

@@ -9,7 +9,7 @@ from clustermgr.client.files import current_folder
 from clustermgr.client.running import programs, redirections
 from clustermgr.client.running.sweeps import Axis, Sweep, mentions, plan_sweep, template
 from clustermgr.client.running.tables import read_table
-from clustermgr.client.running.terms import occasions
+from clustermgr.client.running.terms import occasions, with_parents
 from clustermgr.client.running.travelling import RunFiles
 from clustermgr.client.variables import sendable
 from clustermgr.core.errors import BadInput
@@ -45,6 +45,7 @@ def describe(
     readers = {"--each-line": each_line, "--each-row": each_row, "--stdin": stdin}
     if len(piped := [flag for flag, path in readers.items() if path == "-"]) > 1:
         raise BadInput(f"{piped[0]} and {piped[1]} cannot both read this command's input.")
+    spec_fields = with_parents(spec_fields)
     fields = {
         name: own for name, own in {**spec_fields, **(warning or {})}.items() if own is not None
     }

@@ -9,6 +9,7 @@ from typing import Any
 from clustermgr.client.running import terms
 from clustermgr.client.running.sweeps import Axis, check_name, check_size
 from clustermgr.core.errors import BadInput
+from clustermgr.core.ids import JobRange, parse_job_ranges
 from clustermgr.core.times import parse_begin
 from clustermgr.core.units import parse_duration, parse_size
 
@@ -84,8 +85,11 @@ def _axes(value: object) -> list[Axis]:
     return axes
 
 
-def _parents(value: object) -> list[int]:
-    return [_whole(getattr(each, "id", each)) for each in _several(value)]
+def _parents(value: object) -> list[JobRange]:
+    if any(isinstance(each, float) for each in _several(value)):
+        raise BadInput('name a job in quotes, such as "12.10".')
+    ids = (text(getattr(each, "id", each)) for each in _several(value))
+    return [jobs for id in ids for jobs in parse_job_ranges(id)]
 
 
 def _as(name: str, convert: Callable[[object], object]) -> Callable[[object], Options]:
@@ -113,7 +117,7 @@ FOR_COMMANDS = FOR_CALLS | {
     **{name: _as(name, _count) for name in ("array", "nodes")},
     **{name: _as(name, text) for name in ("each_line", "each_row", "stdin")},
     **{name: _as(name, _flag) for name in ("hold", "snapshot")},
-    **{name: _as(name, _parents) for name in ("after", "after_any")},
+    **{name: _as(name, _parents) for name in terms.PARENT_OPTIONS},
     "begin": _as("begin_at", _moment),
     "checkpoint": _as("checkpoint", _texts),
     "notify": _as("notify", _texts),

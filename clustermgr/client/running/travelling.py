@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from clustermgr.client.connection import Connection
 from clustermgr.client.files import ProgressBar, Uploads, no_progress_bar
+from clustermgr.client.follower.tickets import parents_of
 from clustermgr.client.running import programs, redirections
 from clustermgr.client.running.sweeps import Sweep, template
 from clustermgr.client.variables import GIT_COMMIT
@@ -35,7 +36,7 @@ class RunFiles:
         self._warn = warn
         self._in_scratch = submission.transfer is Transfer.ALWAYS
         self._uploads = Uploads(dry_run=dry_run)
-        self.follows_parents = bool(submission.after or submission.after_any)
+        self.follows_parents = bool(parents_of(submission))
         self._uploads.follows_parents = self.follows_parents
         self._spool: IO[bytes] | None = None
 
