@@ -110,13 +110,17 @@ def root(links: Sequence[Link]) -> Link | None:
 
 
 def is_stuck(cluster: JobCluster, links: Sequence[Link]) -> bool:
-    """Whether none of its waiting jobs can start until someone acts."""
-    causes = [link for link in links if link.cause]
+    """Whether a failure or a removal keeps all of its waiting jobs from starting.
+
+    A hold does not count: a script may well release it while another waits.
+    """
+    causes = [link for link in links if link.cause in (Status.REMOVED, Status.FAILED)]
     if not causes or not all(link.is_partial for link in causes):
         return bool(causes)
     # One job's chain has stopped. The others may be running, or about to be let go.
     clusters = {cluster.pk: cluster} | {link.parent.pk: link.parent for link in links}
-    return not any(each.accepted_count + each.running_count for each in clusters.values()) and all(
+    is_moving = any(each.accepted_count + each.running_count for each in clusters.values())
+    return not is_moving and all(
         link.dependency.seen_event == link.parent.last_event
         for link in links
         if link.dependency.each and _has_blocked_jobs(clusters[link.dependency.cluster_id])

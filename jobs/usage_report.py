@@ -169,7 +169,7 @@ def _ended(asked: _Question) -> Iterable[tuple[Any, ...]]:
     elif asked.period:
         moment = Trunc("hour", asked.period, tzinfo=asked.zone)
     return usage.values_list("user__username", "queue__path", moment).annotate(
-        *map(Sum, billing.Rates._fields)
+        *(Sum(name) for name in billing.Rates._fields)
     )
 
 

@@ -212,7 +212,7 @@ def _refresh(jobs: Jobs, sources: Sources, fresh: Mapping[str, File]) -> None:
     sql.update_rows(Application, edited)
     cluster.files.add(*StoredFile.objects.filter(pk__in=digests))
     for path, ids in lacking.items():
-        rows = jobs.rows if None in ids else jobs.rows.filter(pk__in=ids)
+        rows = jobs.rows if None in ids else jobs.rows.filter(pk__in=list(filter(None, ids)))
         rows = rows.exclude(Exists(_HELD_FOR_AN_INPUT))  # and released, to run without it
         reason = f"{path} was not there at submission, and no job that this one waited for left it."
         requests.hold_queued(

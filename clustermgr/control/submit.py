@@ -22,6 +22,7 @@ from clustermgr.core.placeholders import fill
 from clustermgr.core.specs import JobSpec, Submission, Transfer
 from clustermgr.core.units import format_duration, plural
 from clustermgr.quotas import room
+from clustermgr.samples import advice
 from clustermgr.web.queries import Argument, Compiled
 from jobs import files, sql
 from jobs.lifecycle.creation import Segment, create
@@ -157,6 +158,8 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
 
     wished = wishes.of({id(part.spec): part.spec for part in parts}.values())
     notices += wishes.warnings(wished, groups, admission.tree)
+    if hint := advice.notice(cluster.owner_id, shared):
+        notices.append(hint)
     if shared.begin_at and (left := round(shared.begin_at - cluster.submitted_at.timestamp())) > 0:
         notices.append(f"It begins in {format_duration(left)}.")
     return [

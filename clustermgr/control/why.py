@@ -4,10 +4,11 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Count, Min, Q, QuerySet
+from django.db.models import Count, F, Min, QuerySet
+from django.db.models.lookups import GreaterThan
 from django.utils import timezone
 
-from clustermgr.control import dependencies, why_blocked, wishes
+from clustermgr.control import dependencies, gpu_outsiders, why_blocked, wishes
 from clustermgr.core.states import NodeState, State
 from clustermgr.core.units import format_duration, plural
 from clustermgr.dags import progress
@@ -30,6 +31,8 @@ def explain(job: Application) -> Why:
     notes = list(job.notes or ())
     if job.state == State.RUNNING:
         notes += wishes.notes(job)
+        if job.group.needs.gpus or job.group.needs.gpu_share_mib:
+            notes += gpu_outsiders.warnings_for(job)
     if job.cluster.set_aside and job.state in (State.ACCEPTED, State.RUNNING):
         notes.append(_set_aside(job.cluster).text)
     return _explain(job)._replace(notes=tuple(notes))
@@ -68,7 +71,7 @@ def explain_cluster(cluster: JobCluster) -> list[tuple[int, Why]]:
             reasons[_held(reason, str(cluster.pk), obstacle)] += jobs
     if blocked := cluster.submitted_count - cluster.held_count:
         deferred = cluster.jobs.filter(Stage.BLOCKED.condition, not_before__isnull=False)
-        kinds = deferred.values_list("diagnostics", Q(attempt_count__gt=0))
+        kinds = deferred.values_list("diagnostics", GreaterThan(F("attempt_count"), 0))
         for text, has_run, first, jobs in kinds.annotate(Min("not_before"), Count("pk")):
             reasons[_deferred(first, text, has_run=has_run)] += jobs
             blocked -= jobs

@@ -13,6 +13,7 @@ from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused
 from clustermgr.core.specs import Submission, Transfer
 from clustermgr.core.times import next_cron_time
 from clustermgr.schedules.models import Schedule
+from jobs.models import StoredFile
 
 MAX_PER_USER = 100
 _FOR_ONE_RUN = ("id", "after", "after_any", "waits_for", "sources", "begin_at", "interactive")
@@ -57,7 +58,7 @@ def add(cron: str, time_zone: str, submission: Submission, owner: User, key: str
         next_at=next_at,
         idempotency_key=key,
     )
-    schedule.files.set(digests)
+    schedule.files.set(StoredFile.objects.filter(pk__in=digests))
     return Made(schedule, True, notices)
 
 

@@ -380,7 +380,15 @@ def _rates(live: Live, report: Report, seconds: float) -> billing.Rates:
     rates = billing.Rates(live.cpus, live.memory_mib, live.gpu_fraction or live.gpus)
     if report.ending is Ending.LOST or seconds <= 0 or not report.peak_memory_mib:
         return rates  # no reading is not the same as no use
-    return rates.measured(report.cpu_seconds / seconds, report.peak_memory_mib, None)
+    gpu_load = _gpu_load(live.id) if rates.gpu_seconds else None
+    return rates.measured(report.cpu_seconds / seconds, report.peak_memory_mib, gpu_load)
+
+
+def _gpu_load(container_id: int) -> float | None:
+    """From 0 to 1, over its samples. A short container has none."""
+    sampled = Container.objects.filter(pk=container_id, series__gpu_read_seconds__gt=0)
+    load = F("series__gpu_busy_seconds") / F("series__gpu_read_seconds")
+    return sampled.values_list(load, flat=True).first()
 
 
 def _set(rows: dict[int, dict[str, Any]], pk: int, **columns: Any) -> None:

@@ -8,7 +8,7 @@ from clustermgr.core.states import Status, Stream
 from jobs.models import Application, Attempt, Container, Stop
 from jobs.serializers.privacy import PrivateFieldsSerializer
 
-STUCK = "Its waiting jobs cannot start until someone acts on a job cluster that they wait for."
+STUCK = "Its waiting jobs cannot start, as a job that they wait for has failed or was removed."
 STATUSES = [status.value for status in Status]
 
 

@@ -62,15 +62,14 @@ def test_why_names_the_failure_at_the_root_and_its_advice_moves_the_chain(pool, 
     assert third.jobs.get().state == "ACCEPTED"
 
 
-def test_a_held_root_is_named_unless_a_policy_may_release_it(pool, alice):
+def test_a_held_root_is_named_but_still_waited_for(pool, alice):
     held = pool.submit(hold=True)
     last = pool.submit(after=[pool.submit(after_any=[held.pk]).pk])
-    assert is_stuck(alice, last)
-    follow(alice, why_of(alice, last), "release")
     assert not is_stuck(alice, last)
+    assert follow(alice, why_of(alice, last), "release")["clusters"] == [held.pk]
 
     managed = pool.submit(hold=True, policy=Policy(periodic_release="true"))
-    assert not is_stuck(alice, pool.submit(after=[managed.pk]))
+    assert "release" not in why_of(alice, pool.submit(after=[managed.pk]))
 
 
 def test_a_failure_does_not_stop_what_runs_after_any_end(pool, alice, chain):

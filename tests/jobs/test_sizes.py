@@ -7,7 +7,9 @@ from django.db.models import F
 
 from clustermgr.control import why
 from clustermgr.core.resources import Resources
+from clustermgr.core.samples import GpuReading, Sample
 from clustermgr.core.states import Ending
+from clustermgr.samples import recording
 from jobs.lifecycle.ledger import open_ledger
 from jobs.lifecycle.placement import Seat, Start, place
 from jobs.models import Application, Container, GpuLease
@@ -106,6 +108,16 @@ def test_a_share_is_billed_as_its_fraction_and_can_grow(pool, node, alice, peak,
     needs = Application.objects.get().group.needs
     assert (needs.gpus, needs.gpu_share_mib) == then
     assert bool(needs.abilities) == bool(needs.gpu_share_mib)
+
+
+def test_a_gpus_use_is_its_sampled_load(pool, node, alice):
+    job = pool.submit_job(gpus=1, memory_mib=100)
+    pool.schedule()
+    started_an_hour_ago()
+    readings = [Sample(node.container_of(job), 60, 60, 1, 50, [GpuReading(0, 40, 100)])]
+    recording.record(node.node.pk, readings)
+    node.end(job, peak_memory_mib=50)
+    assert alice.rows("usage/", "gpu_efficiency") == pytest.approx([0.4])
 
 
 def test_efficiency_is_of_the_runs_whose_use_is_known(pool, node, alice):
