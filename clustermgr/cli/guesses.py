@@ -23,6 +23,8 @@ _ADVICE = {
     ("users rm", "users remove", "users delete"): (
         "Users are kept for their jobs' history. `clustermgr users disable NAME` locks one out."
     ),
+    ("schedules rm", "schedules delete"): "`clustermgr schedules remove ID` ends a schedule.",
+    ("schedules add", "schedules create"): "`clustermgr run --cron` makes a schedule.",
     ("tokens rm", "tokens remove", "tokens delete"): "`clustermgr tokens revoke ID` ends a token.",
 }
 

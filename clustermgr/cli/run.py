@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -8,10 +9,13 @@ from clustermgr.cli import run_options, wording
 from clustermgr.cli.guesses import options_given
 from clustermgr.cli.output import announce, notice, progress_bar, say, warn
 from clustermgr.cli.waiting import watch
+from clustermgr.client import submitting
 from clustermgr.client.client import Client
 from clustermgr.client.interruptions import uninterrupted
 from clustermgr.client.running.describing import describe
+from clustermgr.client.running.terms import PARENT_OPTIONS
 from clustermgr.client.running.travelling import RunFiles
+from clustermgr.core.errors import BadInput
 from clustermgr.core.specs import Submission, Transfer
 from clustermgr.core.units import plural
 
@@ -54,9 +58,14 @@ class _RunCommand(click.Command):
 @run_options.saving_options
 @run_options.notify_option
 @run_options.reporting_options
+@click.option(
+    "--cron", metavar="TIMES", help="Submit it at each of these times, such as '0 3 * * *'."
+)
 @click.option("--dry-run", is_flag=True, help="Show the jobs, and submit nothing.")
 @click.argument("command", nargs=-1, required=True)
-def run(command: tuple[str, ...], terse: bool, wait: bool, **options: Any) -> None:
+def run(
+    command: tuple[str, ...], cron: str | None, terse: bool, wait: bool, **options: Any
+) -> None:
     """Run a command as one job, or as many.
 
     Jobs start in this folder, with this environment, no shell and no input. In the command,
@@ -71,13 +80,39 @@ def run(command: tuple[str, ...], terse: bool, wait: bool, **options: Any) -> No
       ls *.fastq | clustermgr run --each-line - --output 'counts/{line}.txt' -- wc -l {line}
       clustermgr run --after 12 -- sh -c 'cat counts/*.txt > total.txt'
     """
+    if cron is not None:
+        _check_schedule(cron, wait or any(options[name] for name in ("begin_at", *PARENT_OPTIONS)))
     submission, files = describe(command, warn, **options)
     if options["dry_run"]:
         _print_jobs(submission, options["stdin"])
         return
     client = Client()
+    if cron is not None:
+        client.connection.require_current("--cron")
     files.upload(client.connection, progress_bar)
-    send(client, submission, terse=terse, wait=wait)
+    if cron is None:
+        send(client, submission, terse=terse, wait=wait)
+    else:
+        _schedule(client, submission, cron, terse=terse)
+
+
+def _check_schedule(cron: str, has_other_time: bool) -> None:
+    from clustermgr.core.times import local_zone, next_cron_time  # late: it loads the time zones
+
+    if has_other_time:
+        raise BadInput(
+            "--cron says when jobs start, so it goes with no --wait, --begin or --after."
+        )
+    next_cron_time(cron, local_zone(), datetime.now(UTC))
+
+
+def _schedule(client: Client, submission: Submission, cron: str, *, terse: bool) -> None:
+    with uninterrupted(notice):
+        row = submitting.schedule(client.connection, submission, cron)
+        made = f"Made schedule {row['id']}. Its first time is {wording.dated(row['next_at'])}."
+        announce(str(row["id"]) if terse else made, made)
+        for text in row["notices"]:
+            notice(text, "yellow")
 
 
 def send(client: Client, submission: Submission, *, terse: bool, wait: bool) -> None:

@@ -15,7 +15,8 @@ def wait(ids: tuple[str, ...], timeout: float | None) -> None:
     """Wait until jobs have ended and their files are home.
 
     The exit status is 0 if all of them succeeded, 1 if not, 4 on a time-out, and 5 if the jobs that
-    are left are held, or wait for ones that cannot go on. Ctrl-C stops waiting and removes nothing.
+    are left are held, or wait for ones that have failed or were removed. Ctrl-C stops waiting and
+    removes nothing.
 
     \b
     Examples:

@@ -54,15 +54,7 @@ _ADDITIONS = {
 
 def store(connection: Connection, submission: Submission) -> Row:
     """Return the new job cluster. Its notices include the client's own."""
-    notices: list[str] = []
-    notices += job_variables.overridden(
-        submission.env, nodes=submission.nodes, gpus=bool(submission.gpus)
-    )
-    submission = replace(
-        submission,
-        umask=process_settings.unusual_umask(),
-        limits=process_settings.unusual_limits(notices.append),
-    )
+    submission, notices = _with_settings(submission)
     # Dependents then wait for our word that the files are home.
     headers = {"Clustermgr-Follower": "1"} if submission.folder else {}
     try:
@@ -80,6 +72,28 @@ def store(connection: Connection, submission: Submission) -> Row:
             "parents' files have come back."
         )
     return row | {"notices": [*row["notices"], *notices]}
+
+
+def schedule(connection: Connection, submission: Submission, cron: str) -> Row:
+    """Return the new schedule, which keeps this machine's time zone."""
+    from clustermgr.core.times import local_zone  # late: it loads the time zones
+
+    submission, notices = _with_settings(submission)
+    asked = {"cron": cron, "time_zone": local_zone(), "submission": submission}
+    row = connection.post_once("schedules/", asked)
+    return row | {"notices": [*row["notices"], *notices]}
+
+
+def _with_settings(submission: Submission) -> tuple[Submission, list[str]]:
+    notices = job_variables.overridden(
+        submission.env, nodes=submission.nodes, gpus=bool(submission.gpus)
+    )
+    submission = replace(
+        submission,
+        umask=process_settings.unusual_umask(),
+        limits=process_settings.unusual_limits(notices.append),
+    )
+    return submission, notices
 
 
 def _for_version(submission: Submission, version: str) -> tuple[Submission, list[str]]:

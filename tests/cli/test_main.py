@@ -29,7 +29,8 @@ def all_commands():
         command = main.get_command(click.Context(main), name)
         yield name, command
         for inner, subcommand in getattr(command, "commands", {}).items():
-            yield f"{name} {inner}", subcommand
+            if name != "slurm":  # whose commands give Slurm's own help
+                yield f"{name} {inner}", subcommand
 
 
 def on_a_terminal(live, *arguments, columns=100):

@@ -41,3 +41,21 @@ def test_the_options_reach_the_job(cli, live):
     assert spec["begin_at"] == pytest.approx(time.time() + 3600, abs=120)
     assert "Not before" in cli(f"show {cluster}").stdout
     assert "or never" in cli("run --notify never,end -- true", status=2).stderr
+
+
+def test_a_schedule_is_made_paused_resumed_run_and_removed(cli, live):
+    schedule = cli.submit("--cron '0 3 1 1 *' -- touch ran")
+    assert "0 3 1 1 * (" in cli("schedules").stdout
+
+    cli(f"schedules pause {schedule}")
+    assert "paused" in cli("schedules").stdout
+    cli(f"schedules resume {schedule}")
+    live.query("UPDATE schedules_schedule SET next_at = now() WHERE id = %s", [schedule])
+    wait_until(lambda: "1 completed" in cli(f"schedules show {schedule}").stdout)
+
+    assert Path("ran").exists()
+    cli(f"schedules remove {schedule} 987654", status=1)
+    cli(f"schedules remove {schedule}")
+    assert cli.json("schedules") == []
+    assert "not a schedule" in cli("run --cron nightly -- true", status=2).stderr
+    assert "no --wait" in cli("run --cron '0 3 * * *' --wait -- true", status=2).stderr
