@@ -28,7 +28,7 @@ from clustermgr.cli.selection import (
     select,
 )
 from clustermgr.client.connection import Connection
-from clustermgr.client.control import act, time_terms
+from clustermgr.client.control import act, memory_terms, time_terms
 from clustermgr.client.polling import Poller
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.ids import JobRange
@@ -62,7 +62,12 @@ selection_options = together(
 )
 terms_options = together(
     click.option("--cpus", type=COUNT, help="CPUs for each job."),
-    click.option("--memory", "memory_mib", type=SIZE, help="Memory for each job, such as 8G."),
+    click.option(
+        "--memory",
+        type=Parsed("size", memory_terms),
+        help="Memory for each job, such as 8G; auto doubles it for those that ran out.",
+    ),
+    click.option("--disk", "disk_mib", type=SIZE, help="Scratch disk for each job."),
     click.option("--gpus", type=NUMBER, help="GPUs for each job."),
     click.option(
         "--time",
@@ -209,7 +214,8 @@ def _act(
     action: str, ids: tuple[str, ...], as_json: bool, wait: bool = False, **given: Any
 ) -> None:
     chosen = _check_selection(ids, given)
-    terms = (given.pop("time", None) or {}) | given | {"all": given.get("all") or None}
+    terms = (given.pop("time", None) or {}) | (given.pop("memory", None) or {})
+    terms |= given | {"all": given.get("all") or None}
     connection = Connection.configured()
     ranges = select(connection, ids)
     outcome = act(connection, action, ranges, **terms)

@@ -99,6 +99,8 @@ _EXITS = {
 
 # Where an option is not named after the field that it fills.
 _OPTIONS_BY_FIELD = {
+    "grow_memory": "--memory auto",
+    "retry_memory_factor": "--retry-memory with a factor",
     "extra_seconds": "--time with a +",
     "waits_for": "Waiting for single jobs, or for a failure,",
     "warning_seconds": "--signal",

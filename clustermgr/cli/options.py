@@ -83,7 +83,7 @@ def list_option(*names: str, type: Parsed, **how: Any) -> Callable[[Command], Co
         *names,
         type=type,
         multiple=True,
-        callback=lambda ctx, param, lists: list(dict.fromkeys(chain(*lists))) or None,
+        callback=lambda ctx, param, lists: list(dict.fromkeys(chain(*lists))) if lists else None,
         **how,
     )
 
@@ -94,6 +94,7 @@ def words_option(*names: str, choices: Iterable[str], help: str) -> Callable[[Co
 
 COUNT = whole_number(least=1)
 NUMBER = whole_number(least=0)
+NAMES = Parsed("names", lambda text: [name for part in text.split(",") if (name := part.strip())])
 SIZE = Parsed("size", parse_size)  # in MiB
 DURATION = Parsed("duration", parse_duration)  # in seconds
 WHOLE_SECONDS = Parsed("duration", lambda text: math.ceil(parse_duration(text)))

@@ -16,7 +16,7 @@ from clustermgr.cli.options import (
 )
 from clustermgr.cli.selection import JOB_RANGES
 from clustermgr.cli.sweeps import parse_each, parse_range
-from clustermgr.client.running.terms import OCCASIONS, warning_terms
+from clustermgr.client.running.terms import OCCASIONS, growth_terms, warning_terms
 from clustermgr.core.specs import DEFAULT_SPEC
 
 
@@ -61,6 +61,7 @@ needs_options = together(
         "--cpus", type=COUNT, help=f"CPUs for each job. The default is {DEFAULT_SPEC.cpus}."
     ),
     click.option("--memory", "memory_mib", type=SIZE, help="Memory for each job, such as 4G."),
+    click.option("--disk", "disk_mib", type=SIZE, help="The most that a scratch folder may hold."),
     click.option("--gpus", type=NUMBER, help="GPUs for each job."),
     click.option(
         "--gpu-memory", "gpu_memory_mib", type=SIZE, help="The least that a GPU must have."
@@ -148,6 +149,12 @@ rerun_options = together(
 )
 
 saving_options = together(
+    click.option(
+        "--retry-memory",
+        "growth",
+        type=Parsed("2x|size", growth_terms),
+        help="Run a job that runs out of memory again, with this much.",
+    ),
     click.option(
         "--signal",
         "warning",

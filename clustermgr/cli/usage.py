@@ -80,15 +80,33 @@ def usage(by: list[str] | None, as_csv: bool, as_json: bool, **filters: str | No
 
 
 def _print_usage(rows: list[Row], groupings: list[str], zone: str) -> None:
+    # An older server measures no use.
+    kinds = [
+        kind for kind in AMOUNTS if f"used_{kind}" in rows[0] and any(row[kind] for row in rows)
+    ]
+    headers = [*map(str.upper, groupings), *(f">{name}" for name in AMOUNTS.values())]
+    headers += (f">{AMOUNTS[kind].split()[0]} USED" for kind in kinds)
     table: list[list[object]] = [
-        [*(_group(row, name, zone) for name in groupings), *(f"{row[key]:,.2f}" for key in AMOUNTS)]
+        [
+            *(_group(row, name, zone) for name in groupings),
+            *(f"{row[kind]:,.2f}" for kind in AMOUNTS),
+            *(_used(row, kind) for kind in kinds),
+        ]
         for row in rows
     ]
     if len(rows) > 1:
-        totals = [f"{sum(row[key] for row in rows):,.2f}" for key in AMOUNTS]
+        summed = (*AMOUNTS, *(f"used_{kind}" for kind in kinds))
+        totals = [f"{sum(row[key] for row in rows):,.2f}" for key in summed]
         cells = ["total", *[""] * (len(groupings) - 1), *totals]
         table.append([Styled(cell, "bold") for cell in cells])
-    print_table([*map(str.upper, groupings), *(f">{name}" for name in AMOUNTS.values())], table)
+    print_table(headers, table)
+    if kinds:
+        notice("Hours used are those of runs that have ended, beside what those booked.", "dim")
+
+
+def _used(row: Row, kind: str) -> str | None:
+    efficiency = row[f"{kind.partition('_')[0]}_efficiency"]
+    return None if efficiency is None else f"{row[f'used_{kind}']:,.2f} ({efficiency:.0%})"
 
 
 def _group(row: Row, name: str, zone: str) -> str:

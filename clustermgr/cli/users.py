@@ -1,9 +1,11 @@
+from typing import Any
+
 import click
 
 from clustermgr.cli.completion import complete_user
 from clustermgr.cli.guesses import GuessedGroup
 from clustermgr.cli.login import warn_if_local
-from clustermgr.cli.options import json_option
+from clustermgr.cli.options import NAMES, json_option, list_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table, say
 from clustermgr.cli.wording import relative
 from clustermgr.client.connection import Connection, Row, segment
@@ -11,6 +13,9 @@ from clustermgr.core.errors import BadInput
 
 unix_option = click.option(
     "--unix", "unix_account", metavar="ACCOUNT", help="The Unix account that their jobs run as."
+)
+group_option = list_option(
+    "--group", "groups", type=NAMES, help="All their groups, the main one first; '' for none."
 )
 
 
@@ -49,16 +54,20 @@ def _cells(user: Row) -> list[object]:
 @users.command()
 @click.argument("name")
 @unix_option
+@group_option
 @click.option("--admin", is_flag=True, help="Make them an administrator.")
 @json_option
-def add(name: str, unix_account: str | None, admin: bool, as_json: bool) -> None:
+def add(
+    name: str, unix_account: str | None, groups: list[str] | None, admin: bool, as_json: bool
+) -> None:
     """Add a user, and print their invitation.
 
     \b
     Examples:
       clustermgr users add alice --unix alice
     """
-    user = {"username": name, "unix_account": unix_account, "admin": admin}
+    user: Row = {"username": name, "unix_account": unix_account, "admin": admin}
+    user |= {"groups": groups} if groups else {}
     _print_invitation(Connection.configured().post("users/", user), as_json)
 
 
@@ -82,22 +91,26 @@ def invite(name: str, as_json: bool) -> None:
 @users.command()
 @click.argument("name", shell_complete=complete_user)
 @unix_option
+@group_option
 @click.option("--admin/--no-admin", default=None, help="Whether they are an administrator.")
-def edit(name: str, **changes: str | bool | None) -> None:
-    """Change a user's Unix account or role.
+def edit(name: str, **changes: Any) -> None:
+    """Change a user's Unix account, groups or role.
 
     \b
     Examples:
       clustermgr users edit alice --unix asmith --admin
+      clustermgr users edit alice --group vision
     """
     given = {field: value for field, value in changes.items() if value is not None}
     if not given:
-        raise BadInput("Say what to change: --unix ACCOUNT, --admin or --no-admin.")
+        raise BadInput("Say what to change: --unix ACCOUNT, --group NAME, --admin or --no-admin.")
     user = Connection.configured().call("PATCH", f"users/{segment(name)}/", given)
     role = "an administrator" if user["admin"] else "a user"
     account = f"the Unix account {user['unix_account']}" if user["unix_account"] else None
     say(f"{user['username']} is {role}, with {account or 'no Unix account'}.")
-    if "unix_account" in given:
+    if "groups" in given:
+        say(f"Their groups: {', '.join(user['groups']) or 'none'}.")
+    if "unix_account" in given or user.get("warnings"):
         _pass_on_warnings(user, user)
 
 

@@ -37,6 +37,15 @@ def time_terms(text: str) -> Row:
     return {name: math.ceil(parse_duration(text.strip().removeprefix("+")))}
 
 
+def memory_terms(text: str) -> Row:
+    """A size, or `auto`: more for those that ran out."""
+    return (
+        {"grow_memory": True}
+        if text.strip().lower() == "auto"
+        else {"memory_mib": parse_size(text)}
+    )
+
+
 def _statuses(given: Statuses) -> list[str] | None:
     if given is None:
         return None
@@ -68,13 +77,13 @@ class Controllable(HasHandlers[E]):
         time: str | timedelta | None = None,
         cause: str | None = None,
     ) -> int:
-        """Run failed jobs again, if need be with `memory="8G"`, `time="2h"` or `time="+1h"`."""
+        """Run failed jobs again, with `memory="8G"` or "auto", `time="2h"` or "+1h"."""
         if isinstance(time, timedelta):
             time = f"{time.total_seconds():f}s"
         return self._act(
             "retry",
-            memory_mib=None if memory is None else parse_size(str(memory)),
             cause=cause,
+            **({} if memory is None else memory_terms(str(memory))),
             **({} if time is None else time_terms(str(time))),
         )
 

@@ -159,3 +159,28 @@ def test_for_results_that_overwrite_each_other(cli):
         "1\n",
         "2\n",
     ]
+
+
+def test_memory_grows_by_itself_or_on_request(cli):
+    job = 'python3 -c \'import os, time; x = b"x" * 45 * 2**20; '
+    job += 'time.sleep(60 * (os.environ["CLUSTERMGR_ATTEMPT"] == "1"))\''
+    by_itself = cli.submit(f"--memory 40M --retry-memory 3x -- {job}")
+    on_request = cli.submit(f"--wait --memory 40M -- {job}", status=1)
+
+    cli(f"retry {on_request} --memory auto")
+    cli(f"wait {by_itself} {on_request}")
+
+    first, second = (row["memory_mib"] for row in cli.json(f"q {by_itself} {on_request}"))
+    assert (first, second >= 80) == (120, True)
+    assert "CPU USED" in cli("usage").stdout
+
+
+def test_what_had_to_be_killed_is_named_wherever_a_job_is_looked_at(cli):
+    result = cli("run --terse --wait -- sh -c 'sleep 600 & true'")
+
+    assert "sleep" in result.stderr
+    for line in ("why {}", "show {}", "wait {}.0"):
+        assert re.search(
+            "(?i)(killed|stopped).*sleep|sleep.*(killed|stopped)",
+            cli(line.format(int(result.stdout))).output,
+        )

@@ -36,6 +36,7 @@ def describe(
     stderr: str | None = None,
     checkpoint: Sequence[str] = (),
     warning: Mapping[str, Any] | None = None,
+    growth: Mapping[str, Any] | None = None,
     notify: Sequence[str] | None = None,
     no_requeue: bool = False,
     dry_run: bool = False,
@@ -45,10 +46,8 @@ def describe(
     readers = {"--each-line": each_line, "--each-row": each_row, "--stdin": stdin}
     if len(piped := [flag for flag, path in readers.items() if path == "-"]) > 1:
         raise BadInput(f"{piped[0]} and {piped[1]} cannot both read this command's input.")
-    spec_fields = with_parents(spec_fields)
-    fields = {
-        name: own for name, own in {**spec_fields, **(warning or {})}.items() if own is not None
-    }
+    spec_fields = {**with_parents(spec_fields), **(warning or {}), **(growth or {})}
+    fields = {name: own for name, own in spec_fields.items() if own is not None}
     folder, own_env = Path(current_folder()), dict(env)
     sweep = plan_sweep(array, axes, each_line, read_table(each_row, warn) if each_row else None)
     texts = [*command, *filter(None, (stdin, stdout, stderr)), *checkpoint, *own_env.values()]

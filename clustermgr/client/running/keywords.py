@@ -102,6 +102,8 @@ FOR_CALLS: dict[str, Callable[[object], Options]] = {
     **{name: _as(name, text) for name in ("queue", "label", "name", "image")},
     **{name: _as(name, _flag) for name in ("no_requeue",)},
     "memory": _as("memory_mib", _size),
+    "disk": _as("disk_mib", _size),
+    "retry_memory": _as("growth", lambda given: terms.growth_terms(text(given))),
     "gpu_memory": _as("gpu_memory_mib", _size),
     "time": _as("time_limit_seconds", _seconds),
     "grace": _as("grace_seconds", _seconds),

@@ -1,13 +1,14 @@
 """The options whose text stands for more than one plain value, as `describe` takes them."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from clustermgr.core.errors import BadInput
 from clustermgr.core.signals import parse_signal
-from clustermgr.core.specs import After
-from clustermgr.core.units import parse_duration
+from clustermgr.core.specs import After, Policy
+from clustermgr.core.units import parse_duration, parse_size
 
 OCCASIONS = ("start", "fail", "end", "never")
 _UNTIL: dict[str, Any] = {
@@ -24,6 +25,15 @@ def warning_terms(text: str) -> dict[str, Any]:
     name, at, ahead = text.partition("@")
     seconds = math.ceil(parse_duration(ahead)) if at else None
     return {"warning_signal": parse_signal(name), "warning_seconds": seconds}
+
+
+def growth_terms(text: str) -> dict[str, Any]:
+    """For a job that runs out of memory: a factor such as 2x, or a size."""
+    if not (factor := re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,3})?) ?x", text.strip().lower())):
+        return {"policy": Policy(retry_memory_mib=parse_size(text))}
+    if not 1 < float(factor[1]) <= 100:
+        raise BadInput(f'"{text}" must be above 1x, and 100x at most.')
+    return {"retry_memory_factor": float(factor[1])}
 
 
 def occasions(words: Iterable[str]) -> list[Any]:
