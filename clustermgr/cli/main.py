@@ -26,6 +26,7 @@ SECTIONS = {
         "run": ("run", "Run a command as one job, or as many."),
         "submit": ("submit", "Submit an HTCondor submit file."),
         "rerun": ("rerun", "Submit a copy of a job cluster."),
+        "slurm": ("slurm", "Use Slurm's commands: sbatch, squeue, srun..."),
         "schedules": ("schedules", "List, pause and remove what runs at set times."),
         "wait": ("wait", "Wait until jobs have ended."),
         "fetch": ("fetch", "Bring home the files that jobs left."),
