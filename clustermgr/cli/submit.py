@@ -133,6 +133,7 @@ def submit(
     }
     appended = [*appended, *(f"{key} = {value}" for key, value in overrides.items() if value)]
     table = Table(Context(current_folder(), os.environ, Uploads(dry_run=dry), file.name))
+    table.context.schedules = schedules = dict[int, str]()
     if interactive:  # the file need not name an executable
         macro_lines.insert(0, "shell = true")
         table.used.add("shell")
@@ -148,6 +149,14 @@ def submit(
     if dry:
         (_print_json if as_json else _print_jobs)(expansion)
         return
+    if schedules:
+        if wait or interactive or len(expansion.submissions) > 1:
+            raise click.UsageError(
+                "cron keys with on_exit_remove = false make a schedule, which has one executable "
+                "and cannot be waited for."
+            )
+        _make_schedule(expansion, schedules[1])
+        return
     if interactive:
         _start_shell(expansion)
         return
@@ -156,6 +165,23 @@ def submit(
         say("Submitting job(s)\n0 job(s) submitted.", lines=True)
     if wait:
         _wait(clusters)
+
+
+def _make_schedule(expansion: Expansion, cron: str) -> None:
+    from clustermgr.client.connection import Connection
+    from clustermgr.core.times import local_zone
+
+    connection, [submission] = Connection.configured(), expansion.submissions
+    if submission.id:
+        raise click.UsageError("In a schedule, $(Cluster) works only as plain text.")
+    expansion.prepare(connection, progress_bar)
+    with uninterrupted(notice):
+        asked = {"cron": cron, "time_zone": local_zone(), "submission": submission}
+        schedule = connection.post_once("schedules/", asked)
+        for text in schedule["notices"]:
+            notice(text)
+        said = f"Made schedule {schedule['id']}, for {cron}. `clustermgr schedules` lists it."
+        announce(said, said)
 
 
 def _start_shell(expansion: Expansion) -> None:

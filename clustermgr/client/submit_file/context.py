@@ -72,6 +72,7 @@ class Context:
     server: Server = field(default_factory=Server)
     cluster_number: int = 1  # which of the file's job clusters is being made
     cluster_ids: dict[int, int] = field(default_factory=dict)  # by that number
+    schedules: dict[int, str] | None = None  # their cron lines, likewise, if the caller makes any
 
     def with_cluster_id(self, text: str) -> str:
         """For a step that works with the id, which only then is asked of the server."""

@@ -112,6 +112,7 @@ def _read_jobs(settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
     image, nodes = program.read_universe(settings)
     found, arguments = program.read_command(settings, image)
     attributes = requests.read_attributes(settings)
+    timing = long_jobs.read(settings)  # first, as a schedule takes the place of a policy
     policy, max_retries = requests.read_policy(settings)
     files = transfers.read_files(settings, found, image)
     if "transfer_executable" in settings:
@@ -124,7 +125,7 @@ def _read_jobs(settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
         **files,
         **requests.read_resources(settings, attributes),
         **policy,
-        **long_jobs.read(settings),
+        **timing,
     }
     _warn_of_wishes(settings)
     if not settings.context.uploads.dry_run:

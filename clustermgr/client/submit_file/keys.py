@@ -4,7 +4,7 @@
 NEED_A_NEW_SERVER = """
     kill_sig remove_kill_sig hold_kill_sig checkpoint_exit_code transfer_checkpoint_files
     erase_output_and_error_on_restart deferral_time deferral_window concurrency_limits
-    notification notify_user
+    cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week notification notify_user
 """.split()  # noqa: SIM905
 HONOURED = """
     universe executable shell arguments environment getenv initialdir input output error log
@@ -23,6 +23,7 @@ HONOURED = """
 HONOURED += NEED_A_NEW_SERVER
 
 _ALIASES = {
+    "deferral_window": ("cron_window",),
     "arguments": ("args",),
     "environment": ("env",),
     "getenv": ("get_env",),
@@ -72,16 +73,15 @@ _NOT_HONOURED = {
     "the log is always plain text": "log_xml submit_event_notes job_ad_information_attrs",
     "": """
         append_files buffer_block_size buffer_size checkpoint_destination container_service_names
-        container_target_dir copy_to_spool coresize cron_day_of_month cron_day_of_week cron_hour
-        cron_minute cron_month cuda_version deferral_prep_time description docker_network_type
-        docker_override_entrypoint docker_pull_policy encrypt_execute_directory encrypt_input_files
-        encrypt_output_files gpus_minimum_runtime grid_resource image_size jar_files java_vm_args
-        job_lease_duration job_machine_attrs keep_claim_idle load_profile manifest
-        max_job_retirement_time max_transfer_input_mb max_transfer_output_mb next_job_start_delay
-        noop_job output_destination periodic_vacate skip_filechecks stack_size stream_input
-        transfer_container transfer_error transfer_input transfer_output transfer_plugins
-        use_oauth_services use_scitokens use_x509userproxy want_graceful_removal want_io_proxy
-        x509userproxy
+        container_target_dir copy_to_spool coresize cuda_version deferral_prep_time description
+        docker_network_type docker_override_entrypoint docker_pull_policy encrypt_execute_directory
+        encrypt_input_files encrypt_output_files gpus_minimum_runtime grid_resource image_size
+        jar_files java_vm_args job_lease_duration job_machine_attrs keep_claim_idle load_profile
+        manifest max_job_retirement_time max_transfer_input_mb max_transfer_output_mb
+        next_job_start_delay noop_job output_destination periodic_vacate skip_filechecks stack_size
+        stream_input transfer_container transfer_error transfer_input transfer_output
+        transfer_plugins use_oauth_services use_scitokens use_x509userproxy want_graceful_removal
+        want_io_proxy x509userproxy
     """,
 }
 # HTCondor's other keys, each with what to know instead.

@@ -1,6 +1,7 @@
 """When a job may begin, how it is stopped and carries on, and who is told."""
 
 import re
+from datetime import UTC, datetime
 from typing import Any
 
 from clustermgr.client.submit_file import outputs, quoting, values
@@ -11,6 +12,7 @@ from clustermgr.core.errors import BadInput
 from clustermgr.core.expressions import parse
 from clustermgr.core.signals import parse_signal
 from clustermgr.core.specs import MAX_SECONDS, OutputMode
+from clustermgr.core.times import local_zone, next_cron_time
 
 _SIGNALS = {
     "kill_sig": "stop_signal",
@@ -22,6 +24,7 @@ _NOTIFY = values.one_of(
     | {"START": ("start",)}
 )
 _LIMIT = re.compile(r"([A-Za-z_][A-Za-z0-9_.]{0,254})(?::([0-9]{1,6}))?")
+_CRON_KEYS = ("cron_minute", "cron_hour", "cron_day_of_month", "cron_month", "cron_day_of_week")
 _LAST_TIME = 32_503_680_000
 
 
@@ -64,6 +67,28 @@ def _read_checkpoint(settings: Settings) -> dict[str, Any]:
     }
 
 
+def _read_cron(settings: Settings) -> int | None:
+    """Its next time; or nothing, if `on_exit_remove = false` makes a schedule of it."""
+    if not (key := next(filter(settings.__contains__, _CRON_KEYS), None)):
+        return None
+    fields = [settings.read(each, values.unquoted, "*") for each in _CRON_KEYS]
+    with settings.about(key):
+        if Each in map(type, fields):
+            raise BadInput("the times cannot differ from job to job.")
+        cron = " ".join("".join(field.split()) for field in fields)
+        context = settings.context
+        first = next_cron_time(cron, local_zone(), datetime.fromtimestamp(context.now, UTC))
+    if settings.text("on_exit_remove").lower() == "false":
+        settings.leave_out("on_exit_remove")
+        if context.schedules is not None:
+            context.schedules[context.cluster_number] = cron
+            return None
+        settings.warn(key, "it runs only once here. `clustermgr submit` makes a schedule of it.")
+    elif "on_exit_remove" in settings:
+        settings.warn(key, "only the first run waits for its time, unless on_exit_remove = false.")
+    return int(first.timestamp())
+
+
 def _read_beginning(settings: Settings) -> dict[str, Any]:
     def moment(text: str) -> int:
         now = int(settings.context.now)
@@ -76,7 +101,7 @@ def _read_beginning(settings: Settings) -> dict[str, Any]:
             raise BadInput(f"{value:,} is not a time in seconds since 1970.")
         return int(value)
 
-    if not (begin_at := settings.read("deferral_time", moment)):
+    if not (begin_at := _read_cron(settings) or settings.read("deferral_time", moment)):
         return {}
     window = settings.read("deferral_window", values.integer(0, MAX_SECONDS))
     return {"begin_at": begin_at, "begin_window_seconds": window}

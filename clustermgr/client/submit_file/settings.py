@@ -31,7 +31,7 @@ class Settings:
             for key in newer:
                 if self.text(key).lower() != "never":
                     self.warn(key, f"{key} is not honoured. {old.about('It')}")
-                del self._spelling[key]
+                self.leave_out(key)
 
     def __contains__(self, key: str) -> bool:
         return key in self._spelling
@@ -53,6 +53,9 @@ class Settings:
             text = f"the variable {variables[spelling]} is also a key, so it {effect}."
             advice = "Rename the variable unless that is meant."
             self.context.warn(self.scope.queue.place, f"{text} {advice}", about=("variable", key))
+
+    def leave_out(self, key: str) -> None:
+        del self._spelling[key]
 
     def is_attribute(self, key: str) -> bool:
         """Whether the key is given in its `+Name` spelling."""

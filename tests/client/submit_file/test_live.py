@@ -1,6 +1,7 @@
 """What a file can only show by running."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -75,3 +76,17 @@ def test_the_paths_that_a_sweep_of_dependents_names_stay_one_source(tmp_path, mo
     [source] = expansion.submissions[0].sources
     assert (source.first, source.last) == (0, 2)
     assert "a.csv does not exist yet" in expansion.warnings[0]
+
+
+def test_cron_keys_defer_a_job_or_with_a_policy_make_a_schedule(submit, live):
+    keys = "shell = true\ncron_minute = 7\ncron_hour = 3\ncron_day_of_month = 29\ncron_month = 2\n"
+    cli, api = Terminal(live.home), live.client().connection
+    once = submit(f"{keys}queue", "")
+    begins = time.localtime(api.get(f"job-clusters/{once}/spec/")["begin_at"])
+    assert (begins[1:5], cli.statuses(once)) == ((2, 29, 3, 7), ["IDLE"])
+    cli(f"rm {once}")
+
+    made = cli("submit -", input=f"{keys}on_exit_remove = false\nqueue").stdout
+    path = f"schedules/{made.split()[2].rstrip(',')}/"
+    assert api.get(path)["cron"] == "7 3 29 2 *"
+    api.delete(path)
