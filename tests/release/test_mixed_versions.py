@@ -196,10 +196,17 @@ def test_todays_client_works_against_the_old_server(start_cluster, work):
 
     assert f"The server runs {OLD}, so $$(" in cli("run --wait -- echo '$$(Memory)'").stderr
 
+    Path("mail.sub").write_text("shell = true\nnotification = error\nkill_sig = INT\nqueue")
+    assert (
+        "kill_sig is not honoured. It needs clustermgr 1.1" in cli("submit --wait mail.sub").stderr
+    )
+
     # What the server cannot do is refused by version, and nothing is queued without it.
     before = cluster.query("SELECT count(*) FROM jobs_jobcluster")
     for line in ("run --stdin - -- cat", f"run --after {sweep} --send later.txt -- true"):
         assert "needs clustermgr 1.1" in cli(line, status=1, input="piped").stderr
+    Path("flow.dag").write_text("JOB A mail.sub")
+    assert "A DAG file needs clustermgr 1.1" in cli("submit flow.dag", status=1).stderr
     with pytest.raises(ClusterError, match=r"needs clustermgr 1\.1"):
         client.submit(JobDescription(executable="/bin/true", priority="-$(Cluster)"))
     assert cluster.query("SELECT count(*) FROM jobs_jobcluster") == before
