@@ -104,6 +104,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_running_by_user: Mapping[str, int] = {}  # overrides it
     exemptions: Mapping[str, Exemption] = {}  # by user
     shared_limits: Mapping[str, int] = {}  # of things that are not machines, such as licences
+    keep_per_gpu: Resources = Resources()  # from ordinary jobs without GPUs, for each free one
     preemption: PreemptionSettings = PreemptionSettings()
 
 
