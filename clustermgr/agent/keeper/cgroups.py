@@ -2,13 +2,18 @@
 
 import errno
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from clustermgr.agent.keeper import device_filter
+from clustermgr.agent.keeper.device_filter import Device
+
 # On v2, a cgroup that holds processes cannot give controllers to children, so they move here.
 LEAF = "clustermgr-agent"
 CONTROLLERS = ("memory", "cpu", "pids")
+_V1_CONTROLLERS = (*CONTROLLERS, "devices")
 _MOVE_TRIES = 20
 
 
@@ -17,12 +22,25 @@ class _Files(NamedTuple):
     usage: str
     peak: str
     events: str
+    cache: tuple[bytes, ...]  # in memory.stat
 
 
 # Moving one thread through v1's `tasks` avoids a lock that stalls every fork on the machine.
 _FILES = {
-    1: _Files("tasks", "memory.usage_in_bytes", "memory.max_usage_in_bytes", "memory.oom_control"),
-    2: _Files("cgroup.procs", "memory.current", "memory.peak", "memory.events"),
+    1: _Files(
+        "tasks",
+        "memory.usage_in_bytes",
+        "memory.max_usage_in_bytes",
+        "memory.oom_control",
+        (b"total_active_file", b"total_inactive_file"),
+    ),
+    2: _Files(
+        "cgroup.procs",
+        "memory.current",
+        "memory.peak",
+        "memory.events",
+        (b"active_file", b"inactive_file", b"slab_reclaimable"),
+    ),
 }
 
 
@@ -56,6 +74,14 @@ class Cgroup:
         else:
             self._set("cpu", "cpu.shares", min(1024 * cpus, 262_144))
 
+    def deny(self, devices: Sequence[Device]) -> None:
+        """Raises OSError."""
+        if self.version == 2:
+            device_filter.deny(self.folders["memory"], devices)
+            return
+        for major, minor in devices:
+            (self.folders["devices"] / "devices.deny").write_text(f"c {major}:{minor} rwm")
+
     def join(self) -> None:
         for path in self.paths:
             Path(path, self._files.join).write_text("0")
@@ -70,6 +96,15 @@ class Cgroup:
 
     def memory_bytes(self) -> int:
         return int(self._read(self._files.usage) or 0)
+
+    def cache_bytes(self) -> int:
+        """What the kernel could drop: files' pages, though not those on tmpfs, and their names."""
+        try:
+            words = (self.folders["memory"] / "memory.stat").read_bytes().split()
+        except OSError:
+            return 0
+        sizes = dict(zip(words[::2], words[1::2], strict=False))
+        return sum(int(sizes.get(name, 0)) for name in self._files.cache)
 
     def peak_bytes(self) -> int | None:
         text = self._read(self._files.peak)
@@ -108,8 +143,25 @@ class Cgroup:
 class Hierarchy(Cgroup):
     """The keeper's own cgroup, which holds no process but has a child for each slot."""
 
-    def child(self, name: str) -> Cgroup:
-        return Cgroup(self.version, {key: folder / name for key, folder in self.folders.items()})
+    def child(self, name: str, *, with_devices: bool = False) -> Cgroup:
+        wanted = _V1_CONTROLLERS if with_devices else CONTROLLERS
+        folders = {key: folder / name for key, folder in self.folders.items() if key in wanted}
+        return Cgroup(self.version, folders)
+
+    def can_deny_devices(self) -> bool:
+        """Root in a container may well not, so it is tried."""
+        if os.geteuid() != 0 or (self.version == 1 and "devices" not in self.folders):
+            return False
+        trial = self.child("trial", with_devices=True)
+        try:
+            for path in trial.paths:
+                os.makedirs(path, exist_ok=True)
+            trial.deny([(0, 0)])
+        except OSError:
+            return False
+        finally:
+            trial.remove()
+        return True
 
 
 def claim(name: str) -> Hierarchy | None:
@@ -188,7 +240,7 @@ def own_cgroups() -> tuple[int, dict[str, Path]]:
                 own[controller] = mount_point / Path(path).relative_to(root)
     if "memory" not in own and "" in own:
         return 2, dict.fromkeys(CONTROLLERS, own[""])
-    return 1, {controller: own[controller] for controller in CONTROLLERS if controller in own}
+    return 1, {controller: own[controller] for controller in _V1_CONTROLLERS if controller in own}
 
 
 def pids_in(folder: Path | str) -> list[int]:

@@ -22,6 +22,7 @@ from clustermgr.agent.keeper.wire import (
     FromStarter,
     InUse,
     NotStarted,
+    OverDisk,
     Task,
     ToKeeper,
 )
@@ -57,6 +58,10 @@ class Containers:
     @property
     def live(self) -> bool:
         return bool(self._runs or self._standbys)
+
+    @property
+    def denies_devices(self) -> bool:
+        return self._slots.denies_devices
 
     def apply(self, orders: ToKeeper) -> None:
         now = time.monotonic()
@@ -106,6 +111,8 @@ class Containers:
                 run.stop(Ending.LOST, "its node was shut down.", now)
             if report := run.check(table, now):
                 self._outbox.report(report, now)
+            if sample := run.take_sample():
+                self._outbox.add_sample(sample, now)
         self._slots.check(table, now)
         due = [self._slots.due_at, *(run.due_at for run in self._runs.values())]
         self.check_at = max(now + CHECK_SECONDS, 0 if self._standbys else min(due))
@@ -159,6 +166,8 @@ class Containers:
         self._events.send(slot.channel, task.program)
         slot.busy = True
         self._runs[task.container] = self._by_slot[slot] = run
+        if task.gpus:
+            self._outbox.name_starter(task.container, slot.pid)
         self._outbox.report(run.report(), now + BATCH_SECONDS)
 
     def _hear(self, slot: Slot, message: FromStarter | None) -> None:
@@ -172,6 +181,8 @@ class Containers:
                 self._finish(run, message, now)
             case Exited():
                 run.first_process_exited(message)
+            case OverDisk(size_bytes, limit_mib):
+                run.outgrew_its_folder(size_bytes, limit_mib, now)
             case InUse():
                 run.idleness.set_in_use(message.now, now)
 

@@ -101,6 +101,7 @@ class Keeper:
         self._outbox.start_over()
         news = self._outbox.take_news(time.monotonic())
         news.pid, news.enforcement = os.getpid(), self._enforcement
+        news.denies_devices = self._containers.denies_devices
         news.version, news.abilities = VERSION, sorted(ABILITIES)
         self._tell(self._agent, news)
 

@@ -1,6 +1,7 @@
 """What the keeper holds for the server, and when it tells the agent."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -10,9 +11,11 @@ from clustermgr.agent.executor import Delivered
 from clustermgr.agent.keeper import journal
 from clustermgr.agent.keeper.wire import FromKeeper
 from clustermgr.core.messages import OUTPUT_KEPT_BYTES, OutputPiece, Report
+from clustermgr.core.samples import MAX_SAMPLES_PER_SYNC, Sample
 from clustermgr.core.states import Stream
 
 BATCH_SECONDS = 0.02  # waking the agent costs more than a short job's whole bookkeeping
+SAMPLE_BATCH_SECONDS = 2.0
 # Past the start of a stream only its end is kept, so a flood is passed on no faster than this.
 FLOOD_BYTES_PER_SECOND = 2**20
 
@@ -27,6 +30,7 @@ class _Entry(Struct):
     report: Report
     note: bytes
     streams: dict[Stream, _Stream] = {}
+    starter: int = 0
 
 
 class Outbox:
@@ -37,12 +41,16 @@ class Outbox:
         self._entries: dict[int, _Entry] = {}
         self._new_reports: set[int] = set()
         self._new_output: set[int] = set()
+        self._samples: deque[Sample] = deque(maxlen=MAX_SAMPLES_PER_SYNC)
 
     def __contains__(self, container: int) -> bool:
         return container in self._entries
 
     def admit(self, container: int, note: bytes) -> None:
         self._entries[container] = _Entry(Report(container), note)
+
+    def name_starter(self, container: int, pid: int) -> None:
+        self._entries[container].starter = pid
 
     def restore(self, ended: journal.Ended) -> None:
         self._entries[ended.report.container] = _Entry(ended.report, ended.note)
@@ -53,6 +61,11 @@ class Outbox:
         self._entries[report.container].report = report
         self._new_reports.add(report.container)
         self.due_at = min(self.due_at, due_at)
+
+    def add_sample(self, sample: Sample, now: float) -> None:
+        """It is told once, and not journalled: losing one only leaves a gap in a chart."""
+        self._samples.append(sample)
+        self.due_at = min(self.due_at, now + SAMPLE_BATCH_SECONDS)
 
     def write(
         self, container: int, stream: Stream, data: bytes, now: float, offset: int | None = None
@@ -99,9 +112,14 @@ class Outbox:
         for container in self._new_reports:
             entry = self._entries[container]
             news.reports.append(entry.report)
+            if entry.starter and not entry.report.ending:
+                news.starters[container] = entry.starter
             if entry.note:
                 news.notes[container] = entry.note
         self._new_reports.clear()
+        if self._samples:
+            news.samples = list(self._samples)
+            self._samples.clear()
         return news
 
     def record(self, container: int) -> journal.Ended:

@@ -9,17 +9,18 @@ from clustermgr.agent.keeper import leftovers
 from clustermgr.agent.keeper.forewarning import Forewarning, Verdict
 from clustermgr.agent.keeper.idleness import Idleness
 from clustermgr.agent.keeper.mounts import MountHelpers
-from clustermgr.agent.keeper.slot import Slot
+from clustermgr.agent.keeper.slot import MIB, Slot
 from clustermgr.agent.keeper.stopping import Stopping
 from clustermgr.agent.keeper.usage import Usage
 from clustermgr.agent.keeper.wire import Done, Exited, NotStarted, Task
 from clustermgr.core import processes
 from clustermgr.core.messages import Desired, Report
+from clustermgr.core.samples import Sample
 from clustermgr.core.states import Ending
 from clustermgr.core.units import format_duration
 
 UNKILLABLE_SECONDS = 10.0
-FIRST_SAMPLE_SECONDS, LONGEST_SAMPLE_SECONDS = 0.2, 2.0
+FIRST_MEASURE_SECONDS, LONGEST_MEASURE_SECONDS = 0.2, 2.0
 FIRST_REPORT_SECONDS, LONGEST_REPORT_SECONDS = 5.0, 60.0
 _MESSAGE_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 
@@ -31,11 +32,13 @@ class Run:
         self._exited: Exited | None = None
         self._verdict: Verdict | None = None  # if we end it, why
         self._signals_sent = 0
+        self._has_outgrown = False
         self._leftovers: leftovers.Leftovers | None = None
         self._stopping: Stopping | None = None
-        self._sample_at = now + FIRST_SAMPLE_SECONDS
+        self._measure_at = now + FIRST_MEASURE_SECONDS
         self._report_at = now + FIRST_REPORT_SECONDS
-        self._usage = Usage(slot)
+        self._usage = Usage(slot, now)
+        self._sample: Sample | None = None
         self._forewarning = Forewarning(task, now)
         self.idleness = Idleness(slot, now)
         # A tunnel may be waiting at the door, so the slot must not go to another job.
@@ -48,7 +51,7 @@ class Run:
     @property
     def due_at(self) -> float:
         ending = self._stopping or self._leftovers
-        due = [self._sample_at, ending.due_at if ending else math.inf]
+        due = [self._measure_at, ending.due_at if ending else math.inf]
         if not self._verdict:
             limit_at = self._began + (self.task.time_limit_seconds or math.inf)
             due += [limit_at, self._forewarning.due_at, self._forewarning.preempt_at]
@@ -72,6 +75,13 @@ class Run:
             chosen = {} if self._exited else self.task.stop_signals
             self._begin_stopping(now, chosen.get(kind) or chosen.get("") or signal.SIGTERM)
 
+    def outgrew_its_folder(self, size_bytes: int, limit_mib: int, now: float) -> None:
+        held = f"{math.ceil(size_bytes / MIB):,} MiB"  # rounded, the two could look the same
+        message = f"its scratch folder held {held}, and it asked for {limit_mib:,} MiB"
+        self._has_outgrown = True
+        self.stop(Ending.OUT_OF_DISK, message, now)
+        self._begin_stopping(now).kill_now(now)  # grace could fill the node's disk
+
     def first_process_exited(self, exited: Exited) -> None:
         self._exited = exited
         if not self._stopping:
@@ -81,11 +91,12 @@ class Run:
     def check(self, table: processes.Table, now: float) -> Report | None:
         """Hold the job to its limits. Now and then, return what it has used so far."""
         self._check_time(table, now)
-        if now >= self._sample_at:
+        if now >= self._measure_at:
             # On whole multiples, so that one pass over /proc serves every long job.
-            step = min((now - self._began) / 2, LONGEST_SAMPLE_SECONDS)
-            self._sample_at = (now // step + 1) * step
-            self._usage.sample_memory(table)
+            step = min((now - self._began) / 2, LONGEST_MEASURE_SECONDS)
+            self._measure_at = (now // step + 1) * step
+            self._usage.measure_memory(table)
+            self._sample = self._usage.take_sample(self.task, table, now)
             if self._usage.is_over_limit:
                 self.stop(Ending.OUT_OF_MEMORY, "", now)
                 self._begin_stopping(now).kill_now(now)  # grace would cost others their memory
@@ -97,13 +108,18 @@ class Run:
         if now < self._report_at:
             return None
         self._report_at = now + min(now - self._began, LONGEST_REPORT_SECONDS)
-        self._usage.sample_cpu(table)
+        self._usage.measure_cpu(table)
         report = self.report()
         if self._leftovers:
             report.message = leftovers.WAITING
         elif self._stopping and now > self._stopping.kill_at + UNKILLABLE_SECONDS:
             report.message = "it has been killed, but is stuck in the kernel, perhaps on a mount"
         return report
+
+    def take_sample(self) -> Sample | None:
+        """The one that the last check made, if it did."""
+        sample, self._sample = self._sample, None
+        return sample
 
     def report(self) -> Report:
         return Report(
@@ -116,7 +132,7 @@ class Run:
     def finish(self, outcome: Done | NotStarted | None) -> tuple[Report, bool]:
         """The last report, and whether the slot can be used again. None: the starter died."""
         done = outcome if isinstance(outcome, Done) else None
-        was_short = time.monotonic() < self._began + LONGEST_SAMPLE_SECONDS
+        was_short = time.monotonic() < self._began + LONGEST_MEASURE_SECONDS
         cgroup_peak = self._usage.finish(done, was_short=was_short)
         self._exited = done.exited if done else self._exited
         report = self.report()
@@ -174,6 +190,8 @@ class Run:
 
     def _verdict_on(self, report: Report) -> Verdict | None:
         """Why it ended, if not by itself."""
+        if self._has_outgrown:
+            return self._verdict
         exited_at = self._exited.at if self._exited else math.inf
         if self._stopping and self._verdict and exited_at >= self._stopping.signalled_at:
             return self._verdict

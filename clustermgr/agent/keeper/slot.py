@@ -39,6 +39,7 @@ class Slot:
         self.pipes: dict[Stream, int] = {}
         self.idle_since = 0.0
         self.idle_bytes = 0  # what the cgroup holds between jobs
+        self.earlier_cpu_seconds = 0.0  # of the jobs before this one
         self.busy = self.reaped = False
         with ExitStack() as undo, ExitStack() as starters_ends:
             if cgroup:
@@ -48,6 +49,8 @@ class Slot:
                     memory_bytes=kind.memory_mib and kind.memory_mib * MIB + STARTER_BYTES,
                     processes=BASE_PROCESSES + PROCESSES_PER_CPU * kind.cpus,
                 )
+                if kind.denied_devices:
+                    cgroup.deny(kind.denied_devices)
             ours, theirs = socket.socketpair()
             undo.enter_context(ours)
             starters_ends.enter_context(theirs)

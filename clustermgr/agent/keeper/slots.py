@@ -35,6 +35,7 @@ class Slots:
     ) -> None:
         self._state, self._events, self._hierarchy = state, events, hierarchy
         self._on_message, self._on_output, self._on_gone = on_message, on_output, on_gone
+        self.denies_devices = bool(hierarchy and hierarchy.can_deny_devices())
         self._numbers = itertools.count(1)
         self._idle: defaultdict[SlotKind, list[Slot]] = defaultdict(list)
         self._retiring: dict[Slot, float] = {}  # and since when
@@ -53,7 +54,10 @@ class Slots:
     def open(self, kind: SlotKind) -> Slot:
         """Raises OSError."""
         name = f"slot-{os.getpid()}-{next(self._numbers)}"
-        cgroup = self._hierarchy.child(name) if self._hierarchy else None
+        denies = bool(kind.denied_devices)
+        if denies and not self.denies_devices:  # its predecessor could, and the agent relied on it
+            raise OSError("devices cannot be denied here")
+        cgroup = self._hierarchy.child(name, with_devices=denies) if self._hierarchy else None
         slot = Slot(kind, cgroup, self._state)
         process = processes.read(slot.pid)
         self.forked[slot] = journal.Forked(slot.pid, process.started if process else 0)

@@ -15,6 +15,7 @@ from msgspec import msgpack
 from clustermgr.agent.accounts import NoAccount, find_account
 from clustermgr.agent.keeper import shells, temporary_folders
 from clustermgr.agent.keeper.cgroups import Cgroup
+from clustermgr.agent.keeper.disk import DiskWatch
 from clustermgr.agent.keeper.inside.visitors import Visitors
 from clustermgr.agent.keeper.process_settings import take_umask
 from clustermgr.agent.keeper.spawning import as_written, spawn
@@ -130,7 +131,8 @@ class _Starter:
         streams = Streams(program, opened)
         visitors = Visitors(self._door, program, self._shell)
         opened.callback(visitors.close)
-        supervision = Supervision(streams, visitors, self._alarm, self._channel.send)
+        disk = DiskWatch(program.folder, program.disk_mib) if program.disk_mib else None
+        supervision = Supervision(streams, visitors, disk, self._alarm, self._channel.send)
         supervision.hold_start()
         terminal = visitors.terminal
         first = spawn(

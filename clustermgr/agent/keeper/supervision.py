@@ -8,10 +8,11 @@ from collections.abc import Callable
 from select import POLLIN
 
 from clustermgr.agent.keeper import leftovers
+from clustermgr.agent.keeper.disk import DiskWatch
 from clustermgr.agent.keeper.inside.visitors import Visitors
 from clustermgr.agent.keeper.streams import Streams
 from clustermgr.agent.keeper.waiting import ChildAlarm, wait
-from clustermgr.agent.keeper.wire import Done, Exited, InUse
+from clustermgr.agent.keeper.wire import Done, Exited, InUse, OverDisk
 
 
 class Supervision:
@@ -19,10 +20,12 @@ class Supervision:
         self,
         streams: Streams,
         visitors: Visitors,
+        disk: DiskWatch | None,
         alarm: ChildAlarm,
-        tell: Callable[[Exited | InUse], None],
+        tell: Callable[[Exited | InUse | OverDisk], None],
     ) -> None:
         self._streams, self._visitors, self._alarm, self._tell = streams, visitors, alarm, tell
+        self._disk = disk
         self._done = Done(Exited(0, 0), 0.0, 0)
         self._last_orphan_at = 0.0
         self._is_in_use = False
@@ -53,11 +56,14 @@ class Supervision:
 
     @property
     def _is_quiet(self) -> bool:
-        return not (self._visitors.terminal or self._streams.wants())
+        return not (self._visitors.terminal or self._disk or self._streams.wants())
 
     def _turn(self, until: float = math.inf) -> None:
         wanted = {self._alarm.descriptor: POLLIN} | self._streams.wants() | self._visitors.wants()
-        ready = wait(wanted, min(until, self._visitors.due_at))
+        disk = self._disk
+        ready = wait(wanted, min(until, self._visitors.due_at, disk.due_at if disk else math.inf))
+        if disk and time.monotonic() >= disk.due_at and (size_bytes := disk.look()):
+            self._tell(OverDisk(size_bytes, disk.limit_mib))
         self._alarm.clear(ready)
         self._streams.serve(ready)
         self._visitors.serve(ready)

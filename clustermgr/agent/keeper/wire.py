@@ -26,6 +26,7 @@ ABILITIES = frozenset(
         Ability.INTERACTIVE,
         Ability.OUTPUT_MODE,
         Ability.PROCESS_SETTINGS,
+        Ability.SAMPLES,
         Ability.STOP_SIGNALS,
         Ability.TUNNELS,
         Ability.WARNING_SIGNAL,
@@ -113,6 +114,7 @@ class FromKeeper(Message):
     abilities: list[str] = []  # as text, for a newer keeper has some that we do not know
     denies_devices: bool = False  # if not, a slot's `denied_devices` must be empty
     samples: list[Sample] = []
+    starters: dict[int, int] = {}  # of running containers with GPUs: what all theirs descend from
 
 
 class Exited(Struct, tag=True):
@@ -143,7 +145,12 @@ class InUse(Struct, tag=True):
     now: bool
 
 
-FromStarter = Exited | Done | NotStarted | InUse
+class OverDisk(Struct, tag=True):
+    size_bytes: int
+    limit_mib: int
+
+
+FromStarter = Exited | Done | NotStarted | InUse | OverDisk
 
 
 class Decoder(Protocol[T_co]):
