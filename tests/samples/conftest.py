@@ -1,0 +1,1 @@
+from tests.api.conftest import alice  # noqa: F401
