@@ -36,6 +36,7 @@ SECTIONS = {
         "show": ("show", "Show a job cluster or a job, and what failed."),
         "why": ("why", "Say why jobs wait, or how they ended."),
         "logs": ("logs", "Print a job's output."),
+        "top": ("top", "Watch what nodes, GPUs and jobs use."),
         "usage": ("usage", "Add up CPU, memory and GPU hours."),
     },
     "Work inside a job": {

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -7,7 +6,7 @@ from clustermgr.cli.completion import complete_label, complete_node
 from clustermgr.cli.guesses import GuessedGroup
 from clustermgr.cli.options import WHOLE_SECONDS, json_option, words_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table, say
-from clustermgr.cli.wording import dated, relative, seconds_since
+from clustermgr.cli.wording import booked, dated, relative, seconds_since
 from clustermgr.client.connection import Connection, Row, segment
 from clustermgr.core.errors import BadInput, NotFound
 from clustermgr.core.states import NodeState
@@ -62,10 +61,10 @@ def _print_nodes(rows: list[Row]) -> None:
         "NAME": [row["name"] for row in rows],
         "STATE": [_state(row) for row in rows],
         ">JOBS": [row["container_count"] for row in rows],
-        ">CPUS": [_booked(row, "cpus") for row in rows],
-        ">MEMORY": [_booked(row, "memory_mib", format_size) for row in rows],
+        ">CPUS": [booked(row, "cpus") for row in rows],
+        ">MEMORY": [booked(row, "memory_mib", format_size) for row in rows],
         ">GPUS": [
-            _booked(row, "gpus") if row["gpus"] or row["booked_gpus"] else None for row in rows
+            booked(row, "gpus") if row["gpus"] or row["booked_gpus"] else None for row in rows
         ],
         "LABEL": [row["label"] for row in rows],
         "NOTES": ["; ".join(_notes(row)) for row in rows],
@@ -81,11 +80,6 @@ def _state(node: Row) -> Styled:
     state, plain = node["state"], node.get("condition")
     text = f"{state} ({plain})" if plain and plain != state.lower() else state
     return Styled(text, "yellow" if plain == "silent" else _STYLES.get(state))
-
-
-def _booked(node: Row, resource: str, format: Callable[[int], str] = str) -> str:
-    booked, whole = node[f"booked_{resource}"], node[resource]
-    return f"{format(booked)}{', above its' if booked > whole else ' of'} {format(whole)}"
 
 
 def _notes(node: Row) -> list[str]:

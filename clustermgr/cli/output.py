@@ -93,7 +93,14 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut: str = "") -> None:
-    """Print aligned columns. A header that starts with ">" aligns its column to the right.
+    for line in table_lines(headers, rows, cut=cut):
+        write(line)
+
+
+def table_lines(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut: str = ""
+) -> list[str]:
+    """Aligned columns. A header that starts with ">" aligns its column to the right.
 
     None is shown as "-". On a terminal, the column named by `cut` is shortened to fit.
     """
@@ -116,9 +123,11 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut
         text = paint(text, style) if text else ""
         return padding + text if header.startswith(">") else text + padding
 
-    for row in table:
-        cells = zip(headers, widths, row, strict=True)
-        write(_GAP.join(aligned(name, width, *cell) for name, width, cell in cells).rstrip())
+    lines = (zip(headers, widths, row, strict=True) for row in table)
+    return [
+        _GAP.join(aligned(name, width, *cell) for name, width, cell in line).rstrip()
+        for line in lines
+    ]
 
 
 def print_fields(fields: Mapping[str, object]) -> None:

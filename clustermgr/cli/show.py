@@ -80,6 +80,7 @@ def _read_cluster(connection: Connection, cluster: Row) -> Row:
         "failures": summary.get("failures"),
         "measures": summary.get("measures"),
         "notes": summary.get("notes"),
+        "use": _use(connection, cluster["id"]),
         "overwritten": follower.overwritten(connection, cluster),
     }
 
@@ -92,8 +93,26 @@ def _read_job(connection: Connection, jobs: JobRange) -> Row:
         "commit": spec.get("env", {}).get(GIT_COMMIT),
         "why": _private(connection, f"{path}why/") or None,
         "events": connection.get(f"{path}events/")["results"],
+        "use": _use(connection, f"{jobs.cluster}.{jobs.first or 0}"),
         "entries": [] if connection.is_outdated else _entries(connection, jobs),
     }
+
+
+def _use(connection: Connection, id: object) -> Row | None:
+    """What was used against what was booked, and what to ask for next time."""
+    return None if connection.is_outdated else _private(connection, f"figures/advice/{id}/") or None
+
+
+def _print_use(use: Row | None) -> None:
+    if not use or not use["rows"]:
+        return
+    say()
+    rows = ([f"  {row['what']}", row["used"], row["booked"]] for row in use["rows"])
+    print_table(["", "MOST USED" if use["jobs"] > 1 else "USED", "BOOKED"], rows)
+    if use["options"]:
+        say(f"  Next time: {use['options']}")
+    if use["warning"]:
+        say(f"  {use['warning']}", "yellow")
 
 
 def _entries(connection: Connection, jobs: JobRange) -> list[Row]:
@@ -122,6 +141,7 @@ def _print_cluster(cluster: Row) -> None:
             "Peak memory": _spread(measures, "peak_memory_mib", "memory_mib", format_size),
         }
     )
+    _print_use(cluster["use"])
     for reason in cluster["waiting"] or ():
         fate = reason["code"] if reason["code"] in ("removed", "held") else "waiting"
         say(f"\n{plural(reason['count'], 'job')} {fate}", "yellow")
@@ -212,6 +232,7 @@ def _print_job(job: Row) -> None:
             "YARN id": job["yarn_id"],
         }
     )
+    _print_use(job["use"])
     _print_notes(job.get("notes") or [])
     say("\nHistory", "bold")
     happenings = [(event["at"], event["type"], _event_text(event)) for event in job["events"]]

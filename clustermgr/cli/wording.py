@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from clustermgr.cli.output import Styled, printable
@@ -56,6 +57,11 @@ def short_queue(path: str) -> str:
 
 def queues_of(cluster: Row) -> str:
     return ", ".join(map(short_queue, cluster.get("queues") or [cluster["queue"]]))
+
+
+def booked(node: Row, resource: str, format: Callable[[int], str] = str) -> str:
+    taken, whole = node[f"booked_{resource}"], node[resource]
+    return f"{format(taken)}{', above its' if taken > whole else ' of'} {format(whole)}"
 
 
 def command_line(words: list[str], *, unfilled: bool = False) -> str:
