@@ -39,12 +39,19 @@ class TermsForm(forms.Form):
         return msgspec.convert(self.cleaned_data, Edit)
 
 
-class RetryForm(TermsForm):
+class _SizeForm(TermsForm):
     memory_mib = ParsedField(_mib, example="8G", label="Memory")
     time_limit_seconds = ParsedField(_seconds, example="2h", label="Time limit")
 
 
-class EditForm(RetryForm):
+class RetryForm(_SizeForm):
+    grow_memory = forms.BooleanField(
+        label="Or double the memory of those that ran out, as far as is allowed", required=False
+    )
+    field_order = ["memory_mib", "grow_memory"]
+
+
+class EditForm(_SizeForm):
     extra_seconds = ParsedField(_seconds, example="1h", label="Or add to the time limit")
     idle_seconds = ParsedField(
         _seconds, example="4h", label="Idle time", help_text="A detached shell ends after this."

@@ -13,8 +13,15 @@ def _seconds(text: str) -> float:
     return min(parse_duration(text), MAX_SECONDS)
 
 
-class DrainForm(forms.Form):
+class WhichGpu(forms.Form):
+    gpu = forms.IntegerField(min_value=0, required=False)
+
+
+class DrainGpuForm(forms.Form):
     reason = forms.CharField(max_length=1000, required=False, help_text="Shown on the node's page.")
+
+
+class DrainForm(DrainGpuForm):
     deadline = ParsedField(
         lambda text: timezone.now() + timedelta(seconds=_seconds(text)),
         example="2h",

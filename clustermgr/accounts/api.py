@@ -21,6 +21,7 @@ from clustermgr.accounts.authentication import TokenAuthentication
 from clustermgr.accounts.filters import TokenFilter, UserFilter
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import IsAdministrator, IsUser, caller, is_administrator
+from clustermgr.control import own_caps
 from clustermgr.core.errors import BadInput, Forbidden, NotFound
 from clustermgr.web.api import ME, ApiViewSet, body
 
@@ -53,7 +54,7 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
 
     @extend_schema(request=serializers.UserChange, responses=serializers.ChangedUserSerializer)
     def partial_update(self, request: Request, username: str) -> Response:
-        """Change a user's Unix account, their groups, or whether they are an administrator."""
+        """Change a user's Unix account, groups, own caps, or whether they are an administrator."""
         user, change = self.get_object(), body(request, serializers.UserChange)
         with audit.changing(caller(request), user, users.describe):
             if change.unix_account is not UNSET:
@@ -62,7 +63,8 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
                 users.set_administrator(user, change.admin)
             if change.groups is not UNSET:
                 users.set_groups(user, change.groups, create=True)
-        return Response(serializers.ChangedUserSerializer(user).data)
+            said = _set_caps(user, caller(request), change)
+        return Response(serializers.ChangedUserSerializer(user, context={"said": said}).data)
 
     @extend_schema(request=None, responses={201: serializers.InvitationSerializer})
     @action(["POST"], detail=True)
@@ -104,6 +106,12 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
         user.set_password(change.new_password)
         user.save(update_fields=["password"])
         return Response(status=204)
+
+
+def _set_caps(user: User, actor: User, change: serializers.UserChange) -> list[str]:
+    if change.max is UNSET and change.max_until is None:
+        return []
+    return own_caps.set_exception(user, actor, change.max or None, change.max_until)
 
 
 def _invitation(request: Request, user: User) -> Response:

@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Annotated
 
 from django.contrib.auth.models import User
@@ -33,8 +34,13 @@ class UserSerializer(serializers.ModelSerializer):
 class ChangedUserSerializer(UserSerializer):
     warnings = serializers.SerializerMethodField(help_text=_WARNINGS)
 
+    said = serializers.SerializerMethodField(help_text="What now holds of their caps.")
+
     class Meta(UserSerializer.Meta):
-        fields = [*UserSerializer.Meta.fields, "warnings"]
+        fields = [*UserSerializer.Meta.fields, "warnings", "said"]
+
+    def get_said(self, user: User) -> list[str]:
+        return self.context["said"]
 
     def get_warnings(self, user: User) -> list[str]:
         return cautions.about_user(user)
@@ -81,6 +87,9 @@ class UserChange(Strict):
     unix_account: Name | UnsetType | None = UNSET
     admin: bool | UnsetType = UNSET
     groups: Groups | UnsetType = UNSET
+    # Their own caps, in place of the queues' of that kind. None ends the exception.
+    max: Annotated[dict[str, int], Meta(max_length=10)] | UnsetType | None = UNSET
+    max_until: Annotated[datetime, Meta(tz=True)] | None = None
 
 
 class PasswordChange(Strict, kw_only=True):

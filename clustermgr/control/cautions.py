@@ -46,7 +46,9 @@ def about_deleting(label: NodeLabel) -> list[str]:
 def rules_naming(group: Group) -> str | None:
     """Why it may be neither renamed nor deleted. Rules name a group by its text."""
     name = Group.objects.get(pk=group.pk).name  # a form may have put the new one on `group`
-    naming = Q(submit_groups__contains=[name]) | Q(administer_groups__contains=[name])
+    fields = ("submit_groups", "administer_groups", "default_for_groups")
+    lists = (*fields, *(f"child_template__{field}" for field in fields))
+    naming = Q(*((f"{field}__contains", [name]) for field in lists), _connector=Q.OR)
     places = [f"queue {queue}" for queue in Queue.objects.filter(naming, retired=False)]
     if any(rule.get("group") == name for rule in SchedulerSettings.load().placement_rules or ()):
         places.append("the placement rules")

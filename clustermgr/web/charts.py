@@ -12,6 +12,8 @@ _MAX_LABELS = 7
 _HEIGHT = 100
 _COLUMN_GAP = 0.12
 
+Readings = Sequence[float | None]
+
 
 class Series(NamedTuple):
     name: str
@@ -29,6 +31,7 @@ class Chart:
     y_labels: list[str]
     rules: list[float]  # the height of each y label
     slices: list[str]  # the values at each step, in words
+    limit: str = ""  # the path of a dashed line
 
 
 def stacked(
@@ -45,8 +48,7 @@ def stacked(
         return None
     steps = len(next(iter(values.values())))
     peak = max(map(sum, zip(*values.values(), strict=True)))
-    interval = max(round_up(peak / 4), 1 if whole else 0.01)
-    ticks = [interval * count for count in range(math.ceil(peak / interval) + 1)]
+    ticks = _ticks(peak, 1 if whole else 0.01)
 
     def heights(row: Sequence[float]) -> list[float]:
         return [round(_HEIGHT * (1 - value / ticks[-1]), 2) for value in row]
@@ -71,6 +73,46 @@ def stacked(
         rules=heights(ticks),
         slices=["\n".join([name, *_in_words(values, i, unit)]) for i, name in enumerate(names)],
     )
+
+
+def lines(
+    values: Mapping[str, Readings], booked: Readings, borders: Sequence[str], *, unit: str = ""
+) -> Chart | None:
+    """Each by itself, against what was booked. Where there is no reading there is no line."""
+    values = {name: row for name, row in values.items() if any(each is not None for each in row)}
+    if not values:
+        return None
+    everything = {**values, "Booked": booked}
+    ticks = _ticks(max(each or 0 for row in everything.values() for each in row) or 1, 0.01)
+
+    def height(value: float) -> float:
+        return round(_HEIGHT * (1 - value / ticks[-1]), 2)
+
+    def path(row: Readings) -> str:
+        return "".join(
+            f"M{x},{height(value)}h1" if before is None else f"V{height(value)}h1"
+            for x, (before, value) in enumerate(pairwise([None, *row]))
+            if value is not None
+        )
+
+    def in_words(step: int) -> list[str]:
+        read = ((name, row[step]) for name, row in everything.items() if row)
+        return [f"{name}: {figure(value)} {unit}" for name, value in read if value is not None]
+
+    return Chart(
+        series=[Series(name, "", path(row)) for name, row in values.items()],
+        x_labels=list(borders[:: (len(borders) - 1) // _PARTS]),
+        centred=False,
+        y_labels=[f"{figure(tick)} {unit}".strip() for tick in ticks],
+        rules=list(map(height, ticks)),
+        slices=["\n".join([start, *in_words(step)]) for step, start in enumerate(borders[:-1])],
+        limit=path(booked),
+    )
+
+
+def _ticks(peak: float, least_interval: float) -> list[float]:
+    interval = max(round_up(peak / 4), least_interval)
+    return [interval * count for count in range(math.ceil(peak / interval) + 1)]
 
 
 def round_up(value: float) -> float:

@@ -72,7 +72,7 @@ def usage(request: HttpRequest) -> HttpResponse:
         "asked": asked,
         "measures": MEASURES,
         "rows_shown": ROWS_SHOWN,
-        "total": {name: sum(getattr(row, name) for row in rows) for name in MEASURES},
+        "total": usage_report.added(rows),
         "chart": _chart(rows, asked),
         "tables": {by: _totals(rows, by, asked["measure"]) for by in ("user", "queue")},
     }
@@ -105,14 +105,16 @@ def _rows(asked: dict[str, Any]) -> list[UsageRow]:
     )
 
 
-def _totals(rows: list[UsageRow], by: str, measure: str) -> list[dict[str, Any]]:
-    sums: defaultdict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(MEASURES, 0.0))
+def _totals(rows: list[UsageRow], by: str, measure: str) -> list[tuple[str, float, UsageRow]]:
+    """The largest, each with its name and its share."""
+    alike: defaultdict[str, list[UsageRow]] = defaultdict(list)
     for row in rows:
-        for name in MEASURES:
-            sums[getattr(row, by)][name] += getattr(row, name)
-    whole = sum(hours[measure] for hours in sums.values()) or 1
-    largest = sorted(sums, key=lambda name: -sums[name][measure])[:ROWS_SHOWN]
-    return [{"name": name, "share": sums[name][measure] / whole, **sums[name]} for name in largest]
+        alike[getattr(row, by)].append(row)
+    sums = {name: usage_report.added(own) for name, own in alike.items()}
+    hours = {name: getattr(row, measure) for name, row in sums.items()}
+    whole = sum(hours.values()) or 1
+    largest = sorted(hours, key=lambda name: -hours[name])[:ROWS_SHOWN]
+    return [(name, hours[name] / whole, sums[name]) for name in largest]
 
 
 def _chart(rows: list[UsageRow], asked: dict[str, Any]) -> charts.Chart | None:

@@ -26,3 +26,16 @@ def cannot(node: Node) -> list[str]:
     """Each completes "This node cannot ..."."""
     missing = node.facts.gains_by_upgrade if node.facts else []
     return [abilities.TERMS[ability].deed for ability in missing]
+
+
+@register.filter
+def gpus_out(node: Node) -> list[str]:
+    """The cards that take no work."""
+    if not (node.gpus and node.facts):
+        return []
+    faulty = {use.index for use in node.status.gpus if use.problem}
+    return [
+        f"GPU {gpu.index} is {'set aside' if gpu.index in faulty else 'drained'}"
+        for gpu in node.facts.gpus
+        if gpu.index in faulty or gpu.key in node.withheld_gpus
+    ]

@@ -1,5 +1,4 @@
 from collections import Counter
-from typing import Any
 
 from django.conf import settings
 from django.db.models import Count, F
@@ -15,6 +14,7 @@ from clustermgr.web.tables import Sorts, filtered, table
 from nodes.filters import NO_LABEL, NodeFilter
 from nodes.models import Node, NodeLabel
 from nodes.totals import Totals, totals_by
+from nodes.views.cards import cards
 from nodes.views.load_map import load_map, share_booked
 
 MAX_TILES = 24
@@ -75,7 +75,7 @@ def node(request: HttpRequest, name: str) -> HttpResponse:
         "node": node,
         "node_timeout_seconds": settings.NODE_TIMEOUT_SECONDS,
         "about_drain": drains.about_drain(node) if node.drained_at else None,
-        "gpus": _gpus(node),
+        "cards": cards(node),
         "attributes": sorted(node.facts.attributes.items()) if node.facts else [],
         "table": table(
             containers.filter(ended_at=None, standby=False), request.GET, key="-id", sorts={}
@@ -85,22 +85,6 @@ def node(request: HttpRequest, name: str) -> HttpResponse:
         "machine_states": Counter(machine.state for machine in machines).most_common(),
     }
     return render(request, "nodes/node.html", context)
-
-
-def _gpus(node: Node) -> list[dict[str, Any]]:
-    leases = node.gpu_leases.select_related("container__attempt__application")
-    jobs = {lease.index: lease.container.attempt.application for lease in leases}
-    uses = {use.index: use for use in node.status.gpus}
-    outside = {index: use for use in node.status.outside for index in use.gpus}
-    return [
-        {
-            "device": gpu,
-            "use": uses.get(gpu.index),
-            "job": jobs.get(gpu.index),
-            "outside": outside.get(gpu.index),
-        }
-        for gpu in (node.facts.gpus if node.facts else ())
-    ]
 
 
 @page(public=True)

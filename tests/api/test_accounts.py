@@ -8,6 +8,7 @@ from django.utils import timezone
 from clustermgr.accounts import bootstrap, tokens, users
 from clustermgr.accounts.models import Token
 from clustermgr.core import join
+from scheduler.caps import exception_of
 from tests.api.callers import Api, client_of, client_with, error_of
 
 PASSWORD = "a long enough password"
@@ -170,3 +171,19 @@ def test_an_account_that_no_node_can_run_as_gets_a_warning(pool, admin):
     assert ["no-such-c1" in warning for warning in added["warnings"]] == [True]
     assert ["no-such-c2" in warning for warning in changed["warnings"]] == [True]
     assert admin.post("users/alice/invite/").json()["warnings"] == []
+
+
+def test_an_administrator_gives_and_ends_an_exception_to_the_caps(pool, alice, admin):
+    wanted = {"max": {"gpus": 8}, "max_until": "2099-03-01T00:00:00Z"}
+    assert alice.patch("users/me/", wanted).status_code == 403
+    (said,) = admin.patch("users/alice/", wanted).json()["said"]
+    assert "8 GPUs" in said
+    assert "until 2099-03-01" in said
+    for wrong in ({"max": {"gups": 8}}, {"max_until": wanted["max_until"]}):
+        assert admin.patch("users/alice/", {"admin": True, **wrong}).status_code == 400
+    assert (exception_of(pool.alice).caps, admin.read("users/alice/")["admin"]) == (
+        {"gpus": 8},
+        False,
+    )
+    admin.patch("users/alice/", {"max": None})
+    assert exception_of(pool.alice) is None

@@ -110,7 +110,7 @@ def test_a_nodes_page_shows_its_gpus_and_who_uses_it_outside(pool, alice, client
     outside = OutsideUse("carol", "jupyter", 2048, [1])
     agent.sync(status=NodeStatus(gpus=[GpuUse(0, 97, 8192)], outside=[outside]))
     text = words(alice.get("/cluster/node/n1:0"))
-    assert f"GPU 0 Test GPU job {job} 97% busy 8 GiB of 16 GiB" in text
+    assert f"GPU 0 Test GPU job {job} of alice 97% busy 8 GiB of 16 GiB" in text
     assert "GPU 1 Test GPU used outside" in text
     assert "carol jupyter 2 GiB 1" in text
     settings.PUBLIC_READ = True
@@ -162,3 +162,19 @@ def test_an_older_agent_is_marked_with_what_it_cannot_do(pool, alice):
     assert "Its agent is version 1.0.0, so it cannot:" in text
     assert "bring back new subfolders" in text
     assert "cannot" not in words(alice.get("/cluster/node/new"))
+
+
+def test_one_gpu_is_drained_and_resumed_and_a_faulty_one_says_why(pool, alice, admin):
+    agent = pool.add_node(gpus=3)
+    agent.sync(status=NodeStatus(gpus=[GpuUse(2, problem="It fell off the bus.")]))
+    assert alice.post("/cluster/node/n1/drain?gpu=1").status_code == 403
+    assert admin.post("/cluster/node/n1/drain?gpu=7").status_code == 404
+    admin.post("/cluster/node/n1/drain?gpu=1", {"reason": "loud fan"})
+    text = words(alice.get("/cluster/node/n1"))
+    assert "GPU 0 Test GPU free" in text
+    assert "GPU 1 Test GPU drained loud fan" in text
+    assert "GPU 2 Test GPU set aside It fell off the bus." in text
+    listing = alice.get("/cluster/nodes").text
+    assert "<small>GPU 1 is drained</small><small>GPU 2 is set aside</small>" in listing
+    admin.post("/cluster/node/n1/resume?gpu=1")
+    assert (agent.node.withheld_gpus, agent.node.state) == ({}, "RUNNING")
