@@ -6,6 +6,7 @@ from rest_framework.routers import SimpleRouter
 from clustermgr.accounts.api import LoginViewSet, TokenViewSet, UserViewSet
 from clustermgr.dags.api import DagViewSet
 from clustermgr.notifications.api import AddressViewSet, MessageViewSet
+from clustermgr.samples.api import FiguresViewSet
 from clustermgr.schedules.api import ScheduleViewSet
 from clustermgr.site.api_docs import SchemaView, api_docs
 from clustermgr.tunnels.api import TunnelViewSet
@@ -32,6 +33,7 @@ for prefix, viewset in {
     "files": FileViewSet,
     "tunnels": TunnelViewSet,
     "usage": UsageViewSet,
+    "figures": FiguresViewSet,
     "nodes": NodeViewSet,
     "labels": LabelViewSet,
     "queues": QueueViewSet,
