@@ -42,7 +42,7 @@ def holdings(user: User, *, waiting: bool) -> Holdings:
     states = [State.RUNNING, *((State.SUBMITTED, State.ACCEPTED) if waiting else ())]
     jobs = Application.objects.filter(group__in=counted, state__in=states)
     held: Holdings = Counter()
-    for pk, state, count in jobs.values_list("group", "state").annotate(Count("*")):
+    for pk, state, count in jobs.values_list("group", "state").annotate(jobs=Count("*")):
         group = counted[pk]
         each = zip(KEYS, job_size(group.needs, group.request), strict=True)
         for key, amount in each if state == State.RUNNING else [(WAITING, 1)]:

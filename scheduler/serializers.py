@@ -63,5 +63,9 @@ class QueueSerializer(serializers.Serializer):
         return self.context["kind"]
 
 
-class ImportQuery(serializers.Serializer):
+class DryRunQuery(serializers.Serializer):
     dry_run = serializers.BooleanField(default=False, help_text="Only say what would change.")
+
+
+class RulesQuery(serializers.Serializer):
+    user = serializers.CharField(required=False, help_text="Another user, for administrators.")

@@ -1,66 +1,29 @@
-"""Editing queues and the scheduler's settings, under the rules that imported files obey."""
+"""Editing queues, the scheduler's settings and users' caps, by the same logic as the commands."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from clustermgr.accounts.admin_base import AdministratorsOnly
-from clustermgr.core.errors import ClusterError
-from scheduler.models import Queue, SchedulerSettings
-from scheduler.queues import checks, editing
-from scheduler.queues.fields import check_queue_fields
-from scheduler.queues.tree import Tree, current_tree, locked_tree, read_tree
+from clustermgr.accounts.admin_base import Admin
+from clustermgr.accounts.permissions import caller, is_administrator
+from clustermgr.core.errors import BadInput, ClusterError
+from scheduler import caps
+from scheduler.admin.forms import RulesForm
+from scheduler.models import CapException, Queue, SchedulerSettings
+from scheduler.queues.changes import Change
+from scheduler.queues.notation import format_counts
+from scheduler.queues.readers import scheduler_of, unread_by, unread_fields, unread_settings
+from scheduler.queues.tree import current_tree
 
 MAX_CHILDREN_SHOWN = 80  # Django refuses a form with more than 1,000 inputs
 
 
-def _check(queues: Iterable[Queue] = (), settings: SchedulerSettings | None = None) -> None:
-    """Judge the stored tree with these changes. The admin's transaction keeps it locked."""
-    stored = locked_tree()
-    changed = dict(stored.queues)
-    for queue in queues:
-        if queue.pk is None and queue.path in changed:
-            state = "retired: bring it back instead" if changed[queue.path].retired else "in use"
-            raise ValidationError(f"There is already a queue {queue}. It is {state}.")
-        changed[queue.path] = queue
-    tree = Tree(settings or stored.settings, changed.values(), stored.labels)
-    try:
-        checks.check_tree(tree)
-        checks.check_work_is_kept(tree)
-    except ClusterError as error:
-        raise ValidationError(str(error)) from None
-
-
-def _warn(request: HttpRequest) -> None:
-    for warning in checks.warnings(read_tree()):
-        messages.warning(request, warning)
-
-
-class ShortJsonForm(forms.ModelForm):
-    """Shows JSON fields as a line or two, and reads an emptied one as holding nothing."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        for name in self._json_fields():
-            self.fields[name].widget.attrs.update(rows=2)
-
-    def clean(self) -> dict[str, Any]:
-        for name in self._json_fields():
-            if self.cleaned_data.get(name, ...) is None:
-                self.cleaned_data[name] = self.instance._meta.get_field(name).get_default()
-        return self.cleaned_data
-
-    def _json_fields(self) -> list[str]:
-        return [name for name, field in self.fields.items() if isinstance(field, forms.JSONField)]
-
-
-class QueueForm(ShortJsonForm):
+class QueueForm(RulesForm):
     name = forms.CharField(max_length=200)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -69,44 +32,35 @@ class QueueForm(ShortJsonForm):
             self.initial["name"] = self.instance.name
             self.fields["name"].disabled = True
 
-    def full_clean(self) -> None:
-        super().full_clean()
-        queue = self.instance
-        if not self.is_bound or self.errors or not self.cleaned_data:
-            return
-        try:
-            if queue.pk is None:
-                parent_path = self.cleaned_data["parent"].path
-                checks.check_name(self.cleaned_data["name"], parent_path)
-                queue.path = f"{parent_path}.{self.cleaned_data['name']}"
-            check_queue_fields(queue)
-        except ClusterError as error:
-            self.add_error(error.field if error.field in self.fields else None, str(error))
+    def apply(self, change: Change, parent_path: str) -> Queue:
+        if not self.instance.pk:
+            return change.add(parent_path, self.cleaned_data["name"], self.changes)
+        queue = change.tree.queues[self.instance.path]
+        change.edit(queue, self.changes)
+        return queue
 
 
 class ChildrenFormSet(forms.BaseInlineFormSet):
-    """Judges a queue together with its children, whose percentages can only change together."""
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if self.get_queryset().count() > MAX_CHILDREN_SHOWN:
             self._queryset = Queue.objects.none()
 
-    def clean(self) -> None:
-        super().clean()
-        if self.instance.path and not any(self.errors):
-            _check([self.instance, *(form.instance for form in self.forms if form.has_changed())])
-
 
 class ChildrenInline(admin.TabularInline):
+    """Percentages can only change together."""
+
     model = Queue
     form = QueueForm
     formset = ChildrenFormSet
-    fields = ["name", "capacity", "maximum", "weight", "label_capacities", "stopped", "retired"]
     verbose_name = "child queue"
     extra = 0
     can_delete = False
     show_change_link = True
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        fields = ["name", "capacity", "maximum", "weight", "label_capacities", "stopped", "retired"]
+        return _without(fields, unread_by(scheduler_of(current_tree())))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Queue]:
         return super().get_queryset(request).filter(on_demand=False)
@@ -118,10 +72,38 @@ class ChildrenInline(admin.TabularInline):
         return field
 
 
-class TreeAdmin(AdministratorsOnly):
+class TreeAdmin(Admin):
+    """Its forms show only what the scheduler in use reads, and a `Change` does the saving."""
+
+    logic_records = True
+
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         current_tree()  # a new installation has no rows until something asks for them
         return super().get_queryset(request)
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        pass
+
+    def construct_change_message(self, *args: Any, **kwargs: Any) -> Any:
+        return []
+
+    def sections_without(self, unread: Collection[str]) -> Any:
+        sections = (
+            (title, {**options, "fields": _without(options["fields"], unread)})
+            for title, options in self.fieldsets or ()
+        )
+        return [(title, options) for title, options in sections if options["fields"]]
+
+    def store(self, request: HttpRequest, change: Change) -> None:
+        changed = change.store()
+        if changed.said:
+            messages.info(request, " ".join(changed.said))
+        for warning in changed.warnings:
+            messages.warning(request, warning)
+
+
+def _without(fields: Any, unread: Collection[str]) -> list[str]:
+    return [name for name in fields if name not in unread]
 
 
 def _section(title: str | None, *fields: str, collapsed: bool = True) -> Any:
@@ -138,12 +120,19 @@ class QueueAdmin(TreeAdmin):
     fieldsets = [
         _section(
             None,
-            *("parent", "name", "capacity", "maximum", "ordering", "stopped", "retired"),
+            *("parent", "name", "capacity", "weight", "maximum", "ordering", "stopped", "retired"),
+            collapsed=False,
+        ),
+        _section(
+            "Rules for it and all below it",
+            *("max_per_user", "max_time_seconds", "default_time_seconds"),
+            "max_interactive_time_seconds",
             collapsed=False,
         ),
         _section(
             "Who may use it (a right here or on a queue above is enough)",
             *("submit_users", "submit_groups", "administer_users", "administer_groups"),
+            *("default_for_users", "default_for_groups"),
         ),
         _section(
             "Defaults and limits",
@@ -151,7 +140,10 @@ class QueueAdmin(TreeAdmin):
             *("max_applications", "default_lifetime_seconds", "max_lifetime_seconds"),
             *("user_weights", "size_based_weight", "preemptable"),
         ),
-        _section("Node labels", "labels", "default_label", "label_capacities", "label_maximums"),
+        _section(
+            "Node labels",
+            *("labels", "default_label", "label_capacities", "label_maximums", "divides_labels"),
+        ),
         _section(
             "Capacity scheduler",
             *("minimum_user_limit_percent", "user_limit_factor", "preempt_between_users"),
@@ -159,7 +151,7 @@ class QueueAdmin(TreeAdmin):
         ),
         _section(
             "Fair scheduler",
-            *("weight", "minimum", "min_share_timeout_seconds", "fair_share_timeout_seconds"),
+            *("minimum", "min_share_timeout_seconds", "fair_share_timeout_seconds"),
             "fair_share_threshold",
         ),
         _section(
@@ -179,29 +171,41 @@ class QueueAdmin(TreeAdmin):
         queues = Queue.objects.filter(retired=False)
         return forms.ModelChoiceField(queues, initial=root.pk, empty_label=None)
 
+    def get_list_display(self, request: HttpRequest) -> Any:
+        return _without(self.list_display, unread_by(scheduler_of(current_tree())))
+
+    def get_fieldsets(self, request: HttpRequest, obj: Queue | None = None) -> Any:
+        return self.sections_without(unread_fields(current_tree(), obj))
+
+    def get_inlines(self, request: HttpRequest, obj: Queue | None) -> Any:
+        return self.inlines if obj else []
+
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
-        super().save_related(request, form, formsets, change)
-        editing.record_label_uses()
-        _warn(request)
-
-
-class SettingsForm(ShortJsonForm):
-    def full_clean(self) -> None:
-        super().full_clean()
-        if self.is_bound and not self.errors:
-            try:
-                _check(settings=self.instance)
-            except ValidationError as error:
-                self.add_error(None, error)
+        edit = Change(caller(request))
+        queue = form.apply(edit, "" if change else form.cleaned_data["parent"].path)
+        children = [each for formset in formsets for each in formset.forms if each.has_changed()]
+        try:
+            for child in sorted(children, key=lambda each: not each.instance.pk):  # new ones last
+                child.apply(edit, queue.path)
+        except BadInput as error:
+            raise BadInput(str(error)) from None  # the field is not this queue's
+        try:
+            self.store(request, edit)
+        except ClusterError as error:
+            if children and not str(error).startswith(f"Queue {queue}:"):
+                error.field = None
+            raise
+        form.instance.pk, form.instance.path = queue.pk, queue.path
 
 
 @admin.register(SchedulerSettings)
 class SchedulerSettingsAdmin(TreeAdmin):
-    form = SettingsForm
+    form = RulesForm
     fieldsets = [
         _section(
             None,
             *("kind", "usage_half_life_seconds", "dominant_resource", "preemption"),
+            "shared_limits",
             collapsed=False,
         ),
         _section(
@@ -221,6 +225,46 @@ class SchedulerSettingsAdmin(TreeAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         return redirect("admin:scheduler_schedulersettings_change", SchedulerSettings.load().pk)
 
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        return self.sections_without(unread_settings(current_tree()))
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        edit = Change(caller(request))
+        edit.edit_settings(form.changes)
+        self.store(request, edit)
+
+
+@admin.register(CapException)
+class CapExceptionAdmin(Admin):
+    """Its history is in the user's."""
+
+    form = RulesForm
+    logic_records = True
+    list_display = ["user", "own_caps", "until"]
+    list_select_related = ["user"]
+    search_fields = ["user__username"]
+    ordering = ["user__username"]
+
+    @admin.display(description="caps")
+    def own_caps(self, exception: CapException) -> str:
+        return format_counts(exception.caps)
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["user"] if obj else []
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return is_administrator(request.user)
+
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        super().save_model(request, obj, form, change)
-        _warn(request)
+        if not obj.caps:
+            raise BadInput("Give at least one cap, or delete the exception.", field="caps")
+        said = caps.set_exception(obj.user, caller(request), obj.caps, obj.until)
+        messages.info(request, " ".join(said))
+        obj.pk = CapException.objects.get(user=obj.user).pk
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        caps.set_exception(obj.user, caller(request), None)
+
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        for exception in queryset:
+            self.delete_model(request, exception)

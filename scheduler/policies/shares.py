@@ -29,7 +29,7 @@ from scheduler.policies.vectors import (
 
 UNLIMITED = (math.inf,) * 3
 # Stands in for a partition with no nodes, where percentages still have to be shown.
-_NOMINAL = Resources(10**9, 10**12, 10**9)
+NOMINAL = Resources(10**9, 10**12, 10**9)
 
 
 class Share(Struct, frozen=True):
@@ -58,7 +58,7 @@ def queue_shares(
     total = totals.get(partition, Resources())
     everything = sum(totals.values(), Resources())
     bounds = _bounds(configuration, partition, total, everything)
-    basis = total or _NOMINAL
+    basis = total or NOMINAL
     nominal = bounds if total else _bounds(configuration, partition, basis, basis)
     scale = scale_of(basis, memory_only=not configuration.settings.dominant_resource)
     parts = fractions(configuration.root, {path: nominal[path][0] for path in nominal}, scale)
@@ -169,7 +169,7 @@ def _bounds(
         guarantee, limit = found[parent.path]
         if kind is Kind.CAPACITY:
             amounts = [child.capacity.get(partition, Amount()) for child in parent.children]
-            columns = [_divide(guarantee[r], [a.parts[r] for a in amounts]) for r in RESOURCES]
+            columns = [divide(guarantee[r], [a.parts[r] for a in amounts]) for r in RESOURCES]
             for child, *own in zip(parent.children, *columns, strict=True):
                 stated = child.maximum.get(partition, Amount())
                 ceiling = _limit(stated, limit, list(map(min, limit, vector(total))))
@@ -194,7 +194,7 @@ def _fair_guarantees(
     return found | {root.path: vector(total)}
 
 
-def _divide(total: float, parts: Sequence[Part | None]) -> list[float]:
+def divide(total: float, parts: Sequence[Part | None]) -> list[float]:
     """Absolute amounts come off first, percentages are of what is left, weights share the rest."""
     asked = dict.fromkeys(Unit, 0.0)
     for part in filter(None, parts):

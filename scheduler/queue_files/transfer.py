@@ -15,15 +15,27 @@ from clustermgr.accounts.permissions import require_administrator
 from clustermgr.core.errors import BadInput
 from clustermgr.web.xml import parse_xml
 from scheduler.models import Queue
-from scheduler.policies.config import Kind
+from scheduler.policies.config import Kind, Ordering
+from scheduler.policies.wording import listed
 from scheduler.queue_files import capacity, fair
 from scheduler.queue_files.draft import OWN_PREFIX, Draft
 from scheduler.queues import checks, editing
 from scheduler.queues.editing import QueueChange
 from scheduler.queues.fields import FILE_SETTINGS, QUEUE_FIELDS
+from scheduler.queues.objections import objections
 from scheduler.queues.tree import Tree, locked_tree, read_tree
 
 SETTINGS = "settings"
+_OWN_RULES = {
+    "max_per_user": "caps per user",
+    "max_time_seconds": "longest run time",
+    "default_time_seconds": "default run time",
+    "max_interactive_time_seconds": "longest shell",
+    "default_for_users": "default users",
+    "default_for_groups": "default groups",
+    "default_memory_mib": "default memory",
+    "divides_labels": "shares of labelled nodes",
+}
 NO_QUEUES = "root.queues"  # an export says with this key of ours that the empty list is meant
 _BEFORE_THE_TEXT = b"\xef\xbb\xbf\xfe\xff\0 \t\r\n"  # byte order marks and blanks
 _JSON = re.compile(rb'\{|\[[\s\0]*[\[\]{"]')
@@ -51,13 +63,42 @@ def import_file(data: bytes, actor: User, *, dry_run: bool = False) -> Imported:
     if NO_QUEUES not in draft.own_keys:
         checks.check_some_queue_is_left(stored, new)
     changes = list(editing.differences(stored, new))
-    warnings = [*draft.warnings, *checks.warnings(new)]
+    warnings = [*draft.warnings, *_dropped_rules(stored, new), *_yarns_defaults(new)]
+    warnings += [*checks.warnings(new), *(each.text for each in objections(new))]
     if changes:
         # A dry run writes too, so that it meets every refusal that the real one would.
-        editing.store(stored, new)
+        editing.store(stored, new, actor)
         transaction.set_rollback(dry_run)
     not_honoured = list(dict.fromkeys(draft.not_honoured))
     return Imported(new.settings.kind, not dry_run, changes, not_honoured, warnings)
+
+
+def _dropped_rules(stored: Tree, new: Tree) -> Iterator[str]:
+    advice = "`clustermgr queues export` writes a file that keeps such rules."
+    for field, what in _OWN_RULES.items():
+        had = (queue for queue in stored.in_use() if getattr(queue, field))
+        kept = (new.queues[queue.path] for queue in had)
+        if lost := [queue for queue in kept if queue.retired or not getattr(queue, field)]:
+            yield f"The file drops the {what} of {listed(lost)}. {advice}"
+    if lost_limits := stored.settings.shared_limits.keys() - new.settings.shared_limits.keys():
+        yield f"The file drops the limit on {listed(sorted(lost_limits))}. {advice}"
+
+
+def _yarns_defaults(tree: Tree) -> Iterator[str]:
+    """They are not those of a queue that is added here."""
+    if tree.settings.kind != Kind.CAPACITY:
+        return
+    leaves = [queue for queue in tree.in_use() if tree.is_leaf(queue)]
+    if queues := [leaf for leaf in leaves if leaf.ordering == Ordering.FIFO]:
+        yield (
+            f"In {listed(queues)}, jobs start in order of arrival, as by YARN's default. "
+            "With ordering-policy=fair, users take turns."
+        )
+    if leaves[1:] and (queues := [leaf for leaf in leaves if leaf.user_limit_factor == 1]):
+        yield (
+            f"In {listed(queues)}, one user stops at the queue's guarantee even on an idle "
+            "cluster, as by YARN's default. user-limit-factor=-1 lifts that."
+        )
 
 
 def read_file(data: bytes) -> Draft:

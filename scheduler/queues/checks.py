@@ -51,8 +51,8 @@ def check_tree(tree: Tree) -> None:
     if tree.queues[ROOT].retired:
         raise BadInput("Queue root cannot be retired.")
     for queue in tree.in_use():
-        if complaint := next(_complaints(tree, queue), None):
-            raise BadInput(f"Queue {queue}: {complaint}")
+        for field, complaint in _complaints(tree, queue):
+            raise BadInput(f"Queue {queue}: {complaint}", field=field)
 
 
 def check_work_is_kept(tree: Tree) -> None:
@@ -90,28 +90,43 @@ def labels_named(queue: Queue) -> set[str]:
     return names - {"", EVERY}
 
 
-def _complaints(tree: Tree, queue: Queue) -> Iterator[str]:
+def _complaints(tree: Tree, queue: Queue) -> Iterator[tuple[str, str]]:
+    """Each with the field to blame."""
     parent = tree.queues.get(queue.parent_path)
     if parent and parent.retired:
-        yield f"it is in use, so its parent {parent} cannot be retired."
+        yield "retired", f"it is in use, so its parent {parent} cannot be retired."
     if queue.ordering == Ordering.FIFO and not tree.is_leaf(queue):
-        yield "fifo orders jobs, and this queue holds other queues. Use fair or drf."
+        yield "ordering", "fifo orders jobs, and this queue holds other queues. Use fair or drf."
     longest = tree.max_lifetime_seconds(queue)
     if longest and (queue.default_lifetime_seconds or 0) > longest:
-        yield f"its default lifetime is above its maximum of {longest:,} seconds."
+        text = f"its default lifetime is above its maximum of {longest:,} seconds."
+        yield "default_lifetime_seconds", text
     for label in sorted(labels_named(queue) - tree.labels.keys()):
-        yield f'there is no node label "{label}".'
+        yield _field_naming(queue, label), f'there is no node label "{label}".'
     for label in split_labels(queue.labels):
         if parent and not tree.may_use_label(parent, label):
-            yield f'it cannot have the label "{label}", which its parent {parent} may not use.'
+            text = f'it cannot have the label "{label}", which its parent {parent} may not use.'
+            yield "labels", text
     if queue.default_label and not tree.may_use_label(queue, queue.default_label):
-        yield f'its default label "{queue.default_label}" is not one that it may use.'
+        text = f'its default label "{queue.default_label}" is not one that it may use.'
+        yield "default_label", text
     children = [child for child in tree.children(queue) if not child.on_demand]
     if children and tree.settings.kind == Kind.CAPACITY:
         labels = {label for child in children for label in child.label_capacities}
         for partition in (DEFAULT_PARTITION, *sorted(labels)):
             for resource in RESOURCES:
-                yield from _sum_complaints(queue, children, partition, resource)
+                for text in _sum_complaints(queue, children, partition, resource):
+                    yield "label_capacities" if partition else "capacity", text
+
+
+def _field_naming(queue: Queue, label: str) -> str:
+    named = {
+        "default_label": [queue.default_label],
+        "labels": split_labels(queue.labels),
+        "label_capacities": queue.label_capacities,
+        "label_maximums": queue.label_maximums,
+    }
+    return next((field for field, labels in named.items() if label in labels), "child_template")
 
 
 def _capacity(queue: Queue, partition: str) -> Amount:
@@ -163,11 +178,14 @@ def warnings(tree: Tree) -> Iterator[str]:
                 break
         if EVERY in (*queue.administer_users, *queue.administer_groups):
             yield f"In queue {queue}, everyone may remove and change other people's jobs."
-    if not tree.settings.preemption and any(
+    has_time_out = any(
         queue.min_share_timeout_seconds is not None or queue.fair_share_timeout_seconds is not None
         for queue in tree.in_use()
-    ):
-        yield "Preemption time-outs do nothing until preemption is turned on in the admin."
+    )
+    if has_time_out and not tree.settings.preemption:
+        yield "Preemption time-outs do nothing until preemption is turned on."
+    if tree.settings.preemption and tree.settings.kind == Kind.FAIR and not has_time_out:
+        yield "The fair scheduler preempts only after a time-out, and no queue has one."
     for number, rule in enumerate(placement.parse_rules(tree.settings.placement_rules), 1):
         is_fixed = rule.queue and not placement.VARIABLE.search(rule.queue)
         if rule.queue and is_fixed and not placement.usable_path(tree, rule.queue, rule):

@@ -6,15 +6,23 @@ from itertools import groupby
 from typing import Any, Literal
 
 import msgspec
+from django.contrib.auth.models import User
 from django.db.models import Model
 from msgspec import Struct
 
+from clustermgr.accounts import audit
 from nodes import labels
 from nodes.models import NodeLabel
 from scheduler.models.queues import ROOT, LabelUse, Queue
 from scheduler.queues import placement
 from scheduler.queues.checks import labels_named
-from scheduler.queues.fields import FILE_SETTINGS, QUEUE_FIELDS, not_default
+from scheduler.queues.fields import (
+    FILE_SETTINGS,
+    QUEUE_FIELDS,
+    SETTINGS_FIELDS,
+    STORED_FIELDS,
+    not_default,
+)
 from scheduler.queues.tree import Tree, paths_with_work, read_tree
 
 
@@ -41,7 +49,7 @@ def merged(stored: Tree, wanted: Tree) -> Tree:
             queues[path] = copy(old)
             queues[path].retired = True
     new_labels = {name: True for queue in wanted.in_use() for name in labels_named(queue)}
-    return Tree(settings, queues.values(), {**new_labels, **stored.labels})
+    return Tree(settings, queues.values(), {**new_labels, **stored.labels}, stored.exemptions)
 
 
 def _still_makes(stored: Tree, wanted: Tree, parent: Queue) -> bool:
@@ -88,10 +96,10 @@ def _shown(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def store(stored: Tree, new: Tree) -> None:
-    """Write a checked tree over the one that `locked_tree` gave."""
+def store(stored: Tree, new: Tree, actor: User | None = None) -> None:
+    """Write a checked tree over the one that `locked_tree` gave, and put the changes on record."""
     for name in new.labels.keys() - stored.labels.keys():
-        labels.add(name)
+        labels.add(name, actor=actor)
     by_depth = sorted(new.queues.values(), key=lambda queue: queue.path.count("."))
     for _, level in groupby(by_depth, key=lambda queue: queue.path.count(".")):
         queues = list(level)
@@ -102,10 +110,18 @@ def store(stored: Tree, new: Tree) -> None:
             batch_size=500,
             update_conflicts=True,
             unique_fields=["path"],
-            update_fields=[*QUEUE_FIELDS, "retired", "on_demand"],
+            update_fields=STORED_FIELDS,
         )
     record_label_uses()
-    new.settings.save(update_fields=FILE_SETTINGS)  # which also raises the revision
+    new.settings.save(update_fields=SETTINGS_FIELDS)  # which also raises the revision
+    before, after = (audit.fields_of(tree.settings, *SETTINGS_FIELDS) for tree in (stored, new))
+    audit.record(actor, new.settings, before, after)
+    for path, queue in new.queues.items():
+        if old := stored.queues.get(path):
+            before, after = (audit.fields_of(row, *STORED_FIELDS) for row in (old, queue))
+            audit.record(actor, queue, before, after)
+        else:
+            audit.record(actor, queue, None, not_default(queue))
 
 
 def record_label_uses() -> None:

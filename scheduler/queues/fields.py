@@ -23,6 +23,10 @@ QUEUE_FIELDS = [
     for field in Queue._meta.fields
     if field.name not in ("id", "path", "parent", "retired", "on_demand")
 ]
+STORED_FIELDS = [*QUEUE_FIELDS, "retired", "on_demand"]
+SETTINGS_FIELDS = [
+    field.name for field in SchedulerSettings._meta.fields if field.name not in ("id", "revision")
+]
 TEMPLATE_FIELDS = [
     name
     for name in QUEUE_FIELDS

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
+from msgspec.structs import replace
+
 from scheduler.models.queues import ROOT, Queue
 from scheduler.policies.amounts import Amount
 from scheduler.policies.config import (
@@ -20,6 +22,14 @@ from scheduler.queues.tree import Tree, current_tree, shown_paths
 def configuration() -> Configuration:
     tree = current_tree()
     return resolve(tree, shown_paths(tree))
+
+
+def for_showing(tree: Tree) -> Configuration:
+    """Of the queues in use. With no scheduler, it is what the capacity scheduler would have."""
+    found = resolve(tree, {queue.path for queue in tree.in_use()})
+    if found.settings.kind is Kind.NONE:
+        return replace(found, settings=replace(found.settings, kind=Kind.CAPACITY))
+    return found
 
 
 def resolve(tree: Tree, paths: Collection[str]) -> Configuration:

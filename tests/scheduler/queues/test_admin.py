@@ -1,9 +1,11 @@
 import pytest
+from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission
 from django.urls import reverse
 
+from clustermgr.core.errors import Forbidden
 from nodes.models import NodeLabel
-from scheduler.models import Queue, SchedulerSettings
+from scheduler.models import CapException, Queue, SchedulerSettings
 from scheduler.queues import configuration, find
 from tests.scheduler.queues.files import TWO_QUEUES, import_capacity
 
@@ -21,7 +23,10 @@ def save(pool, client):
         inputs = {field.html_name: field.value() for form in forms for field in form}
         data = {k: v for k, v in (inputs | changes).items() if v is not None and v is not False}
         response = client.post(context["request"].path, data)
-        return "" if response.status_code == 302 else str(response.context["errors"])
+        if response.status_code == 302:
+            return ""
+        save.form = response.context["adminform"].form
+        return str(response.context["errors"])
 
     return save
 
@@ -89,14 +94,86 @@ def test_naming_a_label_protects_it(save):
     assert label.uses.get().queue == find("default")
 
 
-def test_the_scheduler_can_be_changed_unless_the_queues_do_not_suit_it(save):
-    assert not save(SETTINGS, {"kind": "fair", "preemption": True})
-    assert configuration().settings.preemption.enabled
-    assert not save(page_of("default"), {"capacity": "30%"})
+def test_the_scheduler_can_be_changed_and_keeps_the_shares(pool, save):
+    import_capacity(pool, TWO_QUEUES)
 
-    assert "add up to 30%" in save(SETTINGS, {"kind": "capacity"})
+    assert not save(SETTINGS, {"kind": "fair", "preemption": True, "shared_limits": "matlab=4"})
+
+    settings = configuration().settings
+    assert (settings.preemption.enabled, settings.shared_limits) == (True, {"matlab": 4})
+    assert (find("default").weight, find("ml").weight) == (0.8, 1.2)
     assert "placement rules are wrong" in save(SETTINGS, {"placement_rules": '[{"to": "a"}]'})
     assert SchedulerSettings.load().kind == "fair"
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "shown", "hidden"),
+    [
+        ("capacity", "default", {"capacity", "maximum", "user_limit_factor"}, {"weight"}),
+        ("capacity", "root", {"max_per_user"}, {"capacity", "maximum", "user_limit_factor"}),
+        ("fair", "default", {"weight", "minimum"}, {"capacity", "user_limit_factor"}),
+        ("fifo", "default", {"max_time_seconds"}, {"capacity", "weight", "maximum", "ordering"}),
+    ],
+)
+def test_only_the_fields_that_the_scheduler_reads_are_shown(
+    save, client, kind, name, shown, hidden
+):
+    assert not save(SETTINGS, {"kind": kind})
+
+    fields = client.get(page_of(name)).context["adminform"].form.fields.keys()
+
+    assert (fields & shown, fields & hidden) == (shown, set())
+
+
+@pytest.mark.parametrize(
+    ("changes", "field", "message"),
+    [
+        ({"submit_groups": ["visoin"]}, "submit_groups", 'There is no group "visoin".'),
+        ({"submit_users": ["bob alice"]}, "submit_users", 'There is no user "bob alice".'),
+        ({"maximum": "10%"}, "maximum", "is above its maximum"),
+        ({"largest_container": "[memory=100]"}, "largest_container", "would be refused"),
+        ({"max_per_user": "gpus=two"}, "max_per_user", "not a name and a whole number"),
+        ({"max_per_user": "disks=2"}, "max_per_user", "Caps are whole numbers, of cpus"),
+        ({"max_time_seconds": "48"}, "max_time_seconds", "is not a duration"),
+        ({"capacity": "1w"}, "capacity", "a weight gets nothing"),
+    ],
+)
+def test_an_error_stands_beside_its_field(pool, save, changes, field, message):
+    import_capacity(pool, "root.queues = a, b\nroot.a.capacity = 100")
+    name = "b" if "capacity" in changes else "a"
+
+    assert save(page_of(name), changes)
+
+    assert message in save.form.errors[field][0]
+
+
+def test_rules_are_typed_as_on_the_command_line_hold_and_are_recorded_once(pool, save):
+    import_capacity(pool, TWO_QUEUES)
+    rules = {"max_per_user": "gpus=2, memory=64G", "max_time_seconds": "48h"}
+
+    assert not save(ADD, {"name": "own", "submit_users": ["alice"]} | rules)
+    assert not save(page_of("own"), {})
+
+    queue = find("own")
+    assert (queue.max_per_user, queue.max_time_seconds) == (
+        {"gpus": 2, "memory_mib": 65536},
+        172800,
+    )
+    assert queue.capacity == "33.333333%"
+    assert LogEntry.objects.filter(object_repr="root.own").count() == 1
+    assert pool.submit(owner=pool.user("bob"), queue="ml")
+    with pytest.raises(Forbidden):
+        pool.submit(owner=pool.user("bob"), queue="own")
+
+
+def test_a_users_exception_is_added_and_deleted(pool, save, client):
+    assert not save("/admin/scheduler/capexception/add/", {"user": pool.alice.pk, "caps": "gpus=8"})
+    assert configuration().settings.exemptions["alice"].caps == {"gpus": 8}
+
+    url = reverse("admin:scheduler_capexception_delete", args=[CapException.objects.get().pk])
+    client.post(url, {"post": "yes"})
+
+    assert not configuration().settings.exemptions
 
 
 def test_django_permissions_do_not_open_the_queues_or_their_settings(pool, client):
