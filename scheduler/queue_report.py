@@ -8,7 +8,6 @@ from typing import NamedTuple
 from clustermgr.core.resources import Resources
 from nodes.models import Node
 from nodes.totals import totals_by
-from scheduler import user_limit_report
 from scheduler.models.queues import ROOT, Queue
 from scheduler.policies.config import DEFAULT_PARTITION, Configuration, Kind, QueueConfig
 from scheduler.policies.shares import Share, fair_shares, fractions, limit_fraction, queue_shares
@@ -16,6 +15,7 @@ from scheduler.policies.snapshot import Vector
 from scheduler.policies.vectors import GPUS, dominant, scale_of, total_of, vector, whole
 from scheduler.policies.wording import RESOURCE_NAMES
 from scheduler.queue_loads import NOTHING, GroupLoad, Load, group_loads
+from scheduler.queues import user_limit_report
 from scheduler.queues.resolving import resolve
 from scheduler.queues.tree import Tree, current_tree, shown_paths
 

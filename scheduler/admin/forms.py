@@ -16,6 +16,7 @@ from scheduler.queues.notation import format_counts, parse_counts
 _EXAMPLES = {
     "max_per_user": "Such as gpus=2, cpus=32, memory=64G, running=10, waiting=1000.",
     "caps": "Such as gpus=8. There are also cpus, memory, running and waiting.",
+    "keep_per_gpu": "Such as cpus=2, memory=8G.",
     "shared_limits": "Such as matlab=4.",
 }
 

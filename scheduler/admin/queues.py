@@ -126,7 +126,7 @@ class QueueAdmin(TreeAdmin):
         _section(
             "Rules for it and all below it",
             *("max_per_user", "max_time_seconds", "default_time_seconds"),
-            "max_interactive_time_seconds",
+            *("max_interactive_time_seconds", "idle_gpu_time_seconds", "idle_gpu_action"),
             collapsed=False,
         ),
         _section(
@@ -205,7 +205,7 @@ class SchedulerSettingsAdmin(TreeAdmin):
         _section(
             None,
             *("kind", "usage_half_life_seconds", "dominant_resource", "preemption"),
-            "shared_limits",
+            *("shared_limits", "keep_per_gpu"),
             collapsed=False,
         ),
         _section(

@@ -73,6 +73,17 @@ class Queue(models.Model):
         "default run time", "For a job that names none. Empty: the parent's, or the longest."
     )
     max_interactive_time_seconds = _run_time("longest shell", "For shells and notebooks.")
+    idle_gpu_time_seconds = _run_time(
+        "idle GPU time",
+        "How long a job may leave its GPUs idle. Its owner is told at half. Empty: the parent's.",
+    )
+    idle_gpu_action = models.CharField(
+        "idle GPU action",
+        max_length=4,
+        blank=True,
+        choices=[("stop", "Stop the job"), ("warn", "Only warn its owner")],
+        help_text="At the end of that time. Empty: the parent's, or stop.",
+    )
 
     # What its jobs get and may ask for.
     default_memory_mib = models.PositiveIntegerField(

@@ -48,6 +48,12 @@ class SchedulerSettings(models.Model):
     shared_limits = models.JSONField(
         default=dict, blank=True, help_text="How many there are of things that jobs name in --uses."
     )
+    keep_per_gpu = models.JSONField(
+        "keep per GPU",
+        default=dict,
+        blank=True,
+        help_text="What each free GPU keeps on its node from ordinary jobs that use no GPU.",
+    )
     dominant_resource = models.BooleanField(
         default=True, help_text="Compare use by the scarcest resource. Off: by memory alone."
     )

@@ -31,6 +31,7 @@ _OWN_RULES = {
     "max_time_seconds": "longest run time",
     "default_time_seconds": "default run time",
     "max_interactive_time_seconds": "longest shell",
+    "idle_gpu_time_seconds": "rule on idle GPUs",
     "default_for_users": "default users",
     "default_for_groups": "default groups",
     "default_memory_mib": "default memory",
@@ -82,6 +83,8 @@ def _dropped_rules(stored: Tree, new: Tree) -> Iterator[str]:
             yield f"The file drops the {what} of {listed(lost)}. {advice}"
     if lost_limits := stored.settings.shared_limits.keys() - new.settings.shared_limits.keys():
         yield f"The file drops the limit on {listed(sorted(lost_limits))}. {advice}"
+    if stored.settings.keep_per_gpu and not new.settings.keep_per_gpu:
+        yield f"The file drops the room kept for free GPUs. {advice}"
 
 
 def _yarns_defaults(tree: Tree) -> Iterator[str]:

@@ -29,11 +29,11 @@ def restrict(tree: Tree, queue: Queue) -> None:
 
 
 def open_below(tree: Tree, queue: Queue) -> list[Queue]:
-    return [below for below in _subtree(tree, queue) if is_open(below) and not below.retired]
+    return [below for below in tree.subtree(queue) if is_open(below) and not below.retired]
 
 
 def close_below(tree: Tree, queue: Queue) -> None:
-    for below in _subtree(tree, queue):
+    for below in tree.subtree(queue):
         _close(below)
         if EVERY in below.child_template.get("submit_users", ()):
             below.child_template = below.child_template | {"submit_users": []}
@@ -44,10 +44,6 @@ def open_like_siblings(tree: Tree, queue: Queue) -> None:
     siblings = tree.children(tree.queues[queue.parent_path])
     if any(map(is_open, siblings)) and not any(map(is_open, tree.lineage(queue))):
         _open(queue)
-
-
-def _subtree(tree: Tree, queue: Queue) -> list[Queue]:
-    return [each for path, each in tree.queues.items() if f"{path}.".startswith(f"{queue.path}.")]
 
 
 def _open(queue: Queue) -> None:

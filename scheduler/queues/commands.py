@@ -16,7 +16,7 @@ from scheduler.models.queues import EVERY, ROOT, Queue
 from scheduler.policies.config import Kind
 from scheduler.queues import access
 from scheduler.queues.changes import Change, Changed
-from scheduler.queues.fields import CapAmount, CapKey
+from scheduler.queues.fields import CapAmount, CapKey, KeptKey
 from scheduler.queues.notation import format_amount, parse_amount
 from scheduler.queues.objections import People
 from scheduler.queues.readers import scheduler_of
@@ -45,6 +45,8 @@ class QueueEdit(Strict, kw_only=True):
     max_time_seconds: Seconds | UnsetType | None = UNSET
     default_time_seconds: Seconds | UnsetType | None = UNSET
     max_interactive_time_seconds: Seconds | UnsetType | None = UNSET
+    idle_gpu_time_seconds: Seconds | UnsetType | None = UNSET
+    idle_gpu_action: Literal["stop", "warn"] | UnsetType | None = UNSET
     default_memory_mib: Mib | UnsetType | None = UNSET
     stopped: bool | UnsetType = UNSET
     retired: bool | UnsetType = UNSET
@@ -58,12 +60,14 @@ class SettingsEdit(Strict):
     scheduler: Literal["capacity", "fair", "fifo", "none"] | UnsetType = UNSET
     preemption: bool | UnsetType = UNSET
     limits: dict[Name, CapAmount | None] | UnsetType = UNSET  # merged by name
+    keep_per_gpu: dict[KeptKey, CapAmount | None] | UnsetType | None = UNSET  # merged by key
 
 
 class ShownSettings(Struct):
     scheduler: str
     preemption: bool
     limits: dict[str, int]
+    keep_per_gpu: dict[str, int]
     said: list[str]
 
 
@@ -101,6 +105,11 @@ def edit_settings(asked: SettingsEdit, actor: User, *, dry_run: bool = False) ->
         if limits := values.pop("limits", None):
             lowered = {name.lower(): most for name, most in limits.items()}
             values["shared_limits"] = _merged(change.tree.settings.shared_limits, lowered)
+        if "keep_per_gpu" in values:
+            kept = change.tree.settings.keep_per_gpu
+            values["keep_per_gpu"] = _merged(kept, values["keep_per_gpu"])
+        if not values:
+            raise BadInput("Say what to change, such as the scheduler or preemption.")
         change.edit_settings(values)
         return _stored(change, dry_run=dry_run)
 
@@ -108,7 +117,9 @@ def edit_settings(asked: SettingsEdit, actor: User, *, dry_run: bool = False) ->
 def settings() -> ShownSettings:
     tree = current_tree()
     stored, said = tree.settings, list(about_settings(tree).values())
-    return ShownSettings(stored.kind, stored.preemption, stored.shared_limits, said)
+    return ShownSettings(
+        stored.kind, stored.preemption, stored.shared_limits, stored.keep_per_gpu, said
+    )
 
 
 @contextmanager
@@ -148,8 +159,9 @@ def _values(change: Change, asked: QueueEdit, queue: Queue) -> dict[str, Any]:
     if "maximum" in values:
         values["maximum"] = _maximum(values["maximum"] or "")
     if "max_per_user" in values:
-        caps = values["max_per_user"]
-        values["max_per_user"] = {} if caps is None else _merged(queue.max_per_user, caps)
+        values["max_per_user"] = _merged(queue.max_per_user, values["max_per_user"])
+    if "idle_gpu_action" in values:
+        values["idle_gpu_action"] = values["idle_gpu_action"] or ""
     for key, right in _RIGHTS.items():
         if key in values:
             names = dict.fromkeys(values.pop(key) or ())
@@ -196,5 +208,8 @@ def _group(change: Change, name: str, key: str) -> str:
     return name
 
 
-def _merged(old: Mapping[str, int], new: Mapping[str, int | None]) -> dict[str, int]:
+def _merged(old: Mapping[str, int], new: Mapping[str, int | None] | None) -> dict[str, int]:
+    """None takes away one entry, or all of them."""
+    if new is None:
+        return {}
     return {key: most for key, most in {**old, **new}.items() if most is not None}

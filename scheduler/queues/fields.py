@@ -36,12 +36,13 @@ TEMPLATE_FIELDS = [
 # The other settings are in neither of YARN's queue files, so an import leaves them as they are.
 FILE_SETTINGS = [
     *("kind", "placement_rules", "max_applications", "dominant_resource"),
-    *("user_max_running", "max_running_by_user", "shared_limits"),
+    *("user_max_running", "max_running_by_user", "shared_limits", "keep_per_gpu"),
 ]
 _UserName = Annotated[str, Meta(pattern=r"\A[\w.@+-]{1,150}\Z")]
 CapKey = Literal["cpus", "memory_mib", "gpus", "running", "waiting"]
 CapAmount = Annotated[int, Meta(ge=0, lt=2**31)]
 CapAmounts = dict[CapKey, CapAmount]
+KeptKey = Literal["cpus", "memory_mib"]
 LimitName = Annotated[str, Meta(pattern=r"\A[a-z0-9_][a-z0-9_.-]{0,99}\Z")]
 _SHAPES: dict[str, Any] = {
     "user_weights": dict[_UserName, Annotated[float, Meta(ge=0, le=1_000_000)]],
@@ -51,10 +52,12 @@ _SHAPES: dict[str, Any] = {
     "max_running_by_user": dict[_UserName, Annotated[int, Meta(ge=0, lt=2**31)]],
     "placement_rules": list,
     "max_per_user": CapAmounts,
+    "keep_per_gpu": dict[KeptKey, CapAmount],
     "shared_limits": Annotated[dict[LimitName, CapAmount], Meta(max_length=1000)],
 }
 _FORMS = {
-    "max_per_user": "Caps are whole numbers, of cpus, memory_mib, gpus, running and waiting",
+    "max_per_user": "Caps are whole numbers, of cpus, memory, gpus, running and waiting",
+    "keep_per_gpu": "Give whole numbers of cpus and memory",
     "shared_limits": "A name has small letters, digits, _, . and -, and a whole number",
 }
 _UNITS = {

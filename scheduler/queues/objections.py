@@ -147,6 +147,8 @@ def _limits(tree: Tree, queue: Queue, people: People) -> _Found:
                     f"{cap_text(key, amount)} per user is more than the {cap_text(key, above[key])}"
                 )
                 yield ("max_per_user",), f"{text} that {path} allows, which holds here too."
+    if queue.idle_gpu_action and not any(map(tree.idle_gpu_rule, tree.subtree(queue))):
+        yield ("idle_gpu_action",), "it has no idle GPU time, so it would never act on idle GPUs."
     longest = tree.max_time_seconds(queue)
     for field, what in (
         ("default_time_seconds", "default"),

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
+from clustermgr.core.resources import Resources
 from scheduler.models.queues import ROOT, Queue
 from scheduler.policies.amounts import Amount
 from scheduler.policies.config import (
@@ -104,5 +105,6 @@ def _settings(tree: Tree) -> Settings:
         max_running_by_user=stored.max_running_by_user,
         exemptions=tree.exemptions,
         shared_limits=stored.shared_limits,
+        keep_per_gpu=Resources(**stored.keep_per_gpu),
         preemption=PreemptionSettings(**preemption),
     )

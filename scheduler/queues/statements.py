@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clustermgr.core.resources import Resources
 from clustermgr.core.units import format_duration, format_size, plural
-from scheduler import registered_nodes, user_limit_report
+from scheduler import registered_nodes
 from scheduler.models.queues import EVERY, ROOT, Queue
 from scheduler.policies.caps import cap_text
 from scheduler.policies.config import DEFAULT_PARTITION, Kind
@@ -14,6 +14,7 @@ from scheduler.policies.shares import NOMINAL, fair_shares, fractions, queue_sha
 from scheduler.policies.user_limits import can_bind
 from scheduler.policies.vectors import scale_of
 from scheduler.policies.wording import amount_text, listed
+from scheduler.queues import user_limit_report
 from scheduler.queues.limits import largest_container_text
 from scheduler.queues.notation import parse_amount
 from scheduler.queues.readers import scheduler_of, unread_fields
@@ -138,6 +139,12 @@ class Statements:
             if seconds:
                 text = format_duration(seconds)
                 yield Statement(name, text, sentence.format(where, text))
+        if rule := tree.idle_gpu_rule(queue):
+            whole, half = format_duration(rule[0]), format_duration(rule[0] // 2)
+            text = f"its owner is told after {half}"
+            text += ", and it runs on" if rule[1] else f", and it is stopped after {whole}"
+            sentence = f"When a job{where} leaves its GPUs idle, {text}."
+            yield Statement("A job with idle GPUs", text, sentence)
         text = format_size(tree.default_memory_mib(queue))
         yield Statement("Default memory", text, f"A job{where} with no --memory books {text}.")
         if text := largest_container_text(tree, queue):
@@ -156,11 +163,17 @@ def about_settings(tree: Tree) -> dict[str, str]:
         )
         if settings.preemption_observe_only:
             preemption = "Preemption is on, but only says what it would stop."
+    amounts = listed([cap_text(*each) for each in sorted(settings.keep_per_gpu.items())])
+    kept = (
+        f"Each free GPU keeps {amounts} on its node from jobs that use no GPU. "
+        "Preemptible jobs may borrow that."
+    )
     return {
         "scheduler": "No scheduler is chosen, so no job starts."
         if settings.kind == Kind.NONE
         else scheduler,
         "preemption": preemption,
+        **({"room kept for free GPUs": kept} if settings.keep_per_gpu else {}),
         **{
             f"a limit on {name}": f"Jobs that run may use {most:,} of {name} between them."
             for name, most in sorted(settings.shared_limits.items())

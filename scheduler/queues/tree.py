@@ -61,6 +61,12 @@ class Tree:
             queue = self.queues[queue.parent_path]
             yield queue
 
+    def subtree(self, queue: Queue) -> Iterator[Queue]:
+        """The queue, then all below it. Retired ones are included."""
+        yield queue
+        for child in self.children(queue, retired=True):
+            yield from self.subtree(child)
+
     def inherited(self, queue: Queue, field: str, default: Any = None) -> Any:
         values = (getattr(ancestor, field) for ancestor in self.lineage(queue))
         return next((value for value in values if value not in (None, "")), default)
@@ -92,6 +98,11 @@ class Tree:
         return min(
             filter(None, (self.inherited(queue, "default_time_seconds"), longest)), default=None
         )
+
+    def idle_gpu_rule(self, queue: Queue) -> tuple[int, bool] | None:
+        """For how many seconds a job may leave its GPUs idle, and whether it is only warned."""
+        seconds = self.inherited(queue, "idle_gpu_time_seconds")
+        return (seconds, self.inherited(queue, "idle_gpu_action") == "warn") if seconds else None
 
     @cached_property
     def has_caps(self) -> bool:

@@ -9,7 +9,7 @@ from scheduler import caps
 from scheduler.models import Queue
 from scheduler.queue_files import export_file, import_file
 from scheduler.queue_report import report
-from scheduler.queues import find
+from scheduler.queues import current_tree, find
 from tests.api.callers import client_of, error_of
 from tests.scheduler.queues.files import TWO_QUEUES, import_capacity, import_fair
 from tests.scheduler.queues.test_files import stored
@@ -241,13 +241,16 @@ def test_users_see_their_own_exception_and_the_shared_limits(pool, queues):
 @pytest.mark.parametrize("scheduler", ["capacity", "fair", "fifo"])
 def test_an_export_keeps_the_rules_and_a_plain_file_says_which_it_drops(pool, queues, scheduler):
     queues.add("vision", share="60%", allow=["@vision"], default_for=["@vision"])
-    queues.edit("root", max_per_user={"gpus": 2}, max_time_seconds=HOUR)
-    queues.edit("settings", scheduler=scheduler, limits={"matlab": 4})
+    queues.edit("root", max_per_user={"gpus": 2}, max_time_seconds=HOUR, idle_gpu_time_seconds=HOUR)
+    queues.edit("settings", scheduler=scheduler, limits={"matlab": 4}, keep_per_gpu={"cpus": 2})
     before, (_, exported) = stored(), export_file()
 
     warnings = " ".join(import_capacity(pool, TWO_QUEUES).warnings)
 
-    for dropped in ("caps per user of root", "default groups of root.vision", "limit on matlab"):
+    for dropped in (
+        *("caps per user of root", "default groups of root.vision", "limit on matlab"),
+        *("rule on idle GPUs of root", "room kept for free GPUs"),
+    ):
         assert f"The file drops the {dropped}" in warnings
     assert "in order of arrival" in warnings
     assert "one user stops at the queue's guarantee" in warnings
@@ -264,3 +267,28 @@ def test_a_file_with_rules_that_do_not_hold_still_imports_with_warnings(pool):
     assert 'there is no group "visoin"' in warnings
     assert "everyone may submit to it, whoever it names, because root grants *" in warnings
     assert "its share (60%) is above its maximum (10%)" in warnings
+
+
+def test_the_rule_on_idle_gpus_is_inherited_and_a_queue_may_only_warn(queues):
+    queues.add("ml")
+    assert (
+        b"no idle GPU time" in queues.api.patch("queues/ml/", {"idle_gpu_action": "warn"}).content
+    )
+
+    said = queues.edit("root", idle_gpu_time_seconds=2 * HOUR)["said"]
+    queues.edit("ml", idle_gpu_action="warn")
+
+    assert said[0].endswith("its owner is told after 1h, and it is stopped after 2h.")
+    rules = [current_tree().idle_gpu_rule(find(name)) for name in ("default", "ml")]
+    assert rules == [(2 * HOUR, False), (2 * HOUR, True)]
+
+
+def test_room_kept_for_gpus_is_merged_and_taken_away(queues):
+    queues.edit("settings", keep_per_gpu={"cpus": 2})
+
+    said = queues.edit("settings", keep_per_gpu={"memory_mib": 8192})["said"]
+
+    assert said[0].startswith("Each free GPU keeps 2 CPUs and 8 GiB")
+    assert queues.edit("settings", keep_per_gpu=None)["said"] == [
+        "There is no longer room kept for free GPUs."
+    ]
