@@ -78,11 +78,12 @@ class Protocol:
         if facts != self._facts:
             self._facts, self._facts_unsent = facts, True
             self._report_by(now)
-        if (status.problem, status.outside) != (before.problem, before.outside):
+        if _bears_on_placement(status) != _bears_on_placement(before):
             self._report_by(now)
         if now - self._answered_at > OVERDUE_HEARTBEATS * self.heartbeat_seconds:
             self._report_by(now)
-        self._status, self._status_unsent = status, True
+        self._unsent.add_samples(status.samples)
+        self._status, self._status_unsent = replace(status, samples=[]), True
 
     def heard(self, reports: Iterable[Report], output: Iterable[OutputPiece], now: float) -> None:
         """Take the executor's news."""
@@ -158,7 +159,10 @@ class Protocol:
             self._failed_at = min(self._failed_at, now)
         self._facts_unsent |= request.facts is not None
         self._status_unsent |= request.status is not None
-        if isinstance(error, TooLarge):
+        samples = request.status.samples if request.status else []
+        if not isinstance(error, TooLarge):
+            self._unsent.add_samples(samples)
+        elif not samples:  # or doing without them may be enough
             self._unsent.refused_for_size(request, error.url)
         self._retry_at = now + self._retry_seconds
         self._retry_seconds = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
@@ -185,6 +189,8 @@ class Protocol:
         self._status_unsent = False
         if status and self._cannot_report and wait:  # a report that arrives takes it back
             status = replace(status, problem=self._cannot_report)
+        if status and self._unsent.samples:
+            status, self._unsent.samples = replace(status, samples=self._unsent.samples), []
         return SyncRequest(
             protocol=PROTOCOL,
             instance=self.instance,
@@ -265,6 +271,10 @@ class Protocol:
         elif wanted and not ended and _asks_for_more(wanted, held.desired):
             held.desired = wanted
             orders.changes.append(wanted)
+
+
+def _bears_on_placement(status: NodeStatus) -> object:
+    return status.problem, status.outside, {gpu.index for gpu in status.gpus if gpu.problem}
 
 
 def _asks_for_more(wanted: Desired, known: Desired | None) -> bool:

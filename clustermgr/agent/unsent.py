@@ -9,6 +9,7 @@ from clustermgr.agent.backlog import Backlog
 from clustermgr.agent.executor import Delivered
 from clustermgr.core.http import proxy_limit
 from clustermgr.core.messages import OutputPiece, Report, SyncRequest
+from clustermgr.core.samples import MAX_SAMPLES_PER_SYNC, Sample
 from clustermgr.core.states import Ending, Stream
 
 # With twice as much output, in base64, a sync stays under the 1 MiB that nginx passes by default.
@@ -24,6 +25,11 @@ class Unsent:
         self._reports: dict[int, Report] = {}
         self._backlogs: dict[int, dict[Stream, Backlog]] = {}
         self._room = REPORT_BYTES
+        self.samples: list[Sample] = []  # they wait for a request that carries the status
+
+    def add_samples(self, samples: list[Sample]) -> None:
+        if samples:
+            self.samples = [*self.samples, *samples][-MAX_SAMPLES_PER_SYNC:]
 
     def add_report(self, report: Report) -> None:
         self._reports[report.container] = report

@@ -25,6 +25,7 @@ from clustermgr.core.messages import (
     Call,
     ClusterSpec,
     Desired,
+    GpuUse,
     Launch,
     NodeFacts,
     NodeStatus,
@@ -34,6 +35,7 @@ from clustermgr.core.messages import (
     SyncReply,
 )
 from clustermgr.core.resources import Resources
+from clustermgr.core.samples import Sample
 from clustermgr.core.specs import JobSpec
 from clustermgr.core.states import Ending, Stream
 
@@ -113,6 +115,25 @@ def test_a_very_short_job_is_reported_before_the_next_wait(agent):
     assert agent.wait is answered
     agent.report(after=FIRST_REPORT_SECONDS)
     assert agent.wait.version == 2
+
+
+def test_samples_wait_for_a_request_and_are_kept_unless_they_are_too_large(agent):
+    samples = [Sample(7, second, 10, 1, 100) for second in (10, 20)]
+    for sample in samples:
+        agent.protocol.describe(FACTS, NodeStatus(samples=[sample]), agent.now)
+    assert agent.protocol.due_at == math.inf
+    agent.told(None)
+    for error in (Unreachable("No answer."), TooLarge("http://proxy")):
+        agent.report(after=1)
+        assert agent.wait.status.samples == samples
+        agent.protocol.failed(agent.wait, agent.now, error)
+    agent.report(after=1)
+    assert agent.wait.status.samples == []
+
+
+def test_a_faulty_gpu_does_not_wait_for_the_heartbeat(agent):
+    agent.protocol.describe(FACTS, NodeStatus(gpus=[GpuUse(0, problem="lost")]), agent.now)
+    assert agent.report().status.gpus[0].problem == "lost"
 
 
 def test_a_change_of_health_does_not_wait_for_the_heartbeat(agent):

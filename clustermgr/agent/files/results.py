@@ -23,6 +23,8 @@ def collect(harvest: Harvest, report: Report, upload: Upload) -> None:
     stopped = report.ending is Ending.STOPPED
     keeps_outputs = stopped and harvest.when is ReturnOutputs.ON_EXIT_OR_EVICT
     _collect_results(harvest, report, upload, goes_on=stopped or has_saved)
+    if report.ending is Ending.OUT_OF_DISK:
+        return
     if harvest.checkpoint_exit_code is not None:
         if has_saved or keeps_outputs:
             _collect_checkpoint(harvest, report, upload, promised=has_saved)
@@ -39,7 +41,7 @@ def _collect_results(harvest: Harvest, report: Report, upload: Upload, *, goes_o
         wanted = harvest.when is ReturnOutputs.ON_EXIT_OR_EVICT and report.ending is Ending.STOPPED
     else:
         wanted = succeeded or harvest.when is not ReturnOutputs.ON_SUCCESS
-    if wanted:
+    if wanted and report.ending is not Ending.OUT_OF_DISK:  # they are what is too large
         collector.take_outputs()
     report.results = list(collector.results.values())
     report.notes = [*report.notes, *collector.notes]

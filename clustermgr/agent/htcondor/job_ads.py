@@ -15,8 +15,13 @@ _ENDING_OF_HOLD = {
     47: Ending.OUT_OF_TIME,
 }
 # By code and subcode: 21 is the machine's policy, and 34 the starter's, which once had no subcode.
-# Subcode 104 is disk, which stays a hold with the pool's reason.
-_HOLDS_FOR_MEMORY = ((21, 102), (34, 102), (34, 0))
+_ENDING_OF_LIMIT = {
+    (21, 102): Ending.OUT_OF_MEMORY,
+    (34, 102): Ending.OUT_OF_MEMORY,
+    (34, 0): Ending.OUT_OF_MEMORY,
+    (21, 104): Ending.OUT_OF_DISK,
+    (34, 104): Ending.OUT_OF_DISK,
+}
 
 
 class JobStatus(IntEnum):
@@ -74,8 +79,8 @@ class JobAd(Struct, kw_only=True, rename="pascal"):
                 report.ending, report.message = Ending.REMOVED_OUTSIDE, self.remove_reason
             case JobStatus.HELD if not self.is_spooling:
                 report.ending = _ENDING_OF_HOLD.get(self.hold_reason_code, Ending.HELD_OUTSIDE)
-                if (self.hold_reason_code, self.hold_reason_sub_code) in _HOLDS_FOR_MEMORY:
-                    report.ending = Ending.OUT_OF_MEMORY
+                codes = (self.hold_reason_code, self.hold_reason_sub_code)
+                report.ending = _ENDING_OF_LIMIT.get(codes, report.ending)
                 report.message = self.hold_reason
             case JobStatus.IDLE if self.num_job_starts:
                 report.ending, report.message = Ending.EVICTED, f"it lost {report.machine}"

@@ -121,13 +121,13 @@ def test_only_a_real_late_macro_is_refused(machine):
         (34, 102, Ending.OUT_OF_MEMORY),
         (34, 0, Ending.OUT_OF_MEMORY),
         (21, 102, Ending.OUT_OF_MEMORY),
-        (34, 104, Ending.HELD_OUTSIDE),
-        (21, 104, Ending.HELD_OUTSIDE),
+        (34, 104, Ending.OUT_OF_DISK),
+        (21, 104, Ending.OUT_OF_DISK),
         (21, 0, Ending.HELD_OUTSIDE),
         (1, 102, Ending.HELD_OUTSIDE),
     ],
 )
-def test_a_hold_is_for_memory_only_if_its_subcode_says_so(code, subcode, ending):
+def test_a_hold_is_for_memory_or_disk_as_its_subcode_says(code, subcode, ending):
     ad = {"JobStatus": JobStatus.HELD, "HoldReasonCode": code, "HoldReasonSubCode": subcode}
     report = msgspec.convert({"ClustermgrContainer": 1, "HoldReason": "why", **ad}, JobAd).report()
     assert (report.ending, report.message) == (ending, "why")
