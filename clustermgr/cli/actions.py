@@ -69,6 +69,7 @@ terms_options = together(
     ),
     click.option("--disk", "disk_mib", type=SIZE, help="Scratch disk for each job."),
     click.option("--gpus", type=NUMBER, help="GPUs for each job."),
+    click.option("--gpu-share", "gpu_share_mib", type=SIZE, help="So much of one GPU, instead."),
     click.option(
         "--time",
         type=Parsed("duration", time_terms),

@@ -66,6 +66,13 @@ needs_options = together(
     click.option(
         "--gpu-memory", "gpu_memory_mib", type=SIZE, help="The least that a GPU must have."
     ),
+    click.option(
+        "--gpu-share",
+        "gpu_share_mib",
+        type=SIZE,
+        help="So much of one GPU's memory, beside other such jobs.",
+    ),
+    click.option("--gpu-model", metavar="TEXT", help="Part of the GPUs' name, such as A100."),
     click.option("--nodes", type=COUNT, help="Start N copies of each job together."),
     click.option(
         "--time",

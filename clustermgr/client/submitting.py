@@ -86,7 +86,9 @@ def schedule(connection: Connection, submission: Submission, cron: str) -> Row:
 
 def _with_settings(submission: Submission) -> tuple[Submission, list[str]]:
     notices = job_variables.overridden(
-        submission.env, nodes=submission.nodes, gpus=bool(submission.gpus)
+        submission.env,
+        nodes=submission.nodes,
+        gpus=bool(submission.gpus or submission.gpu_share_mib),
     )
     submission = replace(
         submission,

@@ -115,6 +115,9 @@ def check_terms(spec: JobSpec) -> None:
         raise BadInput("A window needs a time to begin.", field="begin_window_seconds")
     if spec.gpu_share_mib and spec.gpus:
         raise BadInput("Ask for whole GPUs or for a share of one, not both.", field="gpu_share_mib")
+    if spec.gpu_model is not None and not (spec.gpus or spec.gpu_share_mib):
+        message = "A GPU model needs GPUs. Ask for whole ones, or for a share of one."
+        raise BadInput(message, field="gpu_model")
     if spec.idle_seconds and not spec.interactive:
         raise BadInput("Only an interactive job counts as idle.", field="idle_seconds")
     if spec.interactive:

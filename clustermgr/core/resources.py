@@ -38,3 +38,9 @@ class Resources(Struct, frozen=True, gc=False):
         return (
             self.cpus <= room.cpus and self.memory_mib <= room.memory_mib and self.gpus <= room.gpus
         )
+
+
+def asked_for(request: Resources, gpu_share_mib: int | None, gpu_model: str | None) -> str:
+    """With what a count of GPUs leaves out: "1 CPU, 4 GiB, 10 GiB of a GPU (A100)"."""
+    share = f", {format_size(gpu_share_mib)} of a GPU" if gpu_share_mib else ""
+    return f"{request}{share}{f' ({gpu_model})' if gpu_model else ''}"

@@ -40,6 +40,10 @@ def copy_of(
     given = {name: value for name, value in given.items() if value is not False}
     given |= {"requeue": False} if no_requeue else {}
     given |= {"notify": occasions(notify)} if notify else {}
+    if "gpu_share_mib" in given:  # either takes the other's place
+        given = {"gpus": 0} | given
+    elif "gpus" in given:
+        given = {"gpu_share_mib": None} | ({} if given["gpus"] else {"gpu_model": None}) | given
     own_env = {name: template(value) for name, value in env}
     for change in submission.changes:
         change.fields = {name: own for name, own in change.fields.items() if name not in given}
