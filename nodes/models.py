@@ -177,6 +177,13 @@ class Node(models.Model):
     def booked(self) -> Resources:
         return Resources(self.booked_cpus, self.booked_memory_mib, self.booked_gpus)
 
+    @property
+    def drained_gpus(self) -> dict[int, str]:
+        """The reasons, by index."""
+        withheld = self.withheld_gpus
+        gpus = self.facts.gpus if withheld and self.facts else ()
+        return {gpu.index: withheld[key] for gpu in gpus for key in gpu.keys if key in withheld}
+
     @cached_property
     def facts(self) -> NodeFacts | None:
         return msgspec.convert(self.facts_json, NodeFacts) if self.facts_json else None

@@ -16,7 +16,7 @@ from clustermgr.accounts import audit, bootstrap, tokens
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import require_administrator
 from clustermgr.core.errors import BadInput, NotFound, Refused
-from clustermgr.core.messages import JoinReply, JoinRequest, Report
+from clustermgr.core.messages import Gpu, JoinReply, JoinRequest, Report
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import ACTIVE_NODE_STATES, Ending, NodeState
 from clustermgr.core.units import format_duration
@@ -162,23 +162,28 @@ def resume(node: Node, actor: User) -> None:
 def drain_gpu(node: Node, actor: User, index: int, reason: str = "") -> None:
     """Give one card no new work. What runs on it goes on."""
     with _administering(node, actor, "drain a GPU") as locked:
-        locked.withheld_gpus = locked.withheld_gpus | {_gpu_key(locked, index): reason}
+        gpu = _gpu(locked, index)
+        locked.withheld_gpus = _withheld_but(locked, gpu) | {gpu.key: reason}
 
 
 def resume_gpu(node: Node, actor: User, index: int) -> None:
     with _administering(node, actor, "resume a GPU") as locked:
-        key, withheld = _gpu_key(locked, index), locked.withheld_gpus
-        if key not in withheld:
+        gpu = _gpu(locked, index)
+        if index not in locked.drained_gpus:
             raise Refused(f"GPU {index} of {node.name} is not drained.", field="gpu")
-        locked.withheld_gpus = {other: withheld[other] for other in withheld if other != key}
+        locked.withheld_gpus = _withheld_but(locked, gpu)
 
 
-def _gpu_key(node: Node, index: int) -> str:
+def _withheld_but(node: Node, gpu: Gpu) -> dict[str, str]:
+    return {key: reason for key, reason in node.withheld_gpus.items() if key not in gpu.keys}
+
+
+def _gpu(node: Node, index: int) -> Gpu:
     gpus = {gpu.index: gpu for gpu in (node.facts.gpus if node.facts else ())}
     if index not in gpus:
         has = f"Its GPUs are {', '.join(map(str, gpus))}." if gpus else "It lists none."
         raise NotFound(f"{node.name} has no GPU {index}. {has}", field="gpu")
-    return gpus[index].key
+    return gpus[index]
 
 
 def _is_silent(node: Node) -> bool:

@@ -51,6 +51,11 @@ class Gpu(Message):
         """What it is remembered by, since a card that drops out can renumber the others."""
         return self.uuid or str(self.index)
 
+    @property
+    def keys(self) -> tuple[str, str]:
+        """All that it may have been remembered by: a card that is faulty gives no UUID."""
+        return self.key, str(self.index)
+
 
 class NodeFacts(Message, kw_only=True):
     """What a node is. Sent at start, on change, and when the server asks."""
