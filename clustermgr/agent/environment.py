@@ -19,10 +19,16 @@ DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _NEVER_ITS_OWN = (DEADLINE, JOB_TOKEN, JOB_URL, JOB_PIN)
 
 
-def environment(own: dict[str, str], launch: Launch, folder: str, scratch: bool) -> dict[str, str]:
-    defaults = _thread_counts(launch.booked.cpus)
+def environment(
+    own: dict[str, str],
+    launch: Launch,
+    folder: str,
+    scratch: bool,
+    more_defaults: dict[str, str] | None = None,
+) -> dict[str, str]:
+    defaults = _thread_counts(launch.booked.cpus) | (more_defaults or {})
     if launch.peers:
-        defaults = defaults | {PROCESSES_PER_NODE: str(len(launch.gpus) or 1)}
+        defaults[PROCESSES_PER_NODE] = str(len(launch.gpus) or 1)
     env = {"PATH": DEFAULT_PATH, **defaults, **own}
     for name in _NEVER_ITS_OWN:  # an older client passes on those of the job that it runs in
         env.pop(name, None)

@@ -19,7 +19,7 @@ from clustermgr.agent.local.identity import check_shared_account
 from clustermgr.agent.local.options import Attribute, Options
 from clustermgr.agent.service import MakeExecutor, serve
 from clustermgr.cli import remembered
-from clustermgr.cli.options import ASSIGNMENT, SIZE
+from clustermgr.cli.options import ASSIGNMENT, SIZE, ignore_gpu_program_option
 from clustermgr.core import join
 from clustermgr.core.errors import BadInput
 from clustermgr.launcher.home import Home
@@ -31,7 +31,7 @@ POOL_NAME = "htcondor"  # a pool's name and label, unless it is given others
 _POOL_ONLY = ("schedd", "depth")
 _MACHINE_ONLY = (
     *("assignments", "address", "no_shared_folders", "shared_account"),
-    *("scratch", "health_script", "no_cgroups"),
+    *("scratch", "health_script", "no_cgroups", "ignored_gpu_programs"),
 )
 
 
@@ -51,8 +51,9 @@ _MACHINE_ONLY = (
     "--gpus",
     type=click.IntRange(0, 1000),
     metavar="N",
-    help="Offer the first N GPUs, even if NVML does not see them.",
+    help="Offer the first N GPUs, even if no driver shows them.",
 )
+@ignore_gpu_program_option
 @click.option("--label", metavar="LABEL", help="The label that the node gets when it first joins.")
 @click.option(
     "--attribute",

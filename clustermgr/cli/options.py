@@ -101,3 +101,10 @@ WHOLE_SECONDS = Parsed("duration", lambda text: math.ceil(parse_duration(text)))
 ASSIGNMENT = Parsed("name=value", _parse_assignment)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+ignore_gpu_program_option = click.option(
+    "--ignore-gpu-program",
+    "ignored_gpu_programs",
+    metavar="NAME",
+    multiple=True,
+    help="A program that may compute on a GPU without keeping jobs off it.",
+)

@@ -17,7 +17,7 @@ from typing import Any
 import click
 
 from clustermgr.cli import remembered
-from clustermgr.cli.options import SIZE
+from clustermgr.cli.options import SIZE, ignore_gpu_program_option
 from clustermgr.cli.output import notice, say
 from clustermgr.core import processes
 from clustermgr.core.units import plural
@@ -66,6 +66,7 @@ def agent_options(command: Command) -> Command:
     @click.option("--cpus", type=click.IntRange(1), metavar="N", help="Offer this many CPUs.")
     @click.option("--memory", type=SIZE, help="Offer this much memory, such as 64G.")
     @click.option("--gpus", type=click.IntRange(0), metavar="N", help="Offer this many GPUs.")
+    @ignore_gpu_program_option
     @click.option("--no-agent", is_flag=True, help="Run no jobs on this machine.")
     @remembered.forget_option
     @functools.wraps(command)
@@ -73,6 +74,7 @@ def agent_options(command: Command) -> Command:
         cpus: int | None,
         memory: int | None,
         gpus: int | None,
+        ignored_gpu_programs: tuple[str, ...],
         no_agent: bool,
         forget: bool,
         **options: Any,
@@ -83,10 +85,11 @@ def agent_options(command: Command) -> Command:
             raise click.UsageError(
                 "--cpus, --memory and --gpus size the agent that --no-agent omits."
             )
-        if no_agent and forget:
-            raise click.UsageError("--forget is for the agent that --no-agent omits.")
-        if forget:
-            arguments.append("--forget")
+        arguments += [f"--ignore-gpu-program={name}" for name in ignored_gpu_programs]
+        arguments += ["--forget"] if forget else []
+        if no_agent and arguments:
+            option = arguments[0].partition("=")[0]
+            raise click.UsageError(f"{option} is for the agent that --no-agent omits.")
         command(agent_arguments=None if no_agent else arguments, **options)
 
     return with_arguments

@@ -14,6 +14,7 @@ THREAD_COUNTS = (
     "PYTHON_CPU_COUNT",
 )
 PROCESSES_PER_NODE = "PET_NPROC_PER_NODE"
+VISIBLE_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 # They name a folder of the submitter's machine, which a node may well lack.
 TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP", "TEMPDIR", "XDG_RUNTIME_DIR")
 
@@ -22,7 +23,6 @@ _IDENTITY = (
     *("CLUSTERMGR_JOB_ID", "CLUSTERMGR_PROCESS", "CLUSTERMGR_ATTEMPT", CONTAINER, DEFAULTED),
     *(DEADLINE, JOB_TOKEN, JOB_URL, JOB_PIN, "_CONDOR_JOB_IWD", "_CONDOR_SCRATCH_DIR"),
 )
-_DEVICES = ("CUDA_VISIBLE_DEVICES", "APPTAINERENV_CUDA_VISIBLE_DEVICES")
 _DEVICE_ORDER = "CUDA_DEVICE_ORDER"
 _RENDEZVOUS = (
     *("NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE"),
@@ -35,14 +35,15 @@ def inherited(environ: Mapping[str, str]) -> dict[str, str]:
     """A caller's variables, less those that were set for the job that it runs in, if any."""
     if CONTAINER not in environ:
         return dict(environ)
-    ours = {*_IDENTITY, *_DEVICES}
+    ours = {*_IDENTITY, *VISIBLE_DEVICES, *(f"APPTAINERENV_{name}" for name in VISIBLE_DEVICES)}
     if environ.get("CUDA_VISIBLE_DEVICES"):
         ours.add(_DEVICE_ORDER)
     if "CLUSTERMGR_PEERS" in environ:
         ours.update(_RENDEZVOUS)
-    for name in (*THREAD_COUNTS, PROCESSES_PER_NODE):
-        # A 1.0 agent does not say which it set. One that the job has changed since is the job's.
-        if DEFAULTED not in environ or f"{name}={environ.get(name)}" in environ[DEFAULTED].split():
+    if DEFAULTED not in environ:  # a 1.0 agent does not say which it set
+        ours.update(THREAD_COUNTS, [PROCESSES_PER_NODE])
+    for name, _, value in (entry.partition("=") for entry in environ.get(DEFAULTED, "").split()):
+        if environ.get(name) == value:  # one that the job has changed since is the job's
             ours.add(name)
     return {name: value for name, value in environ.items() if name not in ours}
 
@@ -51,7 +52,9 @@ def overridden(names: Collection[str], *, nodes: int, gpus: bool) -> list[str]:
     """A warning for each of a job's variables that its node will replace."""
     gpus_shown = "the GPUs that it is given" if gpus else "no GPU, as it asks for none"
     reasons = dict.fromkeys(_IDENTITY, "it describes the job")
-    reasons |= dict.fromkeys(_DEVICES, f"a job sees {gpus_shown}")
+    cuda, *amd = VISIBLE_DEVICES
+    reasons[cuda] = f"a job sees {gpus_shown}"
+    reasons |= dict.fromkeys(amd, f"where the GPUs are AMD's, a job sees {gpus_shown}")
     if gpus:
         reasons[_DEVICE_ORDER] = "it must number the GPUs as the node does"
     if nodes > 1:

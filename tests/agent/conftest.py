@@ -2,11 +2,14 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from clustermgr.agent.keeper import cgroups
+from clustermgr.agent.local import docker
 from tests.agent.machine import Machine
+from tests.agent.nvml import two_cards
 
 
 @pytest.fixture(scope="session")
@@ -87,3 +90,10 @@ def image(machine):
     (root / ".singularity.d/runscript").write_text('#!/bin/sh\necho entry "$@"\n')
     (root / ".singularity.d/runscript").chmod(0o755)
     return str(root)
+
+
+@pytest.fixture
+def nvml(monkeypatch, tmp_path):
+    monkeypatch.setattr(docker, "SOCKET", tmp_path / "docker.sock")
+    monkeypatch.setitem(sys.modules, "pynvml", two_cards())
+    return sys.modules["pynvml"]

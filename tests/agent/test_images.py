@@ -52,4 +52,4 @@ def test_a_job_in_an_image_sees_no_gpu_unasked_and_can_be_stopped(machine, image
 
 def test_a_job_that_names_an_image_never_runs_without_it():
     with pytest.raises(Refused, match="no Apptainer"):
-        wrap_in_image(Program(["true"], {}, "/"), "docker://debian", None, gpus=False)
+        wrap_in_image(Program(["true"], {}, "/"), "docker://debian", None)

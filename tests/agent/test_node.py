@@ -1,94 +1,18 @@
-"""What a node says of itself. NVML is a stand-in here: these tests need no GPU."""
+"""What a node says of itself."""
 
-import os
 import platform
-import subprocess
-import sys
-from types import SimpleNamespace
 
 import pytest
 
 from clustermgr.agent.local import health, outside
-from clustermgr.agent.local.gpus import Gpus
 from clustermgr.agent.local.machine import attributes
 from clustermgr.agent.local.node import Node
 from clustermgr.agent.local.options import Options
 from clustermgr.agent.local.outside import Holder
 from clustermgr.core.expressions import parse
-from clustermgr.core.messages import Gpu, GpuUse, OutsideUse
+from clustermgr.core.messages import OutsideUse
 from clustermgr.core.resources import Resources
-from tests.agent.machine import ME, UNTIL_GO, wait_until_dead
-
-
-class Nvml:
-    NVML_ERROR_GPU_IS_LOST = 15
-
-    class NVMLError(Exception):
-        value = 15
-
-    cards = [("NVIDIA A100", 81920, (8, 0)), ("Tesla T4", 15360, (7, 5))]
-
-    def __init__(self):
-        self.holders, self.lost = {}, None
-        self.nvmlInit = lambda: None
-        self.nvmlDeviceGetCount = lambda: len(self.cards)
-        self.nvmlDeviceGetUUID = lambda index: f"GPU-{index}"
-        self.nvmlDeviceGetName = lambda index: self.cards[index][0]
-        self.nvmlDeviceGetCudaComputeCapability = lambda index: self.cards[index][2]
-        self.nvmlDeviceGetUtilizationRates = lambda index: SimpleNamespace(gpu=50 * index)
-
-    def nvmlDeviceGetHandleByIndex(self, index):
-        if index == self.lost:
-            raise self.NVMLError
-        return index
-
-    def nvmlDeviceGetMemoryInfo(self, index):
-        return SimpleNamespace(total=self.cards[index][1] * 2**20, used=index * 2**30)
-
-    def nvmlDeviceGetComputeRunningProcesses(self, index):
-        return [SimpleNamespace(pid=pid) for pid in self.holders.get(index, [])]
-
-
-@pytest.fixture
-def nvml(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pynvml", Nvml())
-    return sys.modules["pynvml"]
-
-
-def test_the_stand_in_has_only_names_that_the_real_bindings_have():
-    real = pytest.importorskip("pynvml")
-    assert [
-        name for name in dir(Nvml()) if "nvml" in name.lower() and not hasattr(real, name)
-    ] == []
-    assert real.NVML_ERROR_GPU_IS_LOST == Nvml.NVML_ERROR_GPU_IS_LOST
-
-
-def test_gpus_are_found_and_can_be_limited_or_declared(nvml):
-    found = [Gpu(0, "GPU-0", "NVIDIA A100", 81920), Gpu(1, "GPU-1", "Tesla T4", 15360)]
-    assert Gpus().devices == found
-    assert Gpus(0).devices == []
-    assert Gpus(1).devices == found[:1]
-    assert Gpus(3).devices == [*found, Gpu(2)]
-    assert Gpus(3).look()[0] == [GpuUse(0), GpuUse(1, 50, 1024)]
-
-
-def test_a_gpu_that_is_lost_makes_the_node_unhealthy(nvml, tmp_path):
-    node = Node("n1", Options(), tmp_path, tmp_path)
-    nvml.lost = 1
-    assert "GPU 1" in node.status([], "").problem
-
-
-def test_a_gpu_held_outside_is_reported_and_one_held_by_a_job_is_not(nvml, machine, folder):
-    job = machine.run(f"echo $$; {UNTIL_GO}", folder=folder)
-    detached = subprocess.run(["sh", "-c", "sleep 60 >&- & echo $!"], stdout=subprocess.PIPE)
-    stranger = int(detached.stdout)
-    try:
-        nvml.holders = {0: [int(job.printed()[0])], 1: [stranger, 2**22 + 1]}
-        status = Node("n1", Options(memory_mib=1), folder, folder).status([machine.keeper.pid], "")
-    finally:
-        os.kill(stranger, 9)
-        job.stop().wait()
-    assert [(use.account, use.gpus) for use in status.outside if use.gpus] == [(ME, [1])]
+from tests.agent.machine import wait_until_dead
 
 
 @pytest.mark.parametrize(("spare_mib", "taken_mib"), [(0, 6144), (2248, 4096), (8000, 0)])

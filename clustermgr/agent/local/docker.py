@@ -8,10 +8,10 @@ SOCKET = "/var/run/docker.sock"
 MOST_NAMED = 5
 
 
-def open_to(socket: str = SOCKET) -> str:
+def open_to() -> str:
     """Who besides root may use it, going by its permissions. Empty if nobody."""
     try:
-        status = os.stat(socket)
+        status = os.stat(SOCKET)
         if status.st_mode & stat.S_IWOTH:
             return "every account"
         group = grp.getgrgid(status.st_gid)

@@ -7,6 +7,7 @@ scratch folder is held up on a worker thread each way, while its files travel.
 import errno
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
@@ -25,8 +26,10 @@ from clustermgr.agent.files.scratch_root import ScratchRoot
 from clustermgr.agent.keeper.keepers import Introduction, Keepers
 from clustermgr.agent.keeper.wire import UNREADABLE, FromKeeper, Task, ToKeeper
 from clustermgr.agent.link import Link
+from clustermgr.agent.local.gpus.watch import GpuWatch
 from clustermgr.agent.local.node import Node
 from clustermgr.agent.local.options import Options
+from clustermgr.agent.local.sampler import Sampler
 from clustermgr.agent.local.tasks import LocalJob, Resolver
 from clustermgr.agent.local.workers import Workers
 from clustermgr.core.abilities import Ability
@@ -44,7 +47,7 @@ ABILITIES = (
     *(Ability.LATE_EXECUTABLE, Ability.LITERAL_TEXT, Ability.OUTPUT_MODE),
     *(Ability.PROCESS_SETTINGS, Ability.RETURN_FOLDERS, Ability.SENT_STDIN),
     *(Ability.CHECKPOINTS, Ability.INTERACTIVE, Ability.STOP_SIGNALS, Ability.TUNNELS),
-    Ability.WARNING_SIGNAL,
+    *(Ability.GPU_SHARES, Ability.SAMPLES, Ability.WARNING_SIGNAL),
 )
 
 T = TypeVar("T")
@@ -62,6 +65,8 @@ class LocalExecutor:
         self._resolver = Resolver(self._node, link)
         self._cache = Cache(folder / "inputs", link)
         self.keepers = Keepers(self._folder, cgroups=options.cgroups, on_news=self._hear)
+        self.gpu_watch = GpuWatch(self._node.gpus, self._folder / "gpus", self._stop)
+        self._sampler = Sampler()
         self._incoming, self._outgoing = Workers(), Workers()
         self._closed = threading.Event()
         self._lock = threading.Lock()  # over what follows
@@ -79,6 +84,7 @@ class LocalExecutor:
         self._listener = listener
         self._cache.drop_drafts()
         self.keepers.open()
+        self.gpu_watch.start(until=self._closed)
         with self._lock:
             in_use = {harvest.folder for harvest in self._harvests.values()}
         for folder in self._scratch_root.leftovers(in_use):
@@ -87,12 +93,17 @@ class LocalExecutor:
 
     def facts(self) -> NodeFacts:
         facts = self._node.facts(self._link, self.keeper.enforcement)
+        facts.isolates_gpus = self.keeper.denies_devices and self._node.gpus.can_be_isolated
         facts.keeper_version = self.keeper.version
         facts.abilities = sorted(self.keepers.usable(ABILITIES))
         return facts
 
     def status(self) -> NodeStatus:
-        return self._node.status(self.keepers.pids, self.keepers.problem)
+        status = self._node.status(
+            self.keepers.pids, self.keepers.problem, self.gpu_watch.cards_held
+        )
+        status.samples = self._sampler.take(self.gpu_watch.read, time.monotonic())
+        return status
 
     def apply(self, orders: Orders) -> None:
         with self._lock:
@@ -103,6 +114,7 @@ class LocalExecutor:
             for container in self._harvests.keys() & orders.forget:
                 self._harvested.discard(container)
                 self._outgoing.run(scratch.remove, Path(self._harvests.pop(container).folder))
+        self.gpu_watch.forget(orders.forget)
         for call in orders.calls:
             self._calls.answer(call)
 
@@ -125,7 +137,11 @@ class LocalExecutor:
                 raise Unreachable("The job has yet to start on its node.")
         return self.keepers.open_tunnel(call)
 
+    def _stop(self, container: int) -> None:
+        self.keepers.send(ToKeeper(changes=[Desired(container, stop=True)]))
+
     def _never_ran(self, report: Report) -> None:
+        self.gpu_watch.heard(report)
         self._unstarted.discard(report.container)
         self._news.notify_all()
         self._listener([report], [])
@@ -133,7 +149,9 @@ class LocalExecutor:
     def _begin(self, start: Start) -> Task | None:
         container = start.launch.container
         try:
-            job = self._resolver.resolve(start)
+            job = self._resolver.resolve(start, isolated=self.keeper.denies_devices)
+            if start.launch.gpus:
+                self.gpu_watch.add(container, start.launch.gpus, job.spec.gpu_share_mib)
             if not (to_stage := job.to_stage):
                 return job.task()
         except Exception as error:  # or one job would end every agent that is sent it
@@ -218,12 +236,14 @@ class LocalExecutor:
 
     def _hear(self, news: FromKeeper) -> None:
         reports, harvesting = [], []
+        self._sampler.heard(news.samples)
         with self._lock:
             for container, note in news.notes.items():
                 with suppress(*UNREADABLE):
                     self._harvests[container] = msgpack.decode(note, type=Harvest)
             self._news.notify_all()
             for report in news.reports:
+                self.gpu_watch.heard(report, news.starters.get(report.container))
                 if report.started_at or report.ending:
                     self._unstarted.discard(report.container)
                 if not (report.ending and report.container in news.notes):

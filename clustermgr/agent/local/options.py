@@ -11,6 +11,7 @@ class Options(Struct, kw_only=True):
     cpus: int | None = None
     memory_mib: int | None = None
     gpus: int | None = None
+    ignored_gpu_programs: tuple[str, ...] = ()
     label: str | None = None
     address: str | None = None
     attributes: dict[str, Attribute] = {}

@@ -4,12 +4,13 @@ import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
 
+from clustermgr.agent.local.gpus.cards import Reading
 from clustermgr.agent.local.identity import account_name
 from clustermgr.core import processes
 from clustermgr.core.messages import OutsideUse
@@ -19,6 +20,13 @@ NOTABLE_MIB = 1024
 SMALLEST_PROCESS_BYTES = 32 * 2**20
 RESCAN_MIB, RESCAN_SECONDS = 512, 120
 STEP_MIB = 256  # each change is news for the scheduler, so small ones are rounded away
+# They count as computing, since they encode or draw with the GPU, and they never end.
+DESKTOP_PROGRAMS = (
+    *("gnome-remote-desktop-daemon", "gnome-shell", "kwin_wayland", "kwin_x11", "krdpserver"),
+    *("Xorg", "Xwayland", "snapd-desktop-integration", "nxnode.bin", "rustdesk", "sunshine"),
+)
+UNSEEN = "someone"  # the account of a process that we cannot see
+_NAME_LENGTH = 15  # all that the kernel keeps of a program's name
 
 
 class Holder(NamedTuple):
@@ -26,6 +34,36 @@ class Holder(NamedTuple):
     program: str
     memory_mib: float
     gpus: list[int]
+
+
+class GpuOutsiders:
+    """Sorts the processes that the GPUs' driver names."""
+
+    def __init__(self, ignored_programs: Collection[str]) -> None:
+        names = map(os.path.basename, (*DESKTOP_PROGRAMS, *ignored_programs))
+        self._ignored = {name[:_NAME_LENGTH] for name in names}
+        self._unseen: set[int] = set()
+
+    def look(
+        self, readings: Mapping[int, Reading], held: Collection[int]
+    ) -> tuple[dict[int, list[int]], list[OutsideUse]]:
+        """The cards of each process that counts, and the use by those that we cannot see.
+
+        An agent in a container is given the host's pids. On a card that a job holds, such a
+        process may be the job's. Elsewhere it counts if it lasts, and is larger than a desktop.
+        """
+        holders, unseen = defaultdict(list), defaultdict(list)
+        for card, reading in readings.items():
+            for pid, mib in reading.process_mib.items():
+                if processes.read(pid):
+                    if processes.name(pid) not in self._ignored:
+                        holders[pid].append(card)
+                elif card not in held and (mib is None or mib >= NOTABLE_MIB):
+                    unseen[pid].append(card)
+        cards = sorted({card for pid in self._unseen & unseen.keys() for card in unseen[pid]})
+        self._unseen = set(unseen)
+        use = OutsideUse(UNSEEN, "a process that the agent cannot see", gpus=cards)
+        return holders, [use] if cards else []
 
 
 class Outside:
@@ -54,7 +92,6 @@ class Outside:
 
 def _holders(keepers: Collection[int], gpu_holders: dict[int, list[int]]) -> list[Holder]:
     table = processes.Table()
-    # NVML also names processes that have just ended, or that are in another PID namespace.
     others = table.processes.keys() - table.trees([*keepers, os.getpid()])
     holders = (
         _holder(pid, gpu_holders.get(pid, []))

@@ -27,9 +27,10 @@ class LocalJob(Struct):
     start: Start
     spec: JobSpec
     account: str | None
-    apptainer: str | None
+    node: Node
     server: dict[str, str]  # the variables that say where it is
     in_scratch: bool
+    isolated: bool  # the keeper can keep it from other jobs' GPUs
     last_change: Desired | None = None  # that came while its inputs were on their way
 
     @property
@@ -44,17 +45,24 @@ class LocalJob(Struct):
             "remove": spec.remove_signal,
             "hold": spec.hold_signal,
         }
-        downloads = bool(program.downloads)
+        kind = SlotKind(
+            launch.booked.cpus,
+            spec.memory_mib,
+            self.account,
+            bool(program.downloads),
+            self._denied_devices,
+        )
         return Task(
             container=launch.container,
             name=launch.name,
             group=launch.group,
-            kind=SlotKind(launch.booked.cpus, spec.memory_mib, self.account, downloads),
+            kind=kind,
             program=msgpack.encode(program),
             grace_seconds=spec.grace_seconds,
             time_limit_seconds=self.start.time_limit_seconds,
             standby=launch.standby,
             note=msgpack.encode(staged) if staged else b"",
+            gpus=launch.gpus,
             interactive=spec.interactive,
             idle_seconds=spec.idle_seconds,
             warning_signal=signal_number(spec.warning_signal) if spec.warning_signal else None,
@@ -62,6 +70,10 @@ class LocalJob(Struct):
             stop_signals={kind: signal_number(name) for kind, name in stop_signals.items() if name},
             success_exit_code=spec.success_exit_code,
         )
+
+    @property
+    def _denied_devices(self) -> tuple[tuple[int, int], ...]:
+        return self.node.gpus.denied_to(self.start.launch.gpus) if self.isolated else ()
 
     def _program(self, staged: Harvest | None) -> Program:
         spec, launch = self.spec, self.start.launch
@@ -75,12 +87,17 @@ class LocalJob(Struct):
         program.interactive, program.at_home = spec.interactive, spec.at_home
         program.umask, program.limits = spec.umask, dict(spec.limits.items())
         if spec.image:
-            wrap_in_image(program, spec.image, self.apptainer, gpus=bool(launch.gpus))
+            option = self.node.gpus.image_option if launch.gpus else ""
+            wrap_in_image(program, spec.image, self.node.apptainer, gpu_option=option)
         return program
 
     def _environment(self, folder: str) -> dict[str, str]:
-        launch = self.start.launch
-        env = environment(self.spec.env, launch, folder, self.in_scratch)
+        launch, gpus, share_mib = self.start.launch, self.node.gpus, self.spec.gpu_share_mib
+        defaults = (
+            gpus.defaults_for_share(launch.gpus[0], share_mib, self.spec.env) if share_mib else None
+        )
+        env = environment(self.spec.env, launch, folder, self.in_scratch, defaults)
+        env |= gpus.variables(launch.gpus, alone=bool(self._denied_devices))
         if launch.token:
             env |= {JOB_TOKEN: launch.token, **self.server}
         if limit := self.start.time_limit_seconds:  # its clock starts a moment later, never sooner
@@ -96,11 +113,11 @@ class Resolver:
         self._last: ClusterSpec | None = None
         self._plain_env = False
 
-    def resolve(self, start: Start) -> LocalJob:
+    def resolve(self, start: Start, *, isolated: bool) -> LocalJob:
         """Raises ClusterError if the job cannot run here. It touches no file."""
         account, spec = self._node.identity.switch_to(start.cluster), self._filled(start)
         in_scratch = self._needs_scratch(spec)
-        return LocalJob(start, spec, account, self._node.apptainer, self._server, in_scratch)
+        return LocalJob(start, spec, account, self._node, self._server, in_scratch, isolated)
 
     def _filled(self, start: Start) -> JobSpec:
         launch = start.launch
@@ -141,6 +158,6 @@ def _in_scratch(spec: JobSpec, staged: Harvest) -> Program:
         first = f"{folder}/{spec.executable_input}"
     stdin = spec.stdin_input or spec.stdin
     program = Program([first, *arguments], {}, folder, stdin, *stream_files(spec))
-    program.staged_at = staged.staged_at
+    program.staged_at, program.disk_mib = staged.staged_at, spec.disk_mib
     program.downloads = {entry.name: entry.url for entry in spec.inputs if entry.url}
     return program
