@@ -44,6 +44,19 @@ class Evidence:
             and began <= fault.over_at
         ]
 
+    def silence_since(self, fault):
+        """With that of the faults which it overlaps or follows."""
+        began = fault.began_at
+        alike = [
+            other
+            for other in self.faults
+            if other.node == fault.node and other.kind.silences_node and other.began_at
+        ]
+        for other in sorted(alike, key=lambda other: -other.over_at):
+            if other.over_at + 1 >= began:
+                began = min(began, other.began_at)
+        return fault.over_at - began
+
 
 def nothing_is_lost_or_stuck(evidence):
     stored = {cluster.pk: cluster for cluster in JobCluster.objects.all()}
@@ -86,13 +99,14 @@ def nothing_runs_again_without_cause(evidence):
             if overlap and "was silent" not in evidence.containers[job, earlier.number, 0].message:
                 yield f"{job} ran twice at once, though attempt {earlier.number} was not cut off"
     for key, container in evidence.containers.items():
-        if container.ended_at and not _is_explained(container, evidence.faults_during(container)):
+        if container.ended_at and not _is_explained(container, evidence):
             ended = f"{container.ending} on {container.node.name} ({container.message})"
             yield f"{_name(key)} ended as {ended}, and no fault accounts for that"
 
 
-def _is_explained(container, faults):
+def _is_explained(container, evidence):
     """No fault of the server, the scheduler or PostgreSQL may cost a job anything."""
+    faults = evidence.faults_during(container)
     match container.ending:
         case Ending.EXITED | Ending.NEVER_STARTED:
             return True
@@ -102,7 +116,7 @@ def _is_explained(container, faults):
             return any(fault.kind.target == "disk" for fault in faults)
         case Ending.LOST if "was silent" in container.message:
             return any(
-                fault.over_at - fault.began_at > SILENCE_THAT_MAY_LOSE_A_NODE
+                evidence.silence_since(fault) > SILENCE_THAT_MAY_LOSE_A_NODE
                 for fault in faults
                 if fault.kind.silences_node
             )

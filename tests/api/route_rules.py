@@ -10,7 +10,7 @@
     NODE     any node's token;  HOST  the token of the node that runs the job;  JOIN  a join token
 
 Besides, a read-only token never writes, and outside the APIs only a login does. The names in
-braces are filled from the `scene` fixture. A line may end with a JSON body.
+braces are filled from the `scene` fixture. A line may end with a JSON body or a form's.
 """
 
 from pathlib import Path

@@ -113,10 +113,12 @@ class Scene:
             statements.append(statement)
             return execute(statement, *arguments)
 
+        is_form = re.match(r"\w+=", body)
+        kind = "application/x-www-form-urlencoded" if is_form else "application/json"
         public_read = override_settings(PUBLIC_READ=caller == "monitor")
         with public_read, transaction.atomic(), connection.execute_wrapper(record):
             response = self.client.generic(
-                method, self.fill(path), self.fill(body), "application/json", headers=headers
+                method, self.fill(path), self.fill(body), kind, headers=headers
             )
             response.shown = response.getvalue().decode()
             transaction.set_rollback(True)

@@ -5,6 +5,7 @@ import pytest
 from django.core.files.storage import default_storage
 
 from clustermgr.core.messages import ResultFile
+from clustermgr.core.specs import ReturnOutputs
 from clustermgr.core.states import Ending
 from jobs import files
 from jobs.models import StoredFile
@@ -64,7 +65,7 @@ def test_the_part_that_a_crash_left_is_replaced(alice):
 
 def test_results_are_listed_in_order_without_what_an_eviction_saved(pool, alice, bob):
     pool.add_node()
-    cluster = pool.submit(count=2)
+    cluster = pool.submit(count=2, return_outputs=ReturnOutputs.ON_EXIT_OR_EVICT)
     pool.schedule()
     evicted, finished = cluster.jobs.order_by("index")
     files.store(DIGEST, io.BytesIO(CONTENT))

@@ -100,6 +100,18 @@ def test_a_loss_needs_a_fault_that_can_cause_it(story, ending, fault, is_breach)
     assert ("no fault accounts for that" in story.breaches) == bool(story.breaches) == is_breach
 
 
+@pytest.mark.parametrize(("gap", "is_breach"), [(0, False), (NODE_TIMEOUT_SECONDS, True)])
+def test_short_silences_add_up_only_if_one_follows_the_other(story, gap, is_breach):
+    job, half = story.submit(), NODE_TIMEOUT_SECONDS / 2
+    story.run(job, **WENT_SILENT)
+    story.suffer(faults.short_partition, half)
+    story.suffer(faults.kill_agent, half)
+    story.faults[0].began_at -= half + gap
+    story.faults[0].over_at -= half + gap
+    story.run(job)
+    assert bool(story.breaches) == is_breach
+
+
 def test_a_second_attempt_that_overlaps_has_no_cause_or_costs_a_retry(story):
     job = story.submit()
     story.run(job, span=(10, 20), **KEEPER_DIED)
@@ -112,7 +124,7 @@ def test_a_second_attempt_that_overlaps_has_no_cause_or_costs_a_retry(story):
 
 
 def test_wrong_output_or_a_missing_file(story):
-    OutputChunk.objects.update(data=b"another attempt's")
+    OutputChunk.objects.update(data=b"?" * len(OutputChunk.objects.get().data))
     story.orders[0].kind = "files"
     assert "has the output" in story.breaches
     assert "did not return the file" in story.breaches
