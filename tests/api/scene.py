@@ -9,7 +9,8 @@ from django.test import Client, override_settings
 
 from clustermgr.accounts import tokens, users
 from clustermgr.accounts.models import Token
-from clustermgr.control import actions
+from clustermgr.control import actions, dags
+from clustermgr.core.dags import NewDag
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.specs import Input, Submission
 from clustermgr.core.states import Ending
@@ -52,10 +53,12 @@ class Scene:
         carol.save()
         stamp = Installation.load().stamp
         address = pool.alice.addresses.create(url="alice@lab.test", label="a")
+        dag = NewDag(name="flow.dag", folder=f"/{PRIVATE}", host="head", nodes=["A"])
         self.names = {
             "schedule": keeping.add(
                 "0 3 * * *", "UTC", Submission(command=["x", PRIVATE]), pool.alice
             ).schedule.pk,
+            "dag": dags.store(dag, pool.alice, "")[0].pk,
             "address": address.pk,
             "message": address.message_set.create(user=pool.alice, label="a", subject=PRIVATE).pk,
             "cluster": cluster.pk,
