@@ -86,7 +86,7 @@ def test_so_do_a_shell_and_a_command_inside_it(gpu_machine, cards):
 
 def test_so_do_an_image_and_a_command_inside_it(gpu_machine, image):
     script = trying(" ".join(TWINS.values()))  # Apptainer mounts its folder without devices
-    job = gpu_machine.run(f"{script}; {SLEEP}", image=image, launch={"gpus": [2]})
+    job = gpu_machine.run(f"{script}; {SLEEP}", image=image, account="daemon", launch={"gpus": [2]})
     gpu_machine.wait_for(lambda: "=" in job.text() or (job.report and job.report.ending))
     assert job.text().split() == ["/dev/zero", "=0"], (job.report, job.text(Stream.STDERR))
     with TunnelEnd(job, command=["sh", "-c", script]) as tunnel:
