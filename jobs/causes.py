@@ -70,15 +70,17 @@ def advice(ending: str, jobs: str, example: str, had: Had) -> Advice:
     retry = f"clustermgr retry {jobs}"
     match ending:
         case Ending.OUT_OF_MEMORY:
-            return _more_memory(retry, had.memory_mib)
+            if (mib := more_memory(had.memory_mib)) <= had.memory_mib:
+                return Advice(f"No node has more than {format_size(mib)}, so it must use less.")
+            return Advice(f"Give it more: `{retry} --memory {spelt(mib)}`.", memory_mib=mib)
         case Ending.OUT_OF_DISK if had.disk_mib:
-            return Advice(f"Give it more: `{retry} --disk {_spelt(_rounded(2 * had.disk_mib))}`.")
+            return Advice(f"Give it more: `{retry} --disk {spelt(_rounded(2 * had.disk_mib))}`.")
         case Ending.OUT_OF_GPU_MEMORY if had.gpu_memory_mib:
-            return _more_gpu_memory(retry, had.gpu_memory_mib)
+            return Advice(f"Give it more: `{retry} {more_gpu_memory(had.gpu_memory_mib)}`.")
         case Ending.OUT_OF_TIME:
             longer = max(2 * round(had.seconds), 1)
-            spelt = format_duration(longer).replace(" ", "")
-            return Advice(f"Give it longer: `{retry} --time {spelt}`.", time_limit_seconds=longer)
+            text = format_duration(longer).replace(" ", "")
+            return Advice(f"Give it longer: `{retry} --time {text}`.", time_limit_seconds=longer)
         case Ending.EXITED:
             logs = f"clustermgr logs --stderr {example}"
             return Advice(f"Read `{logs}`, fix the cause, then `{retry}`.")
@@ -87,31 +89,28 @@ def advice(ending: str, jobs: str, example: str, had: Had) -> Advice:
     return Advice(f"Run it again with `{retry}`.")
 
 
-def _more_memory(retry: str, had_mib: int) -> Advice:
+def more_memory(had_mib: int) -> int:
     """Twice as much, unless a retry with that would be refused because no node has it."""
     mib = _rounded(2 * had_mib)
     sizes = Node.objects.filter(retired=False).values_list("memory_mib", flat=True)
-    if largest := sizes.order_by("-memory_mib").first():
-        if largest <= had_mib:
-            return Advice(f"No node has more than {format_size(largest)}, so it must use less.")
-        mib = min(mib, largest)
-    return Advice(f"Give it more: `{retry} --memory {_spelt(mib)}`.", memory_mib=mib)
+    return min(mib, sizes.order_by("-memory_mib").first() or mib)
 
 
-def _more_gpu_memory(retry: str, had_mib: int) -> Advice:
-    """A quarter more, or a whole GPU where no card could give that."""
+def more_gpu_memory(had_mib: int) -> str:
+    """The option for a quarter more, or for a whole GPU where no card could give that."""
     mib = _rounded(had_mib * 5 // 4 + 1)
     cards = Node.objects.filter(retired=False, gpus__gt=0).values_list(
         "facts_json__gpus", flat=True
     )
-    if not any(card.get("memory_mib", 0) >= mib for own in cards.distinct() for card in own or ()):
-        return Advice(f"Give it a whole GPU: `{retry} --gpus 1`.")
-    return Advice(f"Give it more: `{retry} --gpu-share {_spelt(mib)}`.")
+    if any(card.get("memory_mib", 0) >= mib for own in cards.distinct() for card in own or ()):
+        return f"--gpu-share {spelt(mib)}"
+    return "--gpus 1"
 
 
 def _rounded(mib: int) -> int:
     return -(-mib // 1024) * 1024 if mib >= 1024 else mib
 
 
-def _spelt(mib: int) -> str:
+def spelt(mib: int) -> str:
+    """As an option takes it."""
     return f"{mib}M" if mib % 1024 else f"{mib // 1024}G"

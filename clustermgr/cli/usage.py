@@ -48,7 +48,7 @@ MOMENT = Parsed("time", _parse_moment)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
 @json_option
 def usage(by: list[str] | None, as_csv: bool, as_json: bool, **filters: str | None) -> None:
-    """Add up the CPU, memory and GPU hours that jobs have booked, running ones included.
+    """Add up the CPU, memory and GPU hours that jobs have booked, and how much they used.
 
     \b
     Examples:
@@ -87,26 +87,24 @@ def _print_usage(rows: list[Row], groupings: list[str], zone: str) -> None:
     headers = [*map(str.upper, groupings), *(f">{name}" for name in AMOUNTS.values())]
     headers += (f">{AMOUNTS[kind].split()[0]} USED" for kind in kinds)
     table: list[list[object]] = [
-        [
-            *(_group(row, name, zone) for name in groupings),
-            *(f"{row[kind]:,.2f}" for kind in AMOUNTS),
-            *(_used(row, kind) for kind in kinds),
-        ]
-        for row in rows
+        [*(_group(row, name, zone) for name in groupings), *_amounts(row, kinds)] for row in rows
     ]
     if len(rows) > 1:
-        summed = (*AMOUNTS, *(f"used_{kind}" for kind in kinds))
-        totals = [f"{sum(row[key] for row in rows):,.2f}" for key in summed]
-        cells = ["total", *[""] * (len(groupings) - 1), *totals]
+        total = {key: sum(row[key] for row in rows) for key in rows[0] if key.endswith("_hours")}
+        cells = ["total", *[""] * (len(groupings) - 1), *_amounts(total, kinds)]
         table.append([Styled(cell, "bold") for cell in cells])
     print_table(headers, table)
     if kinds:
         notice("Hours used are those of runs that have ended, beside what those booked.", "dim")
 
 
-def _used(row: Row, kind: str) -> str | None:
-    efficiency = row[f"{kind.partition('_')[0]}_efficiency"]
-    return None if efficiency is None else f"{row[f'used_{kind}']:,.2f} ({efficiency:.0%})"
+def _amounts(row: Row, kinds: list[str]) -> list[str]:
+    """The hours booked, and then of these kinds those used."""
+    pairs = ((row[f"used_{kind}"], row[f"measured_{kind}"]) for kind in kinds)
+    return [
+        *(f"{row[kind]:,.2f}" for kind in AMOUNTS),
+        *(f"{used:,.2f} ({used / measured:.0%})" if measured else "-" for used, measured in pairs),
+    ]
 
 
 def _group(row: Row, name: str, zone: str) -> str:

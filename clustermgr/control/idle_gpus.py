@@ -1,7 +1,7 @@
 """Telling the owners of jobs that leave their GPUs idle, and then stopping those jobs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import groupby
 from typing import NamedTuple
@@ -19,11 +19,11 @@ from clustermgr.samples.models import Series
 from jobs.lifecycle import requests
 from jobs.models import Application, Container
 from nodes.models import Node
+from scheduler.queues.tree import current_tree
 
+LOOK_SECONDS = 30
 IDLE_PERCENT = 5  # a GPU whose mean load is below this is idle
 MOST_JOBS_NAMED = 20
-
-Rules = Mapping[int, tuple[int, bool]]  # by queue: how many seconds, and whether only to warn
 
 
 class _Job(NamedTuple):
@@ -35,14 +35,18 @@ class _Job(NamedTuple):
     only_warn: bool
 
 
-def apply(rules: Rules, now: datetime | None = None) -> None:
+def warn_and_stop(now: datetime | None = None) -> None:
     now = now or timezone.now()
     newly_warned: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
-    for job in _watched(rules):
+    watched: list[int] = []
+    for job in _watched():
+        watched += (container.pk for container in job.containers)
         with set_aside.on_failure(job.row.cluster_id, "looking at its GPUs' load"):
             if warning := _judge(job, now):
-                key = (job.row.cluster.owner_id, job.row.cluster_id)
-                newly_warned[key].append(f"Job {job.row.job_id}: {warning}")
+                newly_warned[job.row.cluster.owner_id, job.row.cluster_id].append(warning)
+    # Those have ended, or their queue's rule has.
+    outdated = Series.objects.filter(warned_at__isnull=False).exclude(pk__in=watched)
+    outdated.update(warning="", warned_at=None)
     for (owner_id, cluster_id), lines in newly_warned.items():
         if len(lines) > MOST_JOBS_NAMED:
             lines[MOST_JOBS_NAMED:] = [f"So it is with {len(lines) - MOST_JOBS_NAMED:,} more."]
@@ -50,7 +54,9 @@ def apply(rules: Rules, now: datetime | None = None) -> None:
             outbox.tell(owner_id, f"Job cluster {cluster_id} leaves GPUs idle", "\n".join(lines))
 
 
-def _watched(rules: Rules) -> Iterator[_Job]:
+def _watched() -> Iterator[_Job]:
+    tree = current_tree()
+    rules = {each.pk: rule for each in tree.queues.values() if (rule := tree.idle_gpu_rule(each))}
     if not rules:
         return
     containers = (
@@ -69,15 +75,15 @@ def _watched(rules: Rules) -> Iterator[_Job]:
 
 def _judge(job: _Job, now: datetime) -> str:
     """Return a warning, if it is news."""
-    series = Series.objects.filter(pk__in=[each.pk for each in job.containers])
     known = next((each.series for each in job.containers if hasattr(each, "series")), None)
+    if known is None:
+        return ""
     half = job.seconds // 2
     idle = _idle_gpus(job, half, now)
     everyone = sum(len(each.gpu_indexes) for each in job.containers)
     warning = _warning(job, idle, len(idle) == everyone) if idle else ""
-    if known is None:
-        return ""
     if warning != known.warning:
+        series = Series.objects.filter(pk__in=[each.pk for each in job.containers])
         series.update(warning=warning, warned_at=now if idle else None)
         return warning
     # A rule that is new, or a server that was down, must not shorten the notice.
@@ -107,11 +113,11 @@ def _idle_gpus(job: _Job, seconds: int, now: datetime) -> list[str]:
 def _warning(job: _Job, idle: list[str], is_all: bool) -> str:
     named = ", ".join(idle[:8]) + (f" and {len(idle) - 8} more" if len(idle) > 8 else "")
     said = (
-        f"{named} {'has' if len(idle) == 1 else 'have'} been idle, under {IDLE_PERCENT}% load on "
-        f"average, for {format_duration(job.seconds // 2)}."
+        f"Job {job.row.job_id} has left {named} idle, under {IDLE_PERCENT}% load on average, "
+        f"for {format_duration(job.seconds // 2)}."
     )
     if not is_all:
-        return f"{said} The job goes on while it uses any of its GPUs. Ask for fewer next time."
+        return f"{said} It goes on while it uses any of its GPUs. Ask for fewer next time."
     if job.only_warn:
         return f"{said} Others could use what it holds."
     return f"{said} Its queue stops a job whose GPUs are idle for {format_duration(job.seconds)}."

@@ -18,6 +18,7 @@ from clustermgr.control import (
     dependencies,
     expiry,
     frozen_servers,
+    idle_gpus,
     membership,
     periodic_policies,
 )
@@ -91,6 +92,7 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
         [
             (PERIODIC_POLICY_SECONDS, periodic_policies.apply_periodic_policies),
             (dags.SWEEP_SECONDS, dags.stop_removed),
+            (idle_gpus.LOOK_SECONDS, idle_gpus.warn_and_stop),
             *slow_chores,
         ]
     )

@@ -12,6 +12,7 @@ from clustermgr.control import dependencies, gpu_outsiders, why_blocked, wishes
 from clustermgr.core.states import NodeState, State
 from clustermgr.core.units import format_duration, plural
 from clustermgr.dags import progress
+from clustermgr.samples import figures
 from jobs import chains, summary
 from jobs.lifecycle.stages import Stage
 from jobs.models import Application, Container, JobCluster, JobGroup
@@ -33,6 +34,7 @@ def explain(job: Application) -> Why:
         notes += wishes.notes(job)
         if job.group.needs.gpus or job.group.needs.gpu_share_mib:
             notes += gpu_outsiders.warnings_for(job)
+            notes += filter(None, [figures.idle_warning(Application.objects.filter(pk=job.pk))])
     if job.cluster.set_aside and job.state in (State.ACCEPTED, State.RUNNING):
         notes.append(_set_aside(job.cluster).text)
     return _explain(job)._replace(notes=tuple(notes))

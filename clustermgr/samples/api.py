@@ -36,7 +36,7 @@ class FiguresViewSet(ApiViewSet):
     def list(self, request: Request) -> Response:
         """Every running container, with what it booked and its latest sample."""
         name = query(request, RunningQuery).get("node")
-        return Response({"results": [*figures.running(_node(name) if name else None)]})
+        return Response({"results": [*figures.running(Node.objects.named(name) if name else None)]})
 
     @extend_schema(parameters=[AttemptQuery], responses=shapes.JobFigures)
     def retrieve(self, request: Request, job: str) -> Response:
@@ -55,7 +55,7 @@ class FiguresViewSet(ApiViewSet):
     def node(self, request: Request, name: str) -> Response:
         """What a node's jobs used together."""
         span = timedelta(hours=query(request, SpanQuery)["hours"])
-        return Response({"points": figures.of_node(_node(name), span)})
+        return Response({"points": figures.of_node(Node.objects.named(name), span)})
 
     @extend_schema(responses=shapes.Advice)
     @action(["GET"], detail=False, url_path="advice/(?P<jobs>[^/]+)")
@@ -68,9 +68,3 @@ class FiguresViewSet(ApiViewSet):
         if cluster := JobCluster.objects.defer("spec_json").filter(pk=jobs).first():
             return Response(advice.for_jobs(cluster))
         raise NotFound(f"There is no job cluster {jobs}. `clustermgr q` lists yours.")
-
-
-def _node(name: str) -> Node:
-    if "\0" not in name and (node := Node.objects.filter(name=name).first()):
-        return node
-    raise NotFound(f'There is no node "{name}". `clustermgr nodes` lists them.')

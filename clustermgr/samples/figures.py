@@ -10,8 +10,9 @@ from django.utils import timezone
 
 from clustermgr.core.ids import job_id
 from clustermgr.samples import points
+from clustermgr.samples.models import Series
 from clustermgr.samples.points import Point
-from jobs.models import Attempt, Container
+from jobs.models import Application, Attempt, Container
 from nodes.models import Node
 
 FRESH = timedelta(minutes=3)  # an older sample says nothing of the present
@@ -22,12 +23,15 @@ Row = dict[str, Any]
 
 
 class Totals(NamedTuple):
-    """Of the running containers that have a fresh sample."""
+    """Of the running containers that have a fresh sample, and of their GPUs that have a reading."""
 
     containers: int
     cpus: float
+    booked_cpus: int
     memory_mib: int
+    booked_memory_mib: int
     gpus: float  # a GPU at half load is half of one
+    booked_gpus: int
     gpu_memory_mib: int
 
 
@@ -55,40 +59,63 @@ def running(node: Node | None = None) -> Iterator[Row]:
         owner=F("attempt__application__cluster__owner__username"),
         queue=F("attempt__application__group__queue__path"),
     )
-    now, columns = timezone.now(), ("cluster", "index", "name", "owner", "queue", "series__latest")
-    for row in _values(named.order_by("pk"), *columns):
+    now, columns = timezone.now(), ("cluster", "index", "name", "owner", "queue")
+    for row in _values(named.order_by("pk"), *columns, "series__latest", "series__warning"):
         latest = _fresh(row["series__latest"], row["started_at"], now)
         yield {
             "job": job_id(row["cluster"], row["index"]),
             **{key: row[key] for key in ("name", "owner", "queue")},
             **_identity(row),
             "latest": latest and _shown(latest, row["started_at"]),
+            "warning": row["series__warning"] or "",
         }
 
 
 def totals() -> Totals:
     now, sampled = timezone.now(), _running().exclude(series=None)
-    latest = sampled.values_list("series__latest", "started_at", "node")
-    fresh = [(point, node) for text, at, node in latest if (point := _fresh(text, at, now))]
+    rows = sampled.values_list(
+        "series__latest", "started_at", "node", "cpus", "memory_mib", named=True
+    )
+    fresh = [(point, row) for row in rows if (point := _fresh(row[0], row.started_at, now))]
     # Jobs that share a card each report the whole card's load.
-    loads = {(node, gpu.index): gpu.percent or 0 for point, node in fresh for gpu in point.gpus}
+    loads = {
+        (row.node, gpu.index): gpu.percent
+        for point, row in fresh
+        for gpu in point.gpus
+        if gpu.percent is not None
+    }
     return Totals(
         containers=len(fresh),
         cpus=round(sum(point.cpus for point, _ in fresh), 2),
+        booked_cpus=sum(row.cpus for _, row in fresh),
         memory_mib=sum(point.memory_mib for point, _ in fresh),
+        booked_memory_mib=sum(row.memory_mib for _, row in fresh),
         gpus=sum(loads.values()) / 100,
+        booked_gpus=len(loads),
         gpu_memory_mib=sum(gpu.memory_mib or 0 for point, _ in fresh for gpu in point.gpus),
     )
+
+
+def idle_warning(jobs: QuerySet[Application]) -> str:
+    """That the first of these jobs to do so leaves GPUs idle."""
+    warned = Series.objects.filter(
+        warned_at__isnull=False, container__ended_at=None, container__attempt__application__in=jobs
+    )
+    return warned.values_list("warning", flat=True).first() or ""
 
 
 def of_node(node: Node, span: timedelta) -> list[Row]:
     """The sum of its latest sampled containers, each weighed by its time in a step."""
     until = timezone.now() - ON_THEIR_WAY
-    since, step = until - span, span.total_seconds() / NODE_POINTS
-    lately = node.containers.filter(Q(ended_at=None) | Q(ended_at__gt=since))
-    lately = lately.exclude(series=None).exclude(started_at=None).order_by("-pk")
+    lately = node.containers.filter(Q(ended_at=None) | Q(ended_at__gt=until - span))
+    lately = lately.filter(series__isnull=False, started_at__lt=until).order_by("-pk")
+    rows = list(_values(lately, "series__older", "series__recent")[:MOST_CONTAINERS_OF_A_NODE])
+    if not rows:
+        return []
+    since = max(until - span, min(row["started_at"] for row in rows))
+    step = (until - since).total_seconds() / NODE_POINTS
     sums: defaultdict[int, _Step] = defaultdict(_Step)
-    for row in _values(lately, "series__older", "series__recent")[:MOST_CONTAINERS_OF_A_NODE]:
+    for row in rows:
         offset = (row["started_at"] - since).total_seconds()
         for point in _points(row):
             start, end = (offset + point.start) / step, (offset + point.end) / step

@@ -1,3 +1,4 @@
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from jobs.models import Container
@@ -19,11 +20,19 @@ class Series(models.Model):
     gpu_read_seconds = models.FloatField("GPU seconds with a reading")
     gpu_busy_seconds = models.FloatField("GPU seconds at full load")
     peak_gpu_memory_mib = models.PositiveIntegerField("peak GPU memory (MiB)")
+    used_gpus = ArrayField(
+        models.IntegerField(), verbose_name="GPUs that had any load, or no reading"
+    )
     warning = models.TextField(db_default="", blank=True, help_text="That its GPUs are idle.")
     warned_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         verbose_name_plural = "series"
+        indexes = [
+            models.Index(
+                "container", condition=models.Q(warned_at__isnull=False), name="series_warned"
+            )
+        ]
 
     def __str__(self) -> str:
         return f"Series of container {self.pk}"

@@ -19,11 +19,11 @@ MAX_CPUS, MAX_GPUS = 100_000, 1000
 _APPEND = """
 INSERT INTO samples_series AS s (
     container_id, last_second, latest, recent, peak_cpus,
-    gpu_read_seconds, gpu_busy_seconds, peak_gpu_memory_mib
+    gpu_read_seconds, gpu_busy_seconds, peak_gpu_memory_mib, used_gpus
 )
 SELECT new.* FROM json_to_recordset(%(rows)s::json) AS new(
     id bigint, second int, latest text, lines text, cpus float8,
-    read_seconds float8, busy_seconds float8, gpu_memory_mib int
+    read_seconds float8, busy_seconds float8, gpu_memory_mib int, used_gpus int[]
 )
 WHERE (SELECT node_id FROM jobs_container WHERE id = new.id) = %(node)s
 ON CONFLICT (container_id) DO UPDATE SET
@@ -33,7 +33,8 @@ ON CONFLICT (container_id) DO UPDATE SET
     peak_cpus = greatest(s.peak_cpus, excluded.peak_cpus),
     gpu_read_seconds = s.gpu_read_seconds + excluded.gpu_read_seconds,
     gpu_busy_seconds = s.gpu_busy_seconds + excluded.gpu_busy_seconds,
-    peak_gpu_memory_mib = greatest(s.peak_gpu_memory_mib, excluded.peak_gpu_memory_mib)
+    peak_gpu_memory_mib = greatest(s.peak_gpu_memory_mib, excluded.peak_gpu_memory_mib),
+    used_gpus = ARRAY(SELECT DISTINCT unnest(s.used_gpus || excluded.used_gpus))
 WHERE excluded.last_second > s.last_second
 RETURNING container_id, octet_length(recent)
 """
@@ -78,6 +79,7 @@ def _row(samples: list[Sample]) -> dict[str, Any]:
         "read_seconds": sum(seconds for seconds, gpu in readings if gpu.percent is not None),
         "busy_seconds": sum(seconds * (gpu.percent or 0) / 100 for seconds, gpu in readings),
         "gpu_memory_mib": max((gpu.memory_mib or 0 for _, gpu in readings), default=0),
+        "used_gpus": list({gpu.index for _, gpu in readings if gpu.percent != 0}),
     }
 
 

@@ -57,6 +57,7 @@ class LatestFigures(_OfAContainer):
     owner = CharField()
     queue = CharField()
     latest = FiguresPoint(allow_null=True)
+    warning = CharField(allow_blank=True, help_text="That its GPUs are idle.")
 
 
 class RunningFigures(Serializer):

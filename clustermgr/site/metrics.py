@@ -19,6 +19,7 @@ from rest_framework.views import APIView
 from clustermgr.accounts.permissions import IsUserOrPublicRead
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import NodeState
+from clustermgr.samples import figures
 from clustermgr.web.limits import MIB
 from jobs.models import Attempt, JobCluster, JobGroup
 from nodes.models import Node
@@ -48,6 +49,7 @@ class _Cluster(Collector):
         yield from _nodes(report.total)
         yield from _jobs(report, now)
         yield from _queues(report, now)
+        yield from _measured(figures.totals())
         yield from _scheduler(now)
 
 
@@ -126,6 +128,20 @@ def _queues(report: queue_report.Report, now: datetime) -> Gauges:
     waits = {(queue.path,): _age(since.get(queue.path), now) for queue in shown}
     meaning = "How long the job cluster that has waited longest has had waiting jobs."
     yield _gauge("queue_longest_wait_seconds", meaning, waits, "queue")
+
+
+def _measured(totals: figures.Totals) -> Gauges:
+    meaning = "Running containers that have a fresh sample."
+    yield _gauge("measured_containers", meaning, {(): totals.containers})
+    for name, used, booked in (
+        ("cpus", totals.cpus, totals.booked_cpus),
+        ("memory_bytes", totals.memory_mib * MIB, totals.booked_memory_mib * MIB),
+        ("gpus", totals.gpus, totals.booked_gpus),
+    ):
+        amounts = {("used",): used, ("booked",): booked}
+        yield _gauge(f"measured_{name}", "What those use, and have booked.", amounts, "kind")
+    meaning = "What those hold of their GPUs' memory."
+    yield _gauge("measured_gpu_memory_bytes", meaning, {(): totals.gpu_memory_mib * MIB})
 
 
 def _scheduler(now: datetime) -> Gauges:

@@ -64,5 +64,6 @@ def test_after_its_end_the_charts_stay_and_the_advice_is_the_apis(pool, alice, j
         text = words(alice.get(url))
         assert "Memory 3 GiB · booked: 8 GiB" in text
         assert f"Next time, ask for {options}" in text
-    (row,) = alice.get("/api/v1/usage/").json()["results"]
-    assert f"used, {100 * row['cpu_efficiency']:.0f}" in words(alice.get("/cluster/usage"))
+    usage = words(alice.get("/cluster/usage"))
+    assert "used, 37.5%" in usage  # of its memory
+    assert "used, 75%" in usage  # of its GPU, while there were readings

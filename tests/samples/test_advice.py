@@ -15,18 +15,19 @@ TRAIN = ("python3", "-u", "train.py")
 
 @pytest.fixture
 def node(pool):
-    agent = pool.add_node(cpus=16, memory_mib=256 * 1024, gpus=1)
-    agent.facts.gpus = [Gpu(0, memory_mib=80 * 1024)]
+    agent = pool.add_node(cpus=16, memory_mib=256 * 1024, gpus=2)
+    agent.facts.gpus = [Gpu(index, memory_mib=80 * 1024) for index in range(2)]
     agent.sync(facts=agent.facts)
     return agent
 
 
-def ran(pool, *, peak_mib, seconds=1500, ending=Ending.EXITED, gpu_mib=None, **spec):
+def ran(pool, *, peak_mib, seconds=1500, ending=Ending.EXITED, loads=(30,), gpu_mib=None, **spec):
     job = running(pool, *TRAIN, **spec)
-    feed(job, seconds, cpus=1.9, gpus=[30], gpu_memory_mib=gpu_mib)
+    feed(job, seconds, cpus=1.9, gpus=loads, gpu_memory_mib=gpu_mib)
     now = time.time()
     times = {"started_at": now - seconds, "ended_at": now, "cpu_seconds": seconds}
     pool.finish(job, ending=ending, peak_memory_mib=peak_mib, **times)
+    job.cluster.refresh_from_db()
     return job
 
 
@@ -57,6 +58,7 @@ def test_advice_waits_for_a_sweeps_last_job_and_covers_its_largest(pool, node):
     pool.finish(small, peak_memory_mib=100)
     assert advice.for_jobs(cluster)["options"] == ""
     pool.finish(large, peak_memory_mib=8000)
+    cluster.refresh_from_db()
     assert advice.for_jobs(cluster)["options"] == "--memory 10G"
     assert advice.for_jobs(cluster, small)["options"] == "--memory 128M"
 
@@ -86,3 +88,38 @@ def test_a_submission_is_told_of_its_owners_recent_runs_of_that_program(pool, no
 
     ran(pool, peak_mib=2048, memory_mib=2048, ending=Ending.OUT_OF_MEMORY)
     assert "ran out of memory with 2 GiB. Consider --memory 4G" in notice(*TRAIN, memory_mib=2048)
+
+
+@pytest.mark.parametrize(
+    ("loads", "seconds", "option"),
+    [
+        ((0,), 1500, "--gpus 0"),
+        ((0, 60), 1500, "--gpus 1"),
+        ((0,), 50, "--gpu-share 6G"),
+        ((None, 60), 1500, ""),
+        ((95,), 1500, ""),
+    ],
+)
+def test_gpus_are_given_up_only_if_they_were_seen_to_be_spare(pool, node, loads, seconds, option):
+    fair = {"cpus": 2, "memory_mib": 4096, "time_limit_seconds": seconds + 100, "gpus": len(loads)}
+    job = ran(pool, peak_mib=3000, seconds=seconds, loads=loads, gpu_mib=4500, **fair)
+    assert advice.for_jobs(job.cluster)["options"] == option
+    said = advice.notice(job.cluster.owner_id, JobSpec(command=list(TRAIN), **fair))
+    assert f". {option} may start sooner." in said if option else said is None
+
+
+def test_a_job_that_had_to_grow_is_told_what_to_start_with(pool, node):
+    job = running(pool, *TRAIN, memory_mib=2048, retry_memory_factor=2)
+    pool.finish(job, ending=Ending.OUT_OF_MEMORY, peak_memory_mib=2048)
+    pool.schedule()
+    pool.finish(job, peak_memory_mib=3000)
+    job.cluster.refresh_from_db()
+    assert advice.for_jobs(job.cluster)["options"] == "--memory 4G"
+    said = advice.notice(job.cluster.owner_id, JobSpec(command=list(TRAIN), memory_mib=2048))
+    assert said.endswith("ran out of memory with 2 GiB. Consider --memory 4G.")
+
+
+def test_more_than_any_node_has_is_never_advised(pool, node):
+    for had_gib, options in ((200, "--memory 256G"), (256, "")):
+        job = ran(pool, peak_mib=1, memory_mib=had_gib * 1024, ending=Ending.OUT_OF_MEMORY)
+        assert advice.for_jobs(job.cluster)["options"] == options

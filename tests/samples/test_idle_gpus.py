@@ -6,43 +6,54 @@ import pytest
 from django.db.models import F
 from django.utils import timezone
 
-from clustermgr.control import idle_gpus
+from clustermgr.control import idle_gpus, why
 from clustermgr.core.states import State
-from clustermgr.notifications import outbox
+from clustermgr.notifications.models import Address, Message
 from clustermgr.samples import advice
 from clustermgr.samples.models import Series
+from scheduler import queues
 from tests.samples.feeding import feed, running
 
 HOUR = 3600
 
 
 class Story:
-    def __init__(self, pool, monkeypatch):
-        self.agent, self.told, self.only_warn = pool.add_node(gpus=2), [], False
+    def __init__(self, pool):
+        self.agent = pool.add_node(gpus=2)
         self.job = running(pool, gpus=2)
-        monkeypatch.setattr(outbox, "tell", lambda _, subject, body: self.told.append(body))
+        Address.objects.create(user=pool.alice, url="mailto:alice@example.org")
+        self.set_rule(idle_gpu_time_seconds=2 * HOUR)
+
+    def set_rule(self, **fields):
+        root = queues.find("root")
+        vars(root).update(fields)
+        root.save()
+
+    @property
+    def told(self):
+        return list(Message.objects.values_list("body", flat=True))
 
     def passes(self, seconds, *loads, late=timedelta()):
         Series.objects.update(warned_at=F("warned_at") - timedelta(seconds=seconds))
         feed(self.job, seconds, gpus=loads)
-        rules = {self.job.group.queue_id: (2 * HOUR, self.only_warn)}
-        idle_gpus.apply(rules, timezone.now() + late)
+        idle_gpus.warn_and_stop(timezone.now() + late)
         self.agent.obey_stops()
         self.job.refresh_from_db()
         return self.job.state
 
 
 @pytest.fixture
-def story(pool, monkeypatch):
-    return Story(pool, monkeypatch)
+def story(pool):
+    return Story(pool)
 
 
 def test_the_owner_is_told_once_at_half_time_and_the_job_is_then_stopped(story):
     assert (story.passes(HOUR - 10, 0, 1), story.told) == (State.RUNNING, [])
     assert story.passes(10, 0, 1) == story.passes(HOUR - 10, 2, 0) == State.RUNNING
     (told,) = story.told
-    assert "GPU 0 of n1, GPU 1 of n1 have been idle" in told
-    assert advice.for_jobs(story.job.cluster)["warning"] in told
+    assert f"Job {story.job} has left GPU 0 of n1, GPU 1 of n1 idle" in told
+    assert advice.for_jobs(story.job.cluster)["warning"] == told
+    assert told in why.explain(story.job).notes
     assert story.passes(10, 100, 0) == State.KILLED  # a blip does not start the count again
     assert "GPUs were idle, under 5% load on average, for 2h" in story.job.diagnostics
 
@@ -70,6 +81,13 @@ def test_a_node_that_has_stopped_sampling_is_not_idle(story):
 
 
 def test_a_queue_may_only_warn(story):
-    story.only_warn = True
+    story.set_rule(idle_gpu_action="warn")
     assert [story.passes(2 * HOUR, 0, 0) for _ in range(2)] == [State.RUNNING] * 2
     assert len(story.told) == 1
+
+
+def test_the_warning_goes_with_the_rule(story):
+    story.passes(HOUR, 0, 0)
+    story.set_rule(idle_gpu_time_seconds=None)
+    assert story.passes(5 * HOUR, 0, 0) == State.RUNNING
+    assert advice.for_jobs(story.job.cluster)["warning"] == ""

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from clustermgr.core.messages import NodeStatus
 from clustermgr.core.samples import GpuReading, Sample
-from clustermgr.samples import figures, points, recording
+from clustermgr.samples import points, recording
 from clustermgr.samples.models import Series
+from tests.api.test_usage import scrape
 from tests.samples.feeding import feed, running
 
 MONTH = 30 * 86400
@@ -60,7 +61,16 @@ def test_a_jobs_series_stays_after_it_ends(pool, alice):
     job = running(pool, cpus=2, gpus=2, memory_mib=4096)
     feed(job, 3600, cpus=0.5, gpus=[80, None])
     feed(job, 20, cpus=2, memory_mib=700, gpus=[10, None], gpu_memory_mib=50)
-    assert figures.totals() == (1, 2, 700, 0.1, 100)
+    assert {name: value for name, value in scrape(alice).items() if "measured" in name[0]} == {
+        ("measured_containers",): 1,
+        ("measured_cpus", "used"): 2,
+        ("measured_cpus", "booked"): 2,
+        ("measured_memory_bytes", "used"): 700 * 2**20,
+        ("measured_memory_bytes", "booked"): 4096 * 2**20,
+        ("measured_gpus", "used"): 0.1,
+        ("measured_gpus", "booked"): 1,
+        ("measured_gpu_memory_bytes",): 100 * 2**20,
+    }
     (row,) = alice.read("figures/", node="n1")["results"]
     assert (row["job"], row["owner"], row["latest"]["cpus"]) == (job.job_id, "alice", 2)
 
@@ -89,9 +99,9 @@ def test_a_nodes_series_is_the_sum_of_its_jobs(pool, alice):
 
 
 @pytest.mark.parametrize(
-    "path", ["9/", "{job}/?attempt=2", "nodes/nowhere/", "?node=nowhere", "advice/99999/"]
+    "path", ["999999/", "{job}/?attempt=2", "nodes/nowhere/", "?node=nowhere", "advice/99999/"]
 )
 def test_what_does_not_exist_is_not_found(pool, alice, path):
     pool.add_node()
-    path = path.replace("9/", "999999/").format(job=running(pool).job_id)
+    path = path.format(job=running(pool).job_id)
     assert alice.get(f"figures/{path}").status_code == 404

@@ -85,9 +85,14 @@ class Usage:
         self.is_over_limit = cgroup.ran_out_of_memory()
         peak, idle = cgroup.peak_bytes(), self._slot.idle_bytes
         if not is_last or (peak or 0) > SMALL_BYTES:
-            cache = cgroup.cache_bytes()
+            # Cache comes and goes between any two reads, and must never pass for use.
+            before, cache, after = (
+                cgroup.memory_bytes(),
+                cgroup.cache_bytes(),
+                cgroup.memory_bytes(),
+            )
             self._cache_bytes = max(self._cache_bytes, cache)
-            self._reached(max(1, cgroup.memory_bytes() - cache - idle))
+            self._reached(max(1, min(before, after) - cache - idle))
         if peak is not None and (peak > self._cgroup_peak_bytes or self.is_over_limit):
             self._cgroup_peak_bytes = peak
             self._reached(max(1, peak - idle - (0 if self.is_over_limit else self._cache_bytes)))

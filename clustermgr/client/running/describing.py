@@ -83,6 +83,11 @@ def describe(
     redirections.check(stdin, stdout, stderr, sweep, warn, has_parents=files.follows_parents)
     for text in shared_files(submission):
         warn(text)
+    if submission.disk_mib and submission.transfer is not Transfer.ALWAYS:
+        warn(
+            "--disk only chooses a node with that much free. These jobs run in your folder, "
+            "which is not limited; with --send or --snapshot they get a scratch folder, which is."
+        )
     files.add(send, command[0], stdin)
     if snapshot:
         files.add_snapshot(command)

@@ -1,3 +1,4 @@
+import django.contrib.postgres.fields
 import django.db.models.deletion
 from django.db import migrations, models
 
@@ -30,9 +31,13 @@ class Migration(migrations.Migration):
                 ("gpu_read_seconds", models.FloatField(verbose_name="GPU seconds with a reading")),
                 ("gpu_busy_seconds", models.FloatField(verbose_name="GPU seconds at full load")),
                 ("peak_gpu_memory_mib", models.PositiveIntegerField(verbose_name="peak GPU memory (MiB)")),
+                ("used_gpus", django.contrib.postgres.fields.ArrayField(base_field=models.IntegerField(), verbose_name="GPUs that had any load, or no reading")),
                 ("warning", models.TextField(blank=True, db_default="", help_text="That its GPUs are idle.")),
                 ("warned_at", models.DateTimeField(blank=True, null=True)),
             ],
-            options={"verbose_name_plural": "series"},
+            options={
+                "verbose_name_plural": "series",
+                "indexes": [models.Index(models.F("container"), condition=models.Q(("warned_at__isnull", False)), name="series_warned")],
+            },
         ),
     ]

@@ -45,7 +45,8 @@ def node_figures(node: Node) -> dict[str, Any]:
 def used_against_booked(cluster: JobCluster, job: Application | None = None) -> dict[str, Any]:
     if job is None and cluster.size > ADVISED_JOBS:
         return {"too_large": cluster.pk}
-    return advice.for_jobs(cluster, job)
+    said = advice.for_jobs(cluster, job)
+    return said | {"warning": ""} if job else said  # a job's page has it among its notes
 
 
 def _charts(points: list[Row], gpu_share_mib: int | None = None) -> Iterator[tuple[str, Chart]]:
