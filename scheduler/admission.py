@@ -11,7 +11,7 @@ from django.db import transaction
 from django.db.models import Count, Q
 
 from clustermgr.accounts.permissions import is_administrator, is_job
-from clustermgr.core.errors import Forbidden, NotFound, Refused
+from clustermgr.core.errors import ClusterError, Forbidden, NotFound, Refused
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.specs import JobSpec
@@ -176,6 +176,13 @@ class Admission:
         needs = Needs(host=spec.host, folder=spec.folder, origin=spec.origin)
         request = Resources(spec.cpus, spec.memory_mib or 0, spec.gpus)
         return registered_nodes.count_sharing(partitions, needs, request)
+
+    def usual_path(self) -> str | None:
+        """Where the owner's jobs go if they name no queue, or the one that it would be made in."""
+        try:
+            return placement.nearest_in_use(self.tree, self._place(None)).path
+        except ClusterError:
+            return None
 
     def _time_limit(
         self, queue: Queue, needs: Needs, was: JobGroup | None, actor: User | None

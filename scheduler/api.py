@@ -16,10 +16,12 @@ from clustermgr.accounts.permissions import (
 from clustermgr.core.errors import NotFound
 from clustermgr.web.api import ApiViewSet, UndecodedJson, body, query
 from scheduler import queue_files, queue_report, rules_report
+from scheduler.admission import Admission
 from scheduler.filters import QueueFilter
 from scheduler.models import Queue
 from scheduler.queues import commands, current_tree
 from scheduler.queues.changes import Changed
+from scheduler.queues.tree import DEFAULT_QUEUE
 from scheduler.serializers import DryRunQuery, QueueSerializer, RulesQuery
 
 XML = "application/xml"
@@ -46,7 +48,7 @@ class QueueViewSet(ApiViewSet):
         report = queue_report.report()
         rows = self.filter_queryset(self.get_queryset().filter(path__in=report.queues))
         page = [report.queues[queue.path] for queue in self.paginate_queryset(rows) or ()]
-        shown = QueueSerializer(page, many=True, context={"kind": report.kind})
+        shown = QueueSerializer(page, many=True, context=_context(request, report))
         return self.get_paginated_response(shown.data)
 
     def retrieve(self, request: Request, name: str) -> Response:
@@ -55,7 +57,8 @@ class QueueViewSet(ApiViewSet):
         path = report.tree.find(name).path
         if path not in report.queues:
             raise NotFound(f"Queue {path} is retired.")
-        return Response(QueueSerializer(report.queues[path], context={"kind": report.kind}).data)
+        shown = QueueSerializer(report.queues[path], context=_context(request, report))
+        return Response(shown.data)
 
     @extend_schema(parameters=[DryRunQuery], request=commands.NewQueue, responses={201: Changed})
     def create(self, request: Request) -> Response:
@@ -75,11 +78,14 @@ class QueueViewSet(ApiViewSet):
     def rules(self, request: Request, name: str) -> Response:
         """The rules that bind the caller in a queue, and how much of each is in use."""
         user, queue = caller(request), current_tree().find(name)
+        if queue.retired:
+            raise NotFound(f"Queue {queue} is retired.")
         if (other := query(request, RulesQuery).get("user", user.username)) != user.username:
             require_administrator(user, "see another user's caps")
             user = users.find(other)
-        rules = rules_report.rules_for(queue, user)
-        return Response(rules_report.Rules(queue.path, user.username, rules))
+        rules = rules_report.rules_for(queue_report.report(), queue, user)
+        usual = Admission(user).usual_path()
+        return Response(rules_report.Rules(queue.path, user.username, usual, rules))
 
     @extend_schema(responses=commands.ShownSettings)
     @action(["GET"], detail=False, url_path="settings")
@@ -114,3 +120,8 @@ class QueueViewSet(ApiViewSet):
         name, content = queue_files.export_file()
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
         return HttpResponse(content, content_type=XML, headers=headers)
+
+
+def _context(request: Request, report: queue_report.Report) -> dict[str, Any]:
+    default = Admission(caller(request)).usual_path() if request.user.pk else DEFAULT_QUEUE
+    return {"report": report, "default": default}

@@ -14,6 +14,7 @@ from django.utils import timezone
 
 from clustermgr.accounts import audit
 from clustermgr.accounts.permissions import require_administrator
+from clustermgr.core.counts import format_counts
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
@@ -24,7 +25,6 @@ from scheduler.policies.caps import KEYS, cap_text, job_size, where_text
 from scheduler.policies.shares import lineage
 from scheduler.policies.wording import listed
 from scheduler.queues.fields import CapAmounts
-from scheduler.queues.notation import format_counts
 from scheduler.queues.tree import Tree
 
 WAITING = "waiting"  # every job that has yet to run, held ones too

@@ -21,16 +21,17 @@ class Rule(Struct, frozen=True):
     name: str
     text: str
     use: str | None = None
+    full: bool = False  # nothing more fits under it
 
 
 class Rules(Struct, frozen=True):
     path: str
-    user: str | None
+    user: str
+    default_queue: str | None  # where their jobs go unless they name a queue
     rules: list[Rule]
 
 
-def rules_for(queue: Queue, user: User | None) -> list[Rule]:
-    report = queue_report.report()
+def rules_for(report: queue_report.Report, queue: Queue, user: User | None) -> list[Rule]:
     tree, queue = report.tree, report.tree.queues[queue.path]
     statements = Statements(tree).of(queue, user and user.username)
     kinds = {each.cap[1] for each in statements if each.cap}
@@ -45,8 +46,9 @@ def rules_for(queue: Queue, user: User | None) -> list[Rule]:
                 and f" until {timezone.localtime(exception.until):%Y-%m-%d %H:%M %Z}"
             )
             text += f", as an exception for {user}{until or ''}"
-        if cap and held is not None:
-            rules.append(Rule(name, text, cap_text(cap[1], held[cap])))
+        if cap and user and held is not None:
+            is_full = held[cap] >= tree.caps_on(queue, user.username)[cap[0]][cap[1]]
+            rules.append(Rule(name, text, cap_text(cap[1], held[cap]), is_full))
         elif user or name not in _PRIVATE:
             rules.append(Rule(name, text, uses.get(name)))
     return rules + _shared_limits(tree)
@@ -72,6 +74,11 @@ def _shared_limits(tree: Tree) -> list[Rule]:
     for group in groups if limits else ():
         used.update({name: count * group.running for name, count in group.needs.uses})
     return [
-        Rule(f"Limit {name}", f"{most:,}, for all jobs with --uses {name}", f"{used[name]:,}")
+        Rule(
+            f"Limit {name}",
+            f"{most:,}, for all jobs with --uses {name}",
+            f"{used[name]:,}",
+            full=used[name] >= most,
+        )
         for name, most in sorted(limits.items())
     ]

@@ -2,6 +2,9 @@ from rest_framework import serializers
 
 from clustermgr.core.resources import Resources
 from clustermgr.web.schema import struct_field
+from scheduler.queue_report import QueueReport
+
+_INHERITED = "As it holds here, whichever queue above states it."
 
 
 class PartitionShareSerializer(serializers.Serializer):
@@ -57,10 +60,30 @@ class QueueSerializer(serializers.Serializer):
     reasons = serializers.DictField(
         child=serializers.IntegerField(), help_text="Waiting jobs, by the code of their reason."
     )
+    is_default = serializers.SerializerMethodField(help_text="For the caller's jobs.")
+    max_time_seconds = serializers.SerializerMethodField(help_text=_INHERITED)
+    default_time_seconds = serializers.SerializerMethodField(help_text=_INHERITED)
+    default_memory_mib = serializers.SerializerMethodField(help_text=_INHERITED)
+    default_label = serializers.SerializerMethodField(help_text=_INHERITED)
     users = QueueUserSerializer(source="user_list", many=True)
 
     def get_scheduler(self, _: object) -> str:
-        return self.context["kind"]
+        return self.context["report"].kind
+
+    def get_is_default(self, shown: QueueReport) -> bool:
+        return shown.path == self.context["default"]
+
+    def get_max_time_seconds(self, shown: QueueReport) -> int | None:
+        return self.context["report"].tree.max_time_seconds(shown.queue)
+
+    def get_default_time_seconds(self, shown: QueueReport) -> int | None:
+        return self.context["report"].tree.default_time_seconds(shown.queue)
+
+    def get_default_memory_mib(self, shown: QueueReport) -> int:
+        return self.context["report"].tree.default_memory_mib(shown.queue)
+
+    def get_default_label(self, shown: QueueReport) -> str | None:
+        return self.context["report"].tree.default_label(shown.queue)
 
 
 class DryRunQuery(serializers.Serializer):

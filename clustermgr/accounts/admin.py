@@ -25,7 +25,7 @@ from clustermgr.accounts.admin_base import (
 from clustermgr.accounts.forms import LoginForm
 from clustermgr.accounts.models import LoginFailure, OidcIdentity, Token, UnixIdentity
 from clustermgr.accounts.permissions import caller
-from clustermgr.control import cautions
+from clustermgr.control import cautions, people
 from clustermgr.core.network import is_local
 from clustermgr.web.templatetags.words import with_code
 
@@ -137,9 +137,8 @@ class GroupForm(forms.ModelForm):
         name, others = self.cleaned_data["name"], Group.objects.exclude(pk=self.instance.pk)
         if "name" in self.changed_data and (namesake := others.filter(name__iexact=name).first()):
             raise forms.ValidationError(f'There is already a group "{namesake}".')
-        is_renamed = self.instance.pk and "name" in self.changed_data
-        if is_renamed and (obstacle := cautions.rules_naming(self.instance)):
-            raise forms.ValidationError(obstacle)
+        if "name" in self.changed_data and name == "*":
+            raise forms.ValidationError("In a queue's rules, * is everyone. Choose another name.")
         return name
 
 
@@ -162,6 +161,14 @@ class GroupAdmin(Admin):
 
     def describe(self, row: Group) -> audit.Values:
         return {"name": row.name, "members": list(row.user_set.order_by("username"))}
+
+    def save_model(self, request: HttpRequest, group: Group, form: Any, change: bool) -> None:
+        group.save()
+        if change and "name" in form.changed_data:
+            changed = people.rename_group(caller(request), form.initial["name"], group.name)
+            messages.info(request, " ".join(["Its rights go with it.", *changed.said]))
+            for warning in changed.warnings:
+                messages.warning(request, warning)
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         return [], {}, set(), list(filter(None, map(cautions.rules_naming, objs)))

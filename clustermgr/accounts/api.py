@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -21,7 +22,7 @@ from clustermgr.accounts.authentication import TokenAuthentication
 from clustermgr.accounts.filters import TokenFilter, UserFilter
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import IsAdministrator, IsUser, caller, is_administrator
-from clustermgr.control import own_caps
+from clustermgr.control import people
 from clustermgr.core.errors import BadInput, Forbidden, NotFound
 from clustermgr.web.api import ME, ApiViewSet, body
 
@@ -48,9 +49,9 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
         """Add a user, and return their invitation."""
         new = body(request, serializers.NewUser)
         user = users.add(new.username, account=new.unix_account, administrator=new.admin)
-        users.set_groups(user, new.groups, create=True)
+        warnings = people.change_groups(user, new.groups, ())
         audit.record(caller(request), user, None, users.describe(user))
-        return _invitation(request, user)
+        return _invitation(request, user, warnings)
 
     @extend_schema(request=serializers.UserChange, responses=serializers.ChangedUserSerializer)
     def partial_update(self, request: Request, username: str) -> Response:
@@ -63,8 +64,10 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
                 users.set_administrator(user, change.admin)
             if change.groups is not UNSET:
                 users.set_groups(user, change.groups, create=True)
-            said = _set_caps(user, caller(request), change)
-        return Response(serializers.ChangedUserSerializer(user, context={"said": said}).data)
+            warnings = people.change_groups(user, change.join_groups, change.leave_groups)
+            said = people.change_caps(user, caller(request), change.max, change.max_until)
+        context = {"request": request, "said": said, "warnings": warnings}
+        return Response(serializers.ChangedUserSerializer(user, context=context).data)
 
     @extend_schema(request=None, responses={201: serializers.InvitationSerializer})
     @action(["POST"], detail=True)
@@ -108,15 +111,10 @@ class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
         return Response(status=204)
 
 
-def _set_caps(user: User, actor: User, change: serializers.UserChange) -> list[str]:
-    if change.max is UNSET and change.max_until is None:
-        return []
-    return own_caps.set_exception(user, actor, change.max or None, change.max_until)
-
-
-def _invitation(request: Request, user: User) -> Response:
+def _invitation(request: Request, user: User, warnings: Sequence[str] = ()) -> Response:
     invitation = users.invite(user, caller(request))
-    return Response(serializers.InvitationSerializer(invitation).data, status=201)
+    context = {"request": request, "warnings": warnings}
+    return Response(serializers.InvitationSerializer(invitation, context=context).data, status=201)
 
 
 class TokenViewSet(ListModelMixin, ApiViewSet):

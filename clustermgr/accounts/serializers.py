@@ -1,22 +1,30 @@
+from collections.abc import Collection
 from datetime import datetime
-from typing import Annotated
+from functools import cached_property
+from typing import Annotated, TypedDict
 
 from django.contrib.auth.models import User
 from msgspec import UNSET, Meta, UnsetType
 from rest_framework import serializers
 
 from clustermgr.accounts.models import Token
+from clustermgr.accounts.permissions import may_see_private
 from clustermgr.accounts.users import Invitation
-from clustermgr.control import cautions
+from clustermgr.control import cautions, people
 from clustermgr.core.specs import Name, Seconds, Strict
 
 Text = Annotated[str, Meta(max_length=255)]
 Password = Annotated[str, Meta(max_length=1000)]
 Groups = Annotated[
     list[Annotated[str, Meta(pattern=r"^[^\s,\x00]{1,150}$")]],
-    Meta(max_length=1000, description="All of them, the primary one first. A new one is made."),
+    Meta(max_length=1000, description="A user's first is their primary one. A new one is made."),
 ]
-_WARNINGS = "Why the user's jobs may find no node."
+_WARNINGS = "What may not be as it was meant, such as why their jobs may find no node."
+
+
+class OwnCaps(TypedDict):
+    max: dict[str, int]
+    max_until: datetime | None
 
 
 class UserSerializer(serializers.ModelSerializer):
@@ -25,15 +33,24 @@ class UserSerializer(serializers.ModelSerializer):
     active = serializers.BooleanField(source="is_active")
     groups = serializers.SlugRelatedField[User](slug_field="name", many=True, read_only=True)
     joined_at = serializers.DateTimeField(source="date_joined")
+    own_caps = serializers.SerializerMethodField(help_text="Only they and administrators see it.")
 
     class Meta:
         model = User
-        fields = ["username", "unix_account", "admin", "active", "groups", "joined_at"]
+        fields = ["username", "unix_account", "admin", "active", "groups", "joined_at", "own_caps"]
+
+    @cached_property
+    def _with_own_caps(self) -> Collection[str]:
+        return people.with_own_caps()
+
+    def get_own_caps(self, user: User) -> OwnCaps | None:
+        may_see = may_see_private(self.context["request"].user, user.pk)
+        found = may_see and user.username in self._with_own_caps and people.exception_of(user)
+        return {"max": found.caps, "max_until": found.until} if found else None
 
 
 class ChangedUserSerializer(UserSerializer):
     warnings = serializers.SerializerMethodField(help_text=_WARNINGS)
-
     said = serializers.SerializerMethodField(help_text="What now holds of their caps.")
 
     class Meta(UserSerializer.Meta):
@@ -43,7 +60,7 @@ class ChangedUserSerializer(UserSerializer):
         return self.context["said"]
 
     def get_warnings(self, user: User) -> list[str]:
-        return cautions.about_user(user)
+        return [*cautions.about_user(user), *self.context["warnings"]]
 
 
 class InvitationSerializer(serializers.Serializer):
@@ -54,7 +71,7 @@ class InvitationSerializer(serializers.Serializer):
     warnings = serializers.SerializerMethodField(help_text=_WARNINGS)
 
     def get_warnings(self, invitation: Invitation) -> list[str]:
-        return cautions.about_user(invitation.user)
+        return [*cautions.about_user(invitation.user), *self.context["warnings"]]
 
 
 class TokenSerializer(serializers.ModelSerializer):
@@ -87,9 +104,11 @@ class UserChange(Strict):
     unix_account: Name | UnsetType | None = UNSET
     admin: bool | UnsetType = UNSET
     groups: Groups | UnsetType = UNSET
-    # Their own caps, in place of the queues' of that kind. None ends the exception.
-    max: Annotated[dict[str, int], Meta(max_length=10)] | UnsetType | None = UNSET
-    max_until: Annotated[datetime, Meta(tz=True)] | None = None
+    join_groups: Groups = []
+    leave_groups: Groups = []
+    # Their own caps, in place of the queues' of that kind. They are merged by key.
+    max: Annotated[dict[Name, int | None], Meta(max_length=10)] | UnsetType | None = UNSET
+    max_until: Annotated[datetime, Meta(tz=True)] | UnsetType | None = UNSET
 
 
 class PasswordChange(Strict, kw_only=True):

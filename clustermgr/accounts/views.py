@@ -21,7 +21,7 @@ from clustermgr.accounts.access import login_command, page
 from clustermgr.accounts.forms import LoginForm, TokenForm
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import caller
-from clustermgr.control import own_caps
+from clustermgr.control import people
 from clustermgr.core.errors import NotFound
 from clustermgr.quotas import room
 from clustermgr.web.forms import posted, refusals_in
@@ -92,7 +92,7 @@ def account(request: HttpRequest) -> HttpResponse:
         "login": login_command(request),
         **_provider(),
         "identities": user.oidc_identities.all(),
-        "exception": own_caps.exception_of(user),
+        "exception": people.exception_of(user),
         "allowances": room.allowances(user.pk),
         "unix_account": users.account_of(user),
         "tokens": tokens.live().filter(user=user, kind=Token.Kind.USER).order_by("-pk"),

@@ -6,7 +6,6 @@ import click
 
 from clustermgr.cli.output import warn
 
-_QUEUE_ADVICE = "Do that in the admin, at /admin/ on the server, or with `queues import`."
 _ADVICE = {
     ("help",): "Use `clustermgr --help`, or `clustermgr COMMAND --help`.",
     ("status", "ls", "list", "ps", "jobs", "history"): "`clustermgr q` lists jobs.",
@@ -18,7 +17,10 @@ _ADVICE = {
         "resubmit",
     ): "`clustermgr retry ID` runs failed jobs again, and `clustermgr rerun ID` a copy.",
     ("join",): "`clustermgr nodes add` prints the line that joins a machine.",
-    ("queues add", "queues create", "queues edit", "queues remove"): _QUEUE_ADVICE,
+    ("queues create",): "`clustermgr queues add NAME` makes a queue.",
+    ("queues rm", "queues remove", "queues delete"): (
+        "Queues are kept for their jobs' history. `clustermgr queues retire NAME` closes one."
+    ),
     ("nodes rm", "nodes delete"): "`clustermgr nodes remove NAME` takes a node out.",
     ("users rm", "users remove", "users delete"): (
         "Users are kept for their jobs' history. `clustermgr users disable NAME` locks one out."

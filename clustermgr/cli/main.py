@@ -66,7 +66,7 @@ SECTIONS = {
         "down": ("up", "Stop the cluster and its jobs."),
         "nodes": ("nodes", "List, add, drain, label and remove machines."),
         "users": ("users", "List, add and disable users."),
-        "queues": ("queues", "Show, import and export the queues."),
+        "queues": ("queues", "Show the queues, and state their rules."),
         "doctor": ("operations", "Check this installation."),
         "backup": ("operations", "Save the database, files and secrets."),
         "restore": ("operations", "Bring back a backup."),

@@ -6,6 +6,7 @@ from typing import IO, Any
 import click
 import msgspec
 
+from clustermgr.cli import queue_rules
 from clustermgr.cli.guesses import GuessedGroup
 from clustermgr.cli.options import json_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table, say, warn, write_bytes
@@ -24,15 +25,17 @@ _SCHEDULERS = {
 _COLOURS = {"add": "green", "change": "yellow", "retire": "red"}
 
 
-@click.group(cls=GuessedGroup, invoke_without_command=True)
+@click.group(cls=GuessedGroup, commands=queue_rules.COMMANDS, invoke_without_command=True)
 @json_option
 @click.pass_context
 def queues(context: click.Context, as_json: bool) -> None:
-    """Show each queue's share and use.
+    """Show each queue's share and use. Administrators add queues and state their rules.
 
     \b
     Examples:
       clustermgr queues
+      clustermgr queues show
+      clustermgr queues add vision --share 60%
       clustermgr queues export > queues.xml
       clustermgr queues import queues.xml --dry-run
     """

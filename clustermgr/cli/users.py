@@ -7,15 +7,15 @@ from clustermgr.cli.guesses import GuessedGroup
 from clustermgr.cli.login import warn_if_local
 from clustermgr.cli.options import NAMES, json_option, list_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table, say
-from clustermgr.cli.wording import relative
+from clustermgr.cli.rule_options import counts_option, or_none, stated
+from clustermgr.cli.wording import local_time, relative
 from clustermgr.client.connection import Connection, Row, segment
+from clustermgr.core.counts import CAPS, format_counts
 from clustermgr.core.errors import BadInput
+from clustermgr.core.times import parse_until
 
 unix_option = click.option(
     "--unix", "unix_account", metavar="ACCOUNT", help="The Unix account that their jobs run as."
-)
-group_option = list_option(
-    "--group", "groups", type=NAMES, help="All their groups, the main one first; '' for none."
 )
 
 
@@ -37,7 +37,9 @@ def users(ctx: click.Context, as_json: bool) -> None:
     if as_json:
         print_json(rows)
     else:
-        print_table(["NAME", "ROLE", "UNIX ACCOUNT", "GROUPS", "JOINED"], map(_cells, rows))
+        headers = ["NAME", "ROLE", "UNIX ACCOUNT", "GROUPS", "JOINED"]
+        headers += ["OWN CAPS"] * any(row.get("own_caps") for row in rows)
+        print_table(headers, (_cells(row)[: len(headers)] for row in rows))
 
 
 def _cells(user: Row) -> list[object]:
@@ -48,13 +50,19 @@ def _cells(user: Row) -> list[object]:
         user["unix_account"],
         ",".join(user["groups"]) or None,
         relative(user["joined_at"]),
+        (own := user.get("own_caps")) and _own_caps(own),
     ]
+
+
+def _own_caps(own: Row) -> str:
+    until = f", until {local_time(own['max_until'])}" if own["max_until"] else ""
+    return format_counts(own["max"]) + until
 
 
 @users.command()
 @click.argument("name")
 @unix_option
-@group_option
+@list_option("--group", "groups", type=NAMES, help="Their groups, the main one first.")
 @click.option("--admin", is_flag=True, help="Make them an administrator.")
 @json_option
 def add(
@@ -91,25 +99,35 @@ def invite(name: str, as_json: bool) -> None:
 @users.command()
 @click.argument("name", shell_complete=complete_user)
 @unix_option
-@group_option
+@list_option("--group", "join_groups", type=NAMES, help="Groups that they join.")
+@list_option("--leave-group", "leave_groups", type=NAMES, help="Groups that they leave.")
+@counts_option("--max", kinds=CAPS, help="Their own caps, in place of the queues'; or none.")
+@click.option(
+    "--until",
+    "max_until",
+    type=or_none("date", parse_until),
+    help="When their own caps end: a day, which is included, a time, or +3d.",
+)
 @click.option("--admin/--no-admin", default=None, help="Whether they are an administrator.")
 def edit(name: str, **changes: Any) -> None:
-    """Change a user's Unix account, groups or role.
+    """Change a user's Unix account, groups, role or own caps.
 
     \b
     Examples:
       clustermgr users edit alice --unix asmith --admin
       clustermgr users edit alice --group vision
+      clustermgr users edit alice --max gpus=8 --until +7d
     """
-    given = {field: value for field, value in changes.items() if value is not None}
-    if not given:
-        raise BadInput("Say what to change: --unix ACCOUNT, --group NAME, --admin or --no-admin.")
+    if not (given := stated(changes)):
+        raise BadInput("Say what to change: --unix, --group, --max, --admin or --no-admin.")
     user = Connection.configured().call("PATCH", f"users/{segment(name)}/", given)
     role = "an administrator" if user["admin"] else "a user"
     account = f"the Unix account {user['unix_account']}" if user["unix_account"] else None
     say(f"{user['username']} is {role}, with {account or 'no Unix account'}.")
-    if "groups" in given:
+    if given.keys() & {"join_groups", "leave_groups"}:
         say(f"Their groups: {', '.join(user['groups']) or 'none'}.")
+    for sentence in user.get("said", ()):
+        say(sentence)
     if "unix_account" in given or user.get("warnings"):
         _pass_on_warnings(user, user)
 

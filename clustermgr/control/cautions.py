@@ -11,6 +11,7 @@ from nodes.models import NodeLabel
 from scheduler import unix_accounts
 from scheduler.models import Queue, SchedulerSettings
 from scheduler.policies.wording import listed
+from scheduler.queues.fields import GROUP_FIELDS
 
 CLUSTERS_NAMED = 10
 
@@ -44,10 +45,9 @@ def about_deleting(label: NodeLabel) -> list[str]:
 
 
 def rules_naming(group: Group) -> str | None:
-    """Why it may be neither renamed nor deleted. Rules name a group by its text."""
-    name = Group.objects.get(pk=group.pk).name  # a form may have put the new one on `group`
-    fields = ("submit_groups", "administer_groups", "default_for_groups")
-    lists = (*fields, *(f"child_template__{field}" for field in fields))
+    """Why it may not be deleted. Rules name a group by its text."""
+    name = group.name
+    lists = (*GROUP_FIELDS, *(f"child_template__{field}" for field in GROUP_FIELDS))
     naming = Q(*((f"{field}__contains", [name]) for field in lists), _connector=Q.OR)
     places = [f"queue {queue}" for queue in Queue.objects.filter(naming, retired=False)]
     if any(rule.get("group") == name for rule in SchedulerSettings.load().placement_rules or ()):

@@ -38,6 +38,17 @@ def token_for(uid: int) -> str:
     return issued.secret
 
 
+def groups_at_odds(user: User) -> set[str]:
+    """The groups that the user's next such login would make them join or leave."""
+    has_used_it = user.tokens.filter(name=TOKEN_NAME).exists()
+    try:
+        account = pwd.getpwnam(users.account_of(user) or "")
+    except KeyError:
+        return set()
+    groups = users.groups_of(user)
+    return set(groups) ^ set(_groups(account, groups)) if has_used_it else set()
+
+
 def _persons_account(uid: int) -> pwd.struct_passwd:
     try:
         account = pwd.getpwuid(uid)

@@ -1,4 +1,4 @@
-"""Times to come, as people state them: for `--begin` and `--cron`."""
+"""Times to come, as people state them: for `--begin`, `--until` and `--cron`."""
 
 import re
 import time
@@ -13,7 +13,7 @@ CRON_FIELDS = 5
 MAX_CRON_LENGTH = 255
 
 
-def parse_begin(text: str, now: float | None = None) -> int:
+def parse_begin(text: str, now: float | None = None, what: str = "time to begin") -> int:
     """The epoch seconds of +2h, of the next 22:00, or of a date, in this machine's zone."""
     text, now = text.strip(), time.time() if now is None else now
     if text.startswith("+"):
@@ -28,12 +28,22 @@ def parse_begin(text: str, now: float | None = None) -> int:
         at = int(datetime.fromisoformat(text).timestamp())
     except (ValueError, OverflowError, OSError):
         raise BadInput(
-            f'"{text}" is not a time to begin. Give one such as 22:00, 2030-03-01, '
+            f'"{text}" is not a {what}. Give one such as 22:00, 2030-03-01, '
             '"2030-03-01 22:00" or +2h.'
         ) from None
     if at <= now:
         raise BadInput(f"{text} has passed.")
     return at
+
+
+def parse_until(text: str) -> str:
+    """As `parse_begin`, but a day lasts until its end, and the result is in ISO 8601."""
+    is_a_day = re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}", text.strip())
+    at = parse_begin(f"{text.strip()} 23:59:59" if is_a_day else text, what="time")
+    try:
+        return datetime.fromtimestamp(at, UTC).isoformat()
+    except (ValueError, OverflowError):
+        raise BadInput(f"{text} is too far away.") from None
 
 
 def local_zone() -> str:

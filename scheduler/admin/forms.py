@@ -1,6 +1,7 @@
 """The admin's inputs for rules, in the words and units of the command line."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -8,16 +9,16 @@ from django.contrib.admin.widgets import FilteredSelectMultiple
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import ValidationError
 
+from clustermgr.core.counts import CAPS, KEPT_PER_GPU, format_counts, merged, parse_counts
 from clustermgr.core.errors import BadInput
 from clustermgr.core.units import format_duration, parse_duration
 from scheduler.models.queues import EVERY
-from scheduler.queues.notation import format_counts, parse_counts
 
-_EXAMPLES = {
-    "max_per_user": "Such as gpus=2, cpus=32, memory=64G, running=10, waiting=1000.",
-    "caps": "Such as gpus=8. There are also cpus, memory, running and waiting.",
-    "keep_per_gpu": "Such as cpus=2, memory=8G.",
-    "shared_limits": "Such as matlab=4.",
+_COUNTS = {
+    "max_per_user": (CAPS, "Such as gpus=2, cpus=32, memory=64G, running=10, waiting=1000."),
+    "caps": (CAPS, "Such as gpus=8. There are also cpus, memory, running and waiting."),
+    "keep_per_gpu": (KEPT_PER_GPU, "Such as cpus=2, memory=8G."),
+    "shared_limits": ((), "Such as matlab=4."),
 }
 
 
@@ -48,9 +49,10 @@ class RulesForm(forms.ModelForm):
         super().__init__(*args, **kwargs)
         for name, field in list(self.fields.items()):
             words = {"label": field.label, "help_text": field.help_text}
-            if name in _EXAMPLES:
-                words["help_text"] = f"{field.help_text} {_EXAMPLES[name]}".strip()
-                self.fields[name] = TextField(parse_counts, format_counts, **words)
+            if name in _COUNTS:
+                kinds, example = _COUNTS[name]
+                words["help_text"] = f"{field.help_text} {example}".strip()
+                self.fields[name] = TextField(partial(_read_counts, kinds), format_counts, **words)
                 self.fields[name].widget.attrs["size"] = 60
             elif name.endswith("_time_seconds"):
                 words["help_text"] = f"{field.help_text} Such as 90m or 48h."
@@ -90,6 +92,10 @@ def _picker(name: str, chosen: Iterable[str], words: dict[str, Any]) -> forms.Fi
         error_messages={"invalid_choice": f'There is no {kind[:-1]} "%(value)s".'},
         **words,
     )
+
+
+def _read_counts(kinds: Collection[str], text: str) -> dict[str, int]:
+    return merged({}, parse_counts(text, kinds))
 
 
 def _read_seconds(text: str) -> int | None:

@@ -11,12 +11,12 @@ from django.shortcuts import redirect
 
 from clustermgr.accounts.admin_base import Admin
 from clustermgr.accounts.permissions import caller, is_administrator
+from clustermgr.core.counts import format_counts
 from clustermgr.core.errors import BadInput, ClusterError
 from scheduler import caps
 from scheduler.admin.forms import RulesForm
 from scheduler.models import CapException, Queue, SchedulerSettings
 from scheduler.queues.changes import Change
-from scheduler.queues.notation import format_counts
 from scheduler.queues.readers import scheduler_of, unread_by, unread_fields, unread_settings
 from scheduler.queues.tree import current_tree
 

@@ -1,5 +1,6 @@
 """The one way in which an administrator's change reaches the stored queues and settings."""
 
+import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
@@ -18,7 +19,13 @@ from scheduler.models.queues import ROOT
 from scheduler.policies.config import Kind, Ordering
 from scheduler.policies.wording import listed
 from scheduler.queues import access, checks, dividing, editing
-from scheduler.queues.fields import SETTINGS_FIELDS, STORED_FIELDS, check_queue_fields, not_default
+from scheduler.queues.fields import (
+    GROUP_FIELDS,
+    SETTINGS_FIELDS,
+    STORED_FIELDS,
+    check_queue_fields,
+    not_default,
+)
 from scheduler.queues.objections import SETTINGS, objections
 from scheduler.queues.placement import may_make_children
 from scheduler.queues.readers import scheduler_of, unread_by
@@ -100,6 +107,27 @@ class Change:
             if set(timeouts) == {(None, None)}:
                 tree.queues[ROOT].fair_share_timeout_seconds = FAIR_TIMEOUT_SECONDS
 
+    def rename_group(self, old: str, new: str) -> None:
+        """Rules name a group by its text."""
+
+        def renamed(names: list[str]) -> list[str]:
+            return list(dict.fromkeys(new if name == old else name for name in names))
+
+        for queue in self.tree.queues.values():
+            for field in GROUP_FIELDS:
+                if old in getattr(queue, field):
+                    setattr(queue, field, renamed(getattr(queue, field)))
+                    self._named.setdefault(queue.path, set())
+                if field in queue.child_template:
+                    queue.child_template[field] = renamed(queue.child_template[field])
+        for number, rule in enumerate(self.tree.settings.placement_rules, 1):
+            if rule.get("group") == old:
+                rule["group"] = new
+            if re.search("%(primary|secondary)_group", rule["queue"] or ""):
+                self.warnings.append(
+                    f"Placement rule {number} names queues after groups, and now looks for {new}."
+                )
+
     def store(self) -> Changed:
         """Raise, naming the field, if what was asked for would not hold."""
         stored, tree = self.stored, self._copy(list(self.tree.queues.values()), self.tree)
@@ -116,7 +144,7 @@ class Change:
             warnings.append(text)
         self.warnings += [text for text in warnings if text not in known][:OTHERS_SHOWN]
         said = list(dict.fromkeys(self._said(tree)))
-        if not said and not _differ(stored, tree):
+        if self._named and not said and not _differ(stored, tree):
             said = ["That is how it is already."]
         editing.store(stored, tree, self.actor)
         return Changed(True, said, self.warnings)

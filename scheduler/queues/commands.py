@@ -1,7 +1,7 @@
 """`queues add`, `edit` and `settings`: rules as people state them, turned into a change."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
@@ -10,6 +10,7 @@ from django.db import transaction
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from clustermgr.accounts import audit
+from clustermgr.core.counts import merged
 from clustermgr.core.errors import BadInput, ClusterError, Refused
 from clustermgr.core.specs import Mib, Name, Seconds, Strict
 from scheduler.models.queues import EVERY, ROOT, Queue
@@ -59,7 +60,7 @@ class NewQueue(QueueEdit, kw_only=True):
 class SettingsEdit(Strict):
     scheduler: Literal["capacity", "fair", "fifo", "none"] | UnsetType = UNSET
     preemption: bool | UnsetType = UNSET
-    limits: dict[Name, CapAmount | None] | UnsetType = UNSET  # merged by name
+    limits: dict[Name, CapAmount | None] | UnsetType | None = UNSET  # merged by name
     keep_per_gpu: dict[KeptKey, CapAmount | None] | UnsetType | None = UNSET  # merged by key
 
 
@@ -102,12 +103,13 @@ def edit_settings(asked: SettingsEdit, actor: User, *, dry_run: bool = False) ->
         values = _given(asked)
         if "scheduler" in values:
             values["kind"] = values.pop("scheduler")
-        if limits := values.pop("limits", None):
-            lowered = {name.lower(): most for name, most in limits.items()}
-            values["shared_limits"] = _merged(change.tree.settings.shared_limits, lowered)
+        if "limits" in values:
+            limits = values.pop("limits")
+            lowered = limits and {name.lower(): most for name, most in limits.items()}
+            values["shared_limits"] = merged(change.tree.settings.shared_limits, lowered)
         if "keep_per_gpu" in values:
             kept = change.tree.settings.keep_per_gpu
-            values["keep_per_gpu"] = _merged(kept, values["keep_per_gpu"])
+            values["keep_per_gpu"] = merged(kept, values["keep_per_gpu"])
         if not values:
             raise BadInput("Say what to change, such as the scheduler or preemption.")
         change.edit_settings(values)
@@ -159,7 +161,7 @@ def _values(change: Change, asked: QueueEdit, queue: Queue) -> dict[str, Any]:
     if "maximum" in values:
         values["maximum"] = _maximum(values["maximum"] or "")
     if "max_per_user" in values:
-        values["max_per_user"] = _merged(queue.max_per_user, values["max_per_user"])
+        values["max_per_user"] = merged(queue.max_per_user, values["max_per_user"])
     if "idle_gpu_action" in values:
         values["idle_gpu_action"] = values["idle_gpu_action"] or ""
     for key, right in _RIGHTS.items():
@@ -206,10 +208,3 @@ def _group(change: Change, name: str, key: str) -> str:
     group = Group.objects.create(name=name)
     audit.record(change.actor, group, None, {"name": name})
     return name
-
-
-def _merged(old: Mapping[str, int], new: Mapping[str, int | None] | None) -> dict[str, int]:
-    """None takes away one entry, or all of them."""
-    if new is None:
-        return {}
-    return {key: most for key, most in {**old, **new}.items() if most is not None}

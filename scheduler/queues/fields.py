@@ -33,6 +33,7 @@ TEMPLATE_FIELDS = [
     if name not in ("makes_children", "max_children", "child_template")
     and not name.startswith("default_for_")
 ]
+GROUP_FIELDS = [name for name in QUEUE_FIELDS if name.endswith("_groups")]
 # The other settings are in neither of YARN's queue files, so an import leaves them as they are.
 FILE_SETTINGS = [
     *("kind", "placement_rules", "max_applications", "dominant_resource"),

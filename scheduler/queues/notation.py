@@ -1,7 +1,6 @@
 """Amounts as text, in the capacity scheduler's notation: 30%, 2w, [memory=4Gi,vcores=50%]."""
 
 import re
-from collections.abc import Mapping
 from functools import lru_cache
 
 from clustermgr.core.errors import BadInput
@@ -82,26 +81,3 @@ def absolute(amount: Amount, otherwise: int = 0) -> Resources:
             for part in amount.parts
         )
     )
-
-
-def parse_counts(text: str) -> dict[str, int]:
-    """Read "gpus=2, memory=64G" or "matlab=4". Memory becomes `memory_mib`."""
-    counts = {}
-    for entry in filter(str.strip, text.split(",")):
-        name, _, value = (part.strip().lower() for part in entry.partition("="))
-        if name == "memory":
-            counts["memory_mib"] = parse_size(value)
-        elif re.fullmatch("[0-9]{1,9}", value):
-            counts[name] = int(value)
-        else:
-            raise BadInput(f'"{entry.strip()}" is not a name and a whole number, such as gpus=2.')
-    return counts
-
-
-def format_counts(counts: Mapping[str, int]) -> str:
-    def entry(name: str, count: int) -> str:
-        if name != "memory_mib":
-            return f"{name}={count}"
-        return f"memory={count}M" if count % 1024 else f"memory={count // 1024}G"
-
-    return ", ".join(entry(*each) for each in counts.items())

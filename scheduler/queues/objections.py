@@ -26,6 +26,7 @@ from scheduler.queues.resolving import for_showing
 from scheduler.queues.tree import Tree
 
 SETTINGS = ""  # in place of a queue's path
+LEAST_IDLE_SECONDS = 120
 _Found = Iterator[tuple[tuple[str, ...], str]]
 _RIGHTS = ("submit", "administer", "default_for")
 
@@ -149,6 +150,12 @@ def _limits(tree: Tree, queue: Queue, people: People) -> _Found:
                 yield ("max_per_user",), f"{text} that {path} allows, which holds here too."
     if queue.idle_gpu_action and not any(map(tree.idle_gpu_rule, tree.subtree(queue))):
         yield ("idle_gpu_action",), "it has no idle GPU time, so it would never act on idle GPUs."
+    if 0 < (queue.idle_gpu_time_seconds or 0) < LEAST_IDLE_SECONDS:
+        least = format_duration(LEAST_IDLE_SECONDS)
+        yield (
+            ("idle_gpu_time_seconds",),
+            f"GPUs are read too seldom to judge less than {least}.",
+        )
     longest = tree.max_time_seconds(queue)
     for field, what in (
         ("default_time_seconds", "default"),

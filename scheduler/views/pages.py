@@ -5,7 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from clustermgr.accounts.access import page
-from clustermgr.accounts.permissions import may_see_private
+from clustermgr.accounts.permissions import caller, may_see_private
 from clustermgr.core.errors import NotFound
 from clustermgr.web.templatetags.words import spaced
 from jobs.models import JobGroup
@@ -14,7 +14,7 @@ from scheduler import queue_report
 from scheduler.models import SchedulerSettings
 from scheduler.policies.config import DEFAULT_PARTITION, Kind
 from scheduler.queue_report import Portions, QueueReport, Report
-from scheduler.queues.limits import largest_container_text
+from scheduler.rules_report import rules_for
 from scheduler.views.history import history
 
 REASONS_SHOWN = 20
@@ -82,12 +82,9 @@ def queue(request: HttpRequest, name: str = "") -> HttpResponse:
         "users": sorted(shown.users.values(), key=lambda user: (-user.used.cpus, user.name)),
         "reasons": _reasons(request, groups),
         "history": history(request.GET, found.path),
-        "default_memory_mib": report.tree.default_memory_mib(found),
-        "lifetime_seconds": report.tree.lifetime_seconds(found),
-        "largest_container": largest_container_text(report.tree, found),
+        "rules": rules_for(report, found, caller(request) if request.user.pk else None),
         "labels": report.tree.accessible_labels(found),
         "preempts": report.configuration.settings.preemption.enabled and shown.config.preemptable,
-        "rights": {right: _granted(report, shown, right) for right in ("submit", "administer")},
         **job_table(request, final_status="UNDEFINED", queue=found.path),
     }
     return render(request, "scheduler/queue.html", context)
@@ -113,11 +110,3 @@ def _reasons(request: HttpRequest, groups: QuerySet[JobGroup]) -> list[tuple[Job
         else (group, spaced(group.reason_code))
         for group in shown
     ]
-
-
-def _granted(report: Report, queue: QueueReport, right: str) -> list[str]:
-    names: set[str] = set()
-    for ancestor in report.tree.lineage(queue.queue):
-        names.update(getattr(ancestor, f"{right}_users"))
-        names.update(f"group {name}" for name in getattr(ancestor, f"{right}_groups"))
-    return ["Everyone"] if "*" in names else sorted(names)

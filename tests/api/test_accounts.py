@@ -179,11 +179,26 @@ def test_an_administrator_gives_and_ends_an_exception_to_the_caps(pool, alice, a
     (said,) = admin.patch("users/alice/", wanted).json()["said"]
     assert "8 GPUs" in said
     assert "until 2099-03-01" in said
-    for wrong in ({"max": {"gups": 8}}, {"max_until": wanted["max_until"]}):
+    for wrong in ({"max": {"gups": 8}}, {"max_until": "2001-01-01T00:00:00Z"}):
         assert admin.patch("users/alice/", {"admin": True, **wrong}).status_code == 400
     assert (exception_of(pool.alice).caps, admin.read("users/alice/")["admin"]) == (
         {"gpus": 8},
         False,
     )
+    admin.patch("users/alice/", {"max": {"cpus": 4}})
+    assert alice.read("users/me/")["own_caps"] == wanted | {"max": {"gpus": 8, "cpus": 4}}
+    assert client_of(pool.user("bob")).read("users/alice/")["own_caps"] is None
     admin.patch("users/alice/", {"max": None})
     assert exception_of(pool.alice) is None
+    assert admin.patch("users/alice/", {"max_until": wanted["max_until"]}).status_code == 400
+
+
+def test_joining_a_group_keeps_the_others_and_a_slip_in_its_name_is_named(pool, admin):
+    admin.patch("users/alice/", {"groups": ["vision", "old"]})
+
+    changed = admin.patch("users/alice/", {"join_groups": ["visoin"], "leave_groups": ["Old"]})
+
+    assert users.groups_of(pool.alice) == ["vision", "visoin"]
+    assert 'Group visoin is new. Did you mean "vision"?' in changed.json()["warnings"]
+    refused = admin.patch("users/alice/", {"leave_groups": ["old"]})
+    assert error_of(refused) == (400, "bad_input", "leave_groups")

@@ -94,7 +94,7 @@ def test_a_mistyped_command_gets_a_suggestion(offline):
         ("help run", "`clustermgr COMMAND --help`"),
         ("nodes list", "`clustermgr nodes` by itself"),
         ("tokens ls", "`clustermgr tokens` by itself"),
-        ("queues add ml", "/admin/"),
+        ("queues remove ml", "queues retire NAME"),
         ("users remove bob", "`clustermgr users disable NAME`"),
         ("nodes drian n1", "Did you mean 'drain'?"),
     ],

@@ -7,7 +7,7 @@ from clustermgr.accounts import tokens, users
 from clustermgr.accounts.models import Token
 from nodes import labels
 from nodes.models import NodeLabel
-from scheduler.models import Queue
+from scheduler.models import Queue, SchedulerSettings
 from tests.api.callers import client_of
 from tests.pages.reading import words
 from tests.pages.test_admin import run_action, url
@@ -67,13 +67,21 @@ def test_additions_deletions_and_tokens_are_recorded_without_secrets(pool, admin
     ]
 
 
-def test_a_group_that_a_queue_names_is_neither_renamed_nor_deleted(pool, admin):
-    group, queue = Group.objects.create(name="vision"), pool.submit().queue
-    Queue.objects.filter(pk=queue.pk).update(submit_groups=["vision"])
+def test_a_group_keeps_its_rights_under_a_new_name_and_is_not_deleted_with_them(pool, admin):
+    api = client_of(pool.admin)
+    api.post("queues/", {"name": "ml", "allow": ["@vision"], "default_for": ["@vision"]})
+    api.patch("users/alice/", {"join_groups": ["vision"]})
+    Queue.objects.filter(path="root").update(child_template={"administer_groups": ["vision"]})
+    SchedulerSettings.objects.update(placement_rules=[{"group": "vision", "queue": "ml"}])
+    group = Group.objects.get()
     members = {"User_groups-TOTAL_FORMS": 0, "User_groups-INITIAL_FORMS": 0}
-    for refused in (
-        admin.post(url(Group, "change", group.pk), {"name": "sight", **members}),
-        admin.post(url(Group, "delete", group.pk), {"post": "yes"}),
-    ):
-        assert 'The group "vision" is named by queue root.default' in words(refused)
-    assert Group.objects.get().name == "vision"
+
+    renamed = admin.post(url(Group, "change", group.pk), {"name": "sight", **members}, follow=True)
+
+    assert "Queue root.ml is open to group sight." in words(renamed)
+    assert pool.submit().queue.path == "root.ml"
+    assert SchedulerSettings.load().placement_rules[0]["group"] == "sight"
+    assert "submit groups: vision → sight" in str(entries())
+    refused = admin.post(url(Group, "delete", group.pk), {"post": "yes"})
+    assert '"sight" is named by queue root, queue root.ml and the placement' in words(refused)
+    assert Group.objects.get().name == "sight"

@@ -22,7 +22,7 @@ PINNED = {
     "node": 7,
     "labels": 4,
     "scheduler": 13,
-    "queue": 12,
+    "queue": 13,
     "usage": 7,
     "submit": 2,
 }

@@ -133,7 +133,7 @@ def test_only_the_fields_that_the_scheduler_reads_are_shown(
         ({"maximum": "10%"}, "maximum", "is above its maximum"),
         ({"largest_container": "[memory=100]"}, "largest_container", "would be refused"),
         ({"max_per_user": "gpus=two"}, "max_per_user", "not a name and a whole number"),
-        ({"max_per_user": "disks=2"}, "max_per_user", "Caps are whole numbers, of cpus"),
+        ({"max_per_user": "disks=2"}, "max_per_user", "is not one of gpus, cpus"),
         ({"max_time_seconds": "48"}, "max_time_seconds", "is not a duration"),
         ({"capacity": "1w"}, "capacity", "a weight gets nothing"),
     ],

@@ -11,6 +11,7 @@ from scheduler.queue_files import export_file, import_file
 from scheduler.queue_report import report
 from scheduler.queues import current_tree, find
 from tests.api.callers import client_of, error_of
+from tests.pages.reading import words
 from tests.scheduler.queues.files import TWO_QUEUES, import_capacity, import_fair
 from tests.scheduler.queues.test_files import stored
 
@@ -45,7 +46,7 @@ def percents(partition=None):
     return {name: row.steady_percent or row.promised_percent for name, row in rows.items()}
 
 
-def test_a_labs_rules_in_a_line_each(pool, queues):
+def test_a_labs_rules_in_a_line_each(pool, queues, client):
     added = queues.add("vision", share="60%", allow=["@vision"], default_for=["@vision"])
     edited = queues.edit(
         "root", max_per_user={"gpus": 2}, max_time_seconds=48 * HOUR, default_time_seconds=4 * HOUR
@@ -74,7 +75,11 @@ def test_a_labs_rules_in_a_line_each(pool, queues):
         "name": "GPUs per user",
         "text": "2 GPUs in all queues together",
         "use": "2 GPUs",
+        "full": True,
     } in rules
+    client.force_login(pool.alice)
+    page = words(client.get("/cluster/queue/vision"))
+    assert "GPUs per user 2 GPUs in all queues together 2 GPUs full" in page
     queues.add("later")
     assert pool.submit(owner=bob, queue="later")
 
@@ -155,6 +160,7 @@ def test_allowing_only_some_on_root_closes_what_is_below(pool, queues):
         ("ml", {"max_per_user": {"memory_mib": 100}}, "max_per_user", "would be refused"),
         ("ml", {"default_time_seconds": 9 * HOUR}, "default_time_seconds", "above the 8h"),
         ("ml", {"max_time_seconds": 9 * HOUR}, "max_time_seconds", "above the 8h"),
+        ("ml", {"idle_gpu_time_seconds": 60}, "idle_gpu_time_seconds", "less than 2m"),
         ("settings", {"scheduler": "fifo", "preemption": True}, "preemption", "never preempts"),
         ("settings", {"limits": {"mat lab": 1}}, "limits", "A name has small letters"),
     ],
