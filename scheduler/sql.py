@@ -31,9 +31,10 @@ SELECT json_build_object(
         SELECT coalesce(json_agg(json_build_array(
             n.id, n.name, n.state, n.retired, l.name, n.cpus, n.memory_mib, n.gpus,
             n.booked_cpus, n.booked_memory_mib, n.booked_gpus, n.facts_json, n.status_json,
-            n.silent_since IS NOT NULL,
+            n.withheld_gpus, n.silent_since IS NOT NULL,
             (SELECT coalesce(json_agg(json_build_array(
                 t.id, j.group_id, c.standby, c.cpus, c.memory_mib, c.gpus, c.gpu_indexes,
+                c.gpu_share_mib, c.gpu_fraction,
                 extract(epoch FROM coalesce(c.started_at, t.placed_at)), t.stop > 0
              )), '[]')
              FROM {CONTAINERS_WITH_JOBS}

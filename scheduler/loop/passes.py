@@ -22,7 +22,7 @@ from scheduler.loop.retries import Patience
 from scheduler.loop.standbys import Paces, standby_starts
 from scheduler.policies.memory import Memory
 from scheduler.policies.planner import Plan
-from scheduler.policies.plans import Preemption
+from scheduler.policies.plans import Placement, Preemption
 from scheduler.policies.snapshot import Snapshot, Vector
 
 log = logging.getLogger(__name__)
@@ -92,16 +92,7 @@ class Scheduler:
         return self._faults.plan(snapshot, self._memory)
 
     def _apply(self, plan: Plan, now: float) -> None:
-        groups = self.cluster.groups
-        starts = [
-            Start(
-                groups[each.group].cluster,
-                each.group,
-                groups[each.group].request,
-                [Seat(*seat) for seat in zip(each.nodes, each.gpus, strict=True)],
-            )
-            for each in plan.placements
-        ]
+        starts = [self._start(placement) for placement in plan.placements]
         starts += standby_starts(plan, self.cluster, self._paces)
         clusters = {start.cluster_id for start in starts}
 
@@ -118,6 +109,15 @@ class Scheduler:
             if not isinstance(error.__cause__, LockNotAvailable):
                 raise
             self._busy_until |= dict.fromkeys(_locked(clusters), now + BUSY_CLUSTER_SECONDS)
+
+    def _start(self, placement: Placement) -> Start:
+        group = self.cluster.groups[placement.group]
+        share, seats = group.needs.gpu_share_mib, []
+        for node, indexes in zip(placement.nodes, placement.gpus, strict=True):
+            cards = self.cluster.nodes[node].facts.gpus if share else ()
+            size = sum(gpu.memory_mib for gpu in cards if gpu.index in indexes)
+            seats.append(Seat(node, indexes, size))
+        return Start(group.cluster, group.id, group.request, seats, gpu_share_mib=share)
 
     def _preempt(self, plan: Plan) -> None:
         notices = {notice.attempt: notice for notice in plan.notices}

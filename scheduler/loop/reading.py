@@ -14,8 +14,10 @@ from jobs import sql as jobs_sql
 from nodes.conditions import SILENT
 from nodes.models import NodeLabel
 from scheduler import queues, sql
+from scheduler.policies.cards import exact
 from scheduler.policies.config import DEFAULT_PARTITION
-from scheduler.policies.snapshot import ContainerView, GroupView, NodeView
+from scheduler.policies.snapshot import ContainerView, GroupView, NodeView, Vector
+from scheduler.policies.vectors import NOTHING, plus
 
 
 class GroupRow(Struct, array_like=True):
@@ -49,6 +51,8 @@ class _ContainerRow(Struct, array_like=True, gc=False):
     memory_mib: int
     gpus: int
     gpu_indexes: tuple[int, ...]
+    gpu_share_mib: int | None
+    gpu_fraction: float | None
     started_at: float
     stopping: bool
 
@@ -67,6 +71,7 @@ class _NodeRow(Struct, array_like=True):
     booked_gpus: int
     facts: Raw
     status: Raw
+    withheld_gpus: dict[str, str]
     is_silent: bool
     containers: list[_ContainerRow]
 
@@ -99,7 +104,7 @@ class ClusterReader:
         # By group, then by node: how many of its containers are there.
         self.siblings: defaultdict[int, Counter[int]] = defaultdict(Counter)
         self.standbys: dict[int, Counter[int]] = {}  # by node, then by group
-        self._used: defaultdict[int, dict[str, Resources]] = defaultdict(dict)
+        self._used: defaultdict[int, dict[str, Vector]] = defaultdict(dict)
         self._facts: dict[int, tuple[bytes, NodeFacts]] = {}
         self._labels: set[tuple[int, str]] = set()
         self._paths: set[str] = set()
@@ -191,6 +196,7 @@ class ClusterReader:
             facts=self._facts[row.id][1],
             containers=[self._container_view(each) for each in row.containers if not each.standby],
             outside=status.outside,
+            closed_gpus=_closed_gpus(self._facts[row.id][1], status, row.withheld_gpus),
             disk_free_mib=status.disk_free_mib,
         )
 
@@ -203,6 +209,8 @@ class ClusterReader:
             booked=Resources(row.cpus, row.memory_mib, row.gpus),
             started_at=row.started_at,
             gpus=row.gpu_indexes,
+            share_mib=row.gpu_share_mib or 0,
+            fraction=exact(row.gpu_fraction or 0),
             ends_by=row.started_at + limit if limit else None,
             stopping=row.stopping,
             preemptable=needs.requeue,
@@ -213,11 +221,21 @@ class ClusterReader:
         for container in node.containers:
             group = container.group
             used, siblings = self._used[group], self.siblings[group]
-            used[node.partition] = used.get(node.partition, Resources()) + container.booked * sign
+            booked = container.booked
+            amounts = booked.cpus, booked.memory_mib, booked.gpus + container.fraction
+            used[node.partition] = plus(used.get(node.partition, NOTHING), amounts, sign)
             siblings[node.id] += sign
             if not siblings[node.id]:
                 del siblings[node.id]
-            if not used[node.partition]:
+            if not any(used[node.partition]):
                 del used[node.partition]
             if not siblings:
                 del self._used[group], self.siblings[group]
+
+
+def _closed_gpus(facts: NodeFacts, status: NodeStatus, withheld: dict[str, str]) -> dict[int, str]:
+    closed = {use.index: f"faulty: {use.problem}" for use in status.gpus if use.problem}
+    for gpu in facts.gpus if withheld else ():
+        for key in withheld.keys() & (gpu.key, str(gpu.index)):
+            closed[gpu.index] = f"drained: {withheld[key]}".removesuffix(": ")
+    return closed

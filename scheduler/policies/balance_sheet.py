@@ -13,7 +13,7 @@ from scheduler.policies.ordering import Orders, oldest_first
 from scheduler.policies.shares import Share, queue_shares
 from scheduler.policies.snapshot import GroupView, Snapshot
 from scheduler.policies.user_limits import can_bind
-from scheduler.policies.vectors import NOTHING, dominant, scale_of, vector
+from scheduler.policies.vectors import NOTHING, dominant, scale_of
 
 _LEAST_WEIGHT = 1e-9
 
@@ -94,10 +94,9 @@ class BalanceSheet:
                 cluster = leaf.clusters[name] = Balance(name, parent, leaf.cluster_key)
             holding = self.holdings[group.id] = Holding(group, cluster, user, queues)
             if (used := group.used.get(self.partition)) is not None:
-                amounts = vector(used)
-                holding.charge(amounts)
+                holding.charge(used)
                 if self.tree.counts_demand:
-                    holding.ask(amounts)
+                    holding.ask(used)
         return holding
 
     def close(self) -> None:

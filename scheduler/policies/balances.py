@@ -131,9 +131,7 @@ class Claim:
         self.nodes = nodes  # those that could hold it if they were empty
         # A borrower reserves only if it has nowhere else to go.
         self.may_reserve = partition == shape.home or shape.home not in shape.usable
-        count = shape.needs.nodes
-        # A whole job, on all its nodes.
-        self.amounts = shape.amounts if count == 1 else [each * count for each in shape.amounts]
+        self.amounts = shape.charge
 
     @property
     def key(self) -> Key:

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from scheduler.policies.balances import Claim
+from scheduler.policies.cards import exact
 from scheduler.policies.evictions import Evictions
 from scheduler.policies.limits import Limits
 from scheduler.policies.node_index import NodeIndex
 from scheduler.policies.node_sets import NodeSet, members
 from scheduler.policies.plans import Placement, Reason
 from scheduler.policies.reservations import Reservations
-from scheduler.policies.snapshot import ContainerView
+from scheduler.policies.snapshot import ContainerView, Vector
 from scheduler.policies.vectors import GPUS
 
 
@@ -35,8 +36,10 @@ class Board:
         """The nodes that have room for the claim, whether or not it is reserved."""
         shape = claim.shape
         nodes = self.index.free.fitting(shape.amounts, claim.nodes)
-        if shape.gpu_memory_mib:
-            nodes &= self.index.with_devices(shape.amounts[GPUS], shape.gpu_memory_mib, nodes)
+        if shape.leaves_kept_room:
+            return self.index.with_unkept_room(shape.amounts, nodes)
+        if shape.gpus and shape.is_particular:
+            return self.index.with_gpus(shape.gpus, nodes)[0]
         return nodes
 
     def candidates(self, claim: Claim, own: NodeSet = 0) -> Iterator[int]:
@@ -47,14 +50,14 @@ class Board:
         shape = claim.shape
         nodes = self.with_room(claim)
         own &= nodes
-        nodes = self.reservations.open_to(shape.amounts, shape.needs.time_limit_seconds, nodes)
+        nodes = self.reservations.open_to(shape, nodes)
         if shape.needs.nodes > 1 and (nodes | own).bit_count() < shape.needs.nodes:
             return
         if (nodes | own) & self.index.lending:
-            idle = self.index.with_idle_room(shape.amounts, shape.gpu_memory_mib, nodes | own)
-            yield from _best_first(claim, nodes & idle, own & idle)
+            idle = self.index.with_idle_room(shape.amounts, shape.gpus, nodes | own)
+            yield from self._best_first(claim, nodes & idle, own & idle)
             nodes, own = nodes & ~idle, own & ~idle
-        yield from _best_first(claim, nodes, own)
+        yield from self._best_first(claim, nodes, own)
 
     def find(self, claim: Claim, own: NodeSet = 0) -> Sequence[int]:
         """Nodes for one job, or none."""
@@ -64,49 +67,65 @@ class Board:
         """Likewise, where no preemptible job would have to go."""
         shape = claim.shape
         nodes = self.with_room(claim) & among
-        nodes = self.index.with_idle_room(shape.amounts, shape.gpu_memory_mib, nodes)
+        nodes = self.index.with_idle_room(shape.amounts, shape.gpus, nodes)
         if nodes.bit_count() < shape.needs.nodes:
             return ()
-        return tuple(islice(_best_first(claim, nodes, 0), shape.needs.nodes))
+        return tuple(islice(self._best_first(claim, nodes, 0), shape.needs.nodes))
 
-    def container(self, claim: Claim, node: int) -> ContainerView:
-        shape = claim.shape
+    def container(self, claim: Claim, node: int, beside: Sequence[ContainerView]) -> ContainerView:
+        shape, site = claim.shape, self.index.sites[node]
         seconds = shape.needs.time_limit_seconds
         gpus: tuple[int, ...] = ()
-        if shape.request.gpus:
-            gpus = self.index.sites[node].choose_gpus(shape.request.gpus, shape.gpu_memory_mib)
+        share, fraction = 0, 0.0
+        if shape.gpus:
+            gpus = site.choose_gpus(shape.gpus, beside, self.reservations.awaited_gpus(node))
+            if site.cards and (share := shape.gpus.share_mib):
+                fraction = exact(share / site.cards.memory_mib(gpus[0]))
         return ContainerView(
             attempt=0,
             group=claim.group.id,
             booked=shape.request,
             started_at=self.now,
             gpus=gpus,
+            share_mib=share,
+            fraction=fraction,
             ends_by=seconds and self.now + seconds,
             preemptable=False,
+            yields=shape.needs.preemptible,
         )
 
     def place(self, claim: Claim, nodes: Sequence[int]) -> None:
         group, index = claim.group, self.index
-        devices, decided = [], self.placements
+        containers, decided = [], self.placements
         for node in nodes:
-            container = self.container(claim, node)
-            devices.append(container.gpus)
+            site = index.sites[node]
+            containers.append(container := self.container(claim, node, site.containers))
             index.book(node, claim.shape.amounts, container)
             if node in self.reservations.by_node:
                 self.reservations.fence(node)
-            site = index.sites[node]
-            if site.yielding and self.evictions.clear(site, group, container.gpus):
+            if site.yielding and self.evictions.clear(site, group, container):
                 decided = self.awaited
-        self.limits.count(claim.holding, claim.amounts)
-        decided.append(Placement(group.id, tuple(nodes), tuple(devices)))
+        self.limits.count(claim.holding, charge_of(claim, containers))
+        decided.append(Placement(group.id, tuple(nodes), tuple([c.gpus for c in containers])))
         self.waiting[group.id] -= 1
         if not self.waiting[group.id]:
             self.limits.note_satisfied(claim)
 
+    def _best_first(self, claim: Claim, nodes: NodeSet, own: NodeSet) -> Iterator[int]:
+        if own:
+            yield from members(own)
+            nodes &= ~own
+        wish = claim.shape.gpus
+        for tier in claim.shape.tiers if nodes else ():
+            if wish and wish.share_mib:
+                sharing = self.index.with_gpus(wish, tier & nodes)[1]
+                yield from members(sharing)
+                tier ^= sharing
+            yield from members(tier & nodes)
 
-def _best_first(claim: Claim, nodes: NodeSet, own: NodeSet) -> Iterator[int]:
-    if own:
-        yield from members(own)
-        nodes &= ~own
-    for tier in claim.shape.tiers if nodes else ():
-        yield from members(tier & nodes)
+
+def charge_of(claim: Claim, containers: Sequence[ContainerView]) -> Vector:
+    """What a job counts as, now that its cards are known."""
+    if not containers[0].share_mib:
+        return claim.amounts
+    return *claim.amounts[:GPUS], sum(each.fraction for each in containers)

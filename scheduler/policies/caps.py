@@ -7,10 +7,12 @@ from collections.abc import Iterable, Mapping
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.units import plural
+from scheduler.policies.balances import Claim
 from scheduler.policies.config import Configuration, Exemption, QueueConfig
 from scheduler.policies.plans import Code, Reason
 from scheduler.policies.shares import lineage
 from scheduler.policies.snapshot import GroupView, Vector
+from scheduler.policies.vectors import GPUS
 from scheduler.policies.wording import NAMES_SHOWN, amount_text, some
 
 # The caps that a pass keeps, in the order of a vector. Admission keeps one more, "waiting".
@@ -82,7 +84,8 @@ class Caps:
         self._reasons: dict[object, Reason] = {}
         self.held_back: dict[str, set[int]] = defaultdict(set)  # groups at a cap, by user
 
-    def count(self, group: GroupView, jobs: int) -> None:
+    def count(self, group: GroupView, jobs: int, shared_gpus: float) -> None:
+        """`shared_gpus` are the fractions of cards that they have between them."""
         charge = self._charges.get(group.id) or self._open(group)
         charge.running += jobs
         cpus, memory, gpus, _ = charge.size
@@ -90,14 +93,15 @@ class Caps:
             used = cap.used
             used[0] += cpus * jobs
             used[1] += memory * jobs
-            used[2] += gpus * jobs
+            used[2] += gpus * jobs + shared_gpus
             used[3] += jobs
         for shared, amount in charge.shared:
             shared.used[0] += amount * jobs
 
-    def barrier(self, group: GroupView) -> Reason | None:
+    def barrier(self, claim: Claim) -> Reason | None:
+        group = claim.group
         charge = self._charges.get(group.id) or self._open(group)
-        cpus, memory, gpus, _ = charge.size
+        cpus, memory, gpus = claim.amounts
         for cap in charge.caps:
             used, limit = cap.used, cap.limit
             if (
@@ -107,9 +111,10 @@ class Caps:
                 or used[3] >= limit[3]
             ):
                 self.held_back[group.user].add(group.id)
-                key = cap, *used, charge.size
+                size = cpus, memory, gpus, 1
+                key = cap, *used, size
                 if key not in self._reasons:
-                    self._reasons[key] = _at_cap(cap, charge)
+                    self._reasons[key] = _at_cap(cap, group.user, size)
                 return self._reasons[key]
         for shared, amount in charge.shared:
             if shared.used[0] + amount > shared.limit[0]:
@@ -150,16 +155,19 @@ class Caps:
         return [self._allowances[path, user] for path in in_force]
 
 
-def _at_cap(cap: _Allowance, charge: _Charge) -> Reason:
-    size, user = charge.size, charge.group.user
+def _at_cap(cap: _Allowance, user: str, size: Vector) -> Reason:
     passed = [r for r, amount in enumerate(size) if amount and cap.used[r] + amount > cap.limit[r]]
     r = max(passed, key=lambda r: (size[r] > cap.limit[r], r))
     most = cap_text(KEYS[r], cap.limit[r]) + where_text(cap.name)
     if size[r] > cap.limit[r]:
         text = f"needs {cap_text(KEYS[r], size[r])}, but the cap of user {user} is now {most}"
         return Reason(Code.USER_CAP, text)
-    holders = _holders(each for each in cap.groups if each.size[r])
-    if cap.used[r] >= cap.limit[r]:
+    holders = _holders(
+        each
+        for each in cap.groups
+        if each.size[r] or (r == GPUS and each.group.needs.gpu_share_mib)
+    )
+    if round(cap.used[r], 6) >= cap.limit[r]:
         return Reason(Code.USER_CAP, f"user {user} is at the cap of {most}, with {holders}")
     more, held = cap_text(KEYS[r], size[r]), cap_text(KEYS[r], cap.used[r])
     text = f"{more} more would take user {user} past the cap of {most}, beside {held} for {holders}"

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from itertools import chain, islice
 
 from scheduler.policies.balances import Claim
-from scheduler.policies.node_index import NodeIndex, Site
+from scheduler.policies.node_index import NodeIndex
 from scheduler.policies.node_sets import NodeSet, members
+from scheduler.policies.sites import Site
 from scheduler.policies.snapshot import ContainerView, Vector
-from scheduler.policies.vectors import GPUS, RESOURCES, add, covers, vector
+from scheduler.policies.vectors import GPUS, RESOURCES, add, vector
 
 # How many nodes of each sort are compared. On a large cluster, one of these is nearly the best.
 SAMPLE = 16
@@ -19,10 +20,7 @@ def room_at(site: Site, claim: Claim, now: float) -> float:
     shape, free = claim.shape, list(site.free)
 
     def fits(staying: Iterable[ContainerView]) -> bool:
-        size = shape.gpu_memory_mib
-        return covers(free, shape.amounts) and (
-            not size or site.count_gpus(size, staying) >= shape.amounts[GPUS]
-        )
+        return site.would_hold(shape.amounts, shape.gpus, free, staying)
 
     def end_of(container: ContainerView) -> float:
         return now if container.stopping else container.ends_by or math.inf
@@ -40,10 +38,13 @@ def room_at(site: Site, claim: Claim, now: float) -> float:
 
 
 def free_at(site: Site, time: float) -> Vector:
-    free = list(site.free)
+    free, staying = list(site.free), []
     for container in site.containers:
         if container.stopping or (container.ends_by or math.inf) <= time:
             add(free, vector(container.booked))
+        else:
+            staying.append(container)
+    free[GPUS] = site.free_gpus(staying)
     return list(map(min, free, site.attainable))
 
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from msgspec.structs import replace
-
 from scheduler.policies import reasons, turns
 from scheduler.policies.balance_sheet import BalanceSheet
 from scheduler.policies.balances import Claim
-from scheduler.policies.board import Board
+from scheduler.policies.board import Board, charge_of
 from scheduler.policies.node_sets import NodeSet, set_of
 from scheduler.policies.plans import Code, Placement, Reason
 from scheduler.policies.shapes import Shape
@@ -51,10 +49,12 @@ def _wanted(board: Board) -> NodeSet:
 
 
 def _place(board: Board, claim: Claim, nodes: Sequence[int]) -> None:
-    containers = [board.container(claim, node) for node in nodes]
-    for node, container in zip(nodes, containers, strict=True):
-        board.index.lend(node, replace(container, yields=True))
-    claim.holding.charge(claim.amounts)
+    containers = []
+    for node in nodes:
+        site = board.index.sites[node]
+        containers.append(board.container(claim, node, [*site.containers, *site.yielding]))
+        board.index.lend(node, containers[-1])
+    claim.holding.charge(charge_of(claim, containers))
     board.limits.count_running(claim.group, 1)
     devices = tuple(container.gpus for container in containers)
     board.placements.append(Placement(claim.group.id, tuple(nodes), devices))

@@ -67,7 +67,8 @@ class Limits:
         self.caps = Caps(tree.configuration, tree.queues, self._now) if tree.has_caps else None
         for group in snapshot.groups:
             if group.running:
-                self.count_running(group, group.running)
+                shares = group.used.values() if group.needs.gpu_share_mib else ()
+                self.count_running(group, group.running, sum(used[GPUS] for used in shares))
         for sheet in sheets.values():
             for leaf in sheet.leaves:
                 self._open_maximums(leaf, sheet.partition)
@@ -78,7 +79,7 @@ class Limits:
             for claim in claims:
                 group = claim.group
                 if claim.leaf.name in self._tree.limits_users and not (
-                    self._too_many(group) or (self.caps and self.caps.barrier(group))
+                    self._too_many(group) or (self.caps and self.caps.barrier(claim))
                 ):
                     self._wanting[claim.leaf][group.user] += 1
 
@@ -120,7 +121,7 @@ class Limits:
         group = claim.group
         if (group.max_running is not None or self._has_quotas) and (why := self._too_many(group)):
             return Barrier(why)
-        if self.caps and (why := self.caps.barrier(group)):
+        if self.caps and (why := self.caps.barrier(claim)):
             return Barrier(why)
         for maximum in self._maximums_of[claim.leaf]:
             if barrier := self._over(maximum, claim):
@@ -134,15 +135,16 @@ class Limits:
         holding.charge(amounts, jobs)
         for maximum in self._maximums_of[holding.queues[0]]:
             add(maximum.used, amounts, jobs)
-        self.count_running(holding.group, jobs)
+        group = holding.group
+        self.count_running(group, jobs, amounts[GPUS] * jobs if group.needs.gpu_share_mib else 0)
 
-    def count_running(self, group: GroupView, jobs: int) -> None:
+    def count_running(self, group: GroupView, jobs: int, shared_gpus: float = 0) -> None:
         if group.max_running is not None:
             self._running[group.cluster] += jobs
         if group.needs.preemptible:
             return
         if self.caps:
-            self.caps.count(group, jobs)
+            self.caps.count(group, jobs, shared_gpus)
         if self._has_quotas:
             for quota in self._quotas_for(group):
                 quota.clusters.add(group.cluster)
@@ -222,7 +224,7 @@ class Limits:
         if amounts[r] > limit[r]:
             needs = needs_text(claim.shape.needs, claim.shape.request)
             text = f"{needs}, but the maximum of {queue} is {most}"
-        elif used[r] >= limit[r]:
+        elif round(used[r], 6) >= limit[r]:
             text = f"{queue} is at its maximum of {most}"
         elif keeper and used[r] + amounts[r] <= limit[r]:
             text = (

@@ -10,9 +10,9 @@ from clustermgr.core.expressions import Ad, parse
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.sharing import Origin
-from clustermgr.core.units import format_size, plural
+from scheduler.policies.cards import GpuWish, wish_of
 from scheduler.policies.snapshot import NodeView
-from scheduler.policies.wording import needs_text, tally
+from scheduler.policies.wording import gpus_text, needs_text, tally
 
 TOO_SMALL = "are too small"
 
@@ -55,9 +55,10 @@ def checks(needs: Needs, request: Resources, account: str | None, now: float = 0
         add(f"are not {needs.host}", _is_named, needs.host.removesuffix(":0").lower())
     if needs.nodes > 1:
         add("cannot take part in a multi-node job", _runs_multi_node)
-    if needs.gpus and needs.gpu_memory_mib:
-        wanted = f"{plural(needs.gpus, 'GPU')} of {format_size(needs.gpu_memory_mib)}"
-        add(f"do not have {wanted}", _has_gpus, needs.gpus, needs.gpu_memory_mib)
+    if (wish := wish_of(needs)) and wish.is_particular:
+        if wish.model:
+            add("cannot choose a GPU by --gpu-model", _lists_gpus)
+        add(f"do not have {gpus_text(wish)}", _has_gpus, wish)
     if account is None:
         add("cannot run jobs for a user with no Unix account", _runs_as, account)
     else:
@@ -169,9 +170,13 @@ def _is_able_once_upgraded(node: NodeView, ability: str) -> bool:
     return _is_able(node, ability) or ability in node.facts.gains_by_upgrade
 
 
-def _has_gpus(node: NodeView, count: int, memory_mib: int) -> bool:
-    large_enough = sum(gpu.memory_mib >= memory_mib for gpu in node.facts.gpus)
-    return node.facts.picks_gpus or large_enough >= count
+def _lists_gpus(node: NodeView) -> bool:
+    return not node.facts.picks_gpus
+
+
+def _has_gpus(node: NodeView, wish: GpuWish) -> bool:
+    suited = sum(map(wish.suits, node.facts.gpus))
+    return node.facts.picks_gpus or min(suited, node.capacity.gpus) >= wish.count
 
 
 def _runs_as(node: NodeView, account: str | None) -> bool:

@@ -1,85 +1,22 @@
 """The nodes, arranged so that finding room does not depend on how many there are."""
 
-import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from itertools import islice
 from typing import Any
 
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import NodeState
 from nodes.conditions import condition
+from scheduler.policies.cards import GpuWish
 from scheduler.policies.matching import Probe, largest_container
 from scheduler.policies.node_sets import Levels, NodeSet, Rooms, members
+from scheduler.policies.sites import Site
 from scheduler.policies.snapshot import ContainerView, NodeView, Vector
-from scheduler.policies.vectors import GPUS, NOTHING, add, plus, total_of, vector
+from scheduler.policies.vectors import GPUS, NOTHING, add, vector
 from scheduler.policies.wording import NAMES_SHOWN, some
 
 _ANY_DISK_MIB = 2**40
-
-
-class Site:
-    """A node, with what this pass has placed on it.
-
-    Preemptible jobs are kept apart, and their room counts as free. Other jobs are therefore
-    scheduled just as they would be without them.
-    """
-
-    __slots__ = ("attainable", "containers", "free", "view", "yielding")
-
-    def __init__(self, view: NodeView) -> None:
-        self.view = view
-        self.containers = view.containers
-        self.yielding = [each for each in view.containers if each.yields]
-        # What would be free once every container had ended.
-        self.attainable: list[float] = list(vector(view.capacity))
-        # Below 0 if the node has shrunk, or if someone outside took what jobs had booked.
-        self.free: list[float] = list(vector(view.capacity - view.booked))
-        if self.yielding:
-            self.containers = [each for each in view.containers if not each.yields]
-            add(self.free, booked_by(self.yielding))
-        if view.outside:
-            memory = sum(use.memory_mib for use in view.outside)
-            held = {device for use in view.outside for device in use.gpus}
-            ours = {device for container in view.containers for device in container.gpus}
-            add(self.attainable, (0, memory, len(held)), -1)
-            add(self.free, (0, memory, len(held - ours)), -1)
-        if self.free[GPUS] > 0:
-            self.free[GPUS] = min(self.free[GPUS], self.count_gpus(0, self.containers))
-
-    @property
-    def idle(self) -> Vector:
-        """What is free, and not lent to a preemptible job either."""
-        return plus(self.free, booked_by(self.yielding), -1)
-
-    def count_gpus(self, memory_mib: int, beside: Iterable[ContainerView]) -> float:
-        """How many with this much memory those containers leave. Infinite if we cannot know."""
-        devices = self._devices(memory_mib, beside)
-        return math.inf if devices is None else len(devices)
-
-    def choose_gpus(self, count: int, memory_mib: int) -> tuple[int, ...]:
-        """The smallest free ones that will do; then those being given back; then lent ones."""
-        devices = self._devices(memory_mib, self.containers) or []
-        if self.yielding:
-            cost = {device: 2 - each.stopping for each in self.yielding for device in each.gpus}
-            devices.sort(key=lambda device: cost.get(device, 0))
-        return tuple(sorted(devices[:count]))
-
-    def _devices(self, memory_mib: int, beside: Iterable[ContainerView]) -> list[int] | None:
-        """Smallest first. None if the node hands out its GPUs itself."""
-        view = self.view
-        if view.facts.picks_gpus:
-            return None
-        sizes = {gpu.index: gpu.memory_mib for gpu in view.facts.gpus}
-        sizes = sizes or dict.fromkeys(range(view.capacity.gpus), 0)
-        taken = {device for use in view.outside for device in use.gpus}
-        taken.update(device for container in beside for device in container.gpus)
-        fit = (device for device in sizes if sizes[device] >= memory_mib and device not in taken)
-        return sorted(fit, key=lambda device: (sizes[device], device))
-
-
-def booked_by(containers: Iterable[ContainerView]) -> Vector:
-    return total_of(vector(container.booked) for container in containers)
 
 
 def unavailability(node: NodeView) -> str:
@@ -108,16 +45,25 @@ class NodeIndex:
         self.unbooked = Rooms()  # kept only for nodes in outside use
         self.lending: NodeSet = 0  # they run preemptible jobs
         self._idle = Rooms()  # kept only for those
+        self.keep_per_gpu: Vector | None = None
+        self._keeping: NodeSet = 0  # they keep room beside their free GPUs
+        self._unkept = Rooms()  # kept only for those
+        self.with_closed_gpus: NodeSet = 0
         self.disk = Levels()
         self.in_outside_use: NodeSet = 0
-        self.overbooked: NodeSet = 0
+        self.overbooked: NodeSet = 0  # or jobs without GPUs are in the room that is kept
         self.timed: NodeSet = 0  # a container there has a time limit
         self._answers: dict[Probe, dict[Any, NodeSet]] = {}
-        self._device_answers: dict[tuple[int, int], tuple[NodeSet, NodeSet]] = {}
+        self._device_answers: dict[GpuWish, list[NodeSet]] = {}
         self._booked_on: set[int] = set()
 
-    def update(self, nodes: Mapping[int, NodeView], changed: Collection[int] | None) -> None:
+    def update(
+        self, nodes: Mapping[int, NodeView], changed: Collection[int] | None, keep: Resources
+    ) -> None:
         sites = self.sites
+        if (keep_per_gpu := vector(keep) if keep else None) != self.keep_per_gpu:
+            self.keep_per_gpu = keep_per_gpu
+            self._booked_on.update(sites)
         if changed is None or not sites:
             changed = [
                 n for n, view in nodes.items() if n not in sites or sites[n].view is not view
@@ -152,22 +98,34 @@ class NodeIndex:
         self._answers = {probe: self._answers[probe] for probe in self._answers.keys() & probes}
         self._device_answers.clear()
 
-    def with_devices(self, count: int, memory_mib: int, among: NodeSet) -> NodeSet:
-        """Includes those of the nodes that have so many free GPUs with this much memory."""
-        seen, found = self._device_answers.get((count, memory_mib), (0, 0))
+    def with_gpus(self, wish: GpuWish, among: NodeSet) -> tuple[NodeSet, NodeSet]:
+        """Those of the nodes whose GPUs have room, and those where a shared one has."""
+        answer = self._device_answers.setdefault(wish, [0, 0, 0])
+        seen, found, shared = answer
         for node in members(among & ~seen):
             site = self.sites[node]
-            found = _with(found, node, site.count_gpus(memory_mib, site.containers) >= count)
-        self._device_answers[count, memory_mib] = seen | among, found
-        return found
+            if wish.share_mib and site.cards:
+                offers = site.cards.offers(wish, site.containers)
+                found = _with(found, node, bool(offers))
+                shared = _with(shared, node, bool(offers) and not min(offers)[0])
+            else:
+                found = _with(found, node, site.has_gpus(wish, site.containers))
+        answer[:] = seen | among, found, shared
+        return found & among, shared & among
 
-    def with_idle_room(self, request: Vector, gpu_memory_mib: int, among: NodeSet) -> NodeSet:
+    def with_unkept_room(self, request: Vector, among: NodeSet) -> NodeSet:
+        """Those of the nodes, which all have room, where it is not kept for free GPUs."""
+        keeping = among & self._keeping
+        return among ^ keeping | self._unkept.fitting(request, keeping) if keeping else among
+
+    def with_idle_room(self, request: Vector, wish: GpuWish | None, among: NodeSet) -> NodeSet:
         """Those of the nodes, which all have room, where no preemptible job would have to go."""
         lending = self._idle.fitting(request, among & self.lending)
-        for node in members(lending) if gpu_memory_mib else ():
-            site = self.sites[node]
-            if site.count_gpus(gpu_memory_mib, [*site.containers, *site.yielding]) < request[GPUS]:
-                lending ^= 1 << node
+        if wish and wish.is_particular:
+            for node in members(lending):
+                site = self.sites[node]
+                if not site.has_gpus(wish, [*site.containers, *site.yielding]):
+                    lending ^= 1 << node
         return among & ~self.lending | lending
 
     def lend(self, node: int, container: ContainerView) -> None:
@@ -186,7 +144,11 @@ class NodeIndex:
             site.containers = [*site.containers, container]
             self._booked_on.add(node)
         add(site.free, request, -1)
+        if container.share_mib:
+            site.free[GPUS] = site.free_gpus(site.containers)
         self.free.set(node, site.free)
+        if site.keep:
+            self._unkept.set(node, site.unkept)
         if site.yielding:
             self._idle.set(node, site.idle)
         if container.gpus:
@@ -205,7 +167,7 @@ class NodeIndex:
             self._count(old, -1)
             self._count(new, 1)
         self._forget_devices(node)
-        site = Site(new) if new else None
+        site = Site(new, self.keep_per_gpu) if new else None
         if site:
             self.sites[node] = site
         else:
@@ -217,16 +179,20 @@ class NodeIndex:
         self.lending = _with(self.lending, node, bool(site and site.yielding))
         if site and site.yielding:
             self._idle.set(node, site.idle)
+        self._keeping = _with(self._keeping, node, bool(site and site.keep))
+        if site and site.keep:
+            self._unkept.set(node, site.unkept)
+        self.with_closed_gpus = _with(self.with_closed_gpus, node, bool(new and new.closed_gpus))
         timed = bool(site and any(each.ends_by is not None for each in site.containers))
         self.timed = _with(self.timed, node, timed)
-        self.overbooked = _with(self.overbooked, node, bool(site and min(site.free) < 0))
+        self.overbooked = _with(self.overbooked, node, bool(site and min(site.unkept) < 0))
         self.in_outside_use = _with(self.in_outside_use, node, bool(new and new.outside))
         if new and new.outside:
             self.unbooked.set(node, vector(new.capacity - new.booked))
 
     def _forget_devices(self, node: int) -> None:
-        for key, (seen, found) in self._device_answers.items():
-            self._device_answers[key] = _with(seen, node, False), found
+        for answer in self._device_answers.values():
+            answer[0] = _with(answer[0], node, False)
 
     def _reclassify(self, node: int, new: NodeView | None) -> None:
         self.version += 1

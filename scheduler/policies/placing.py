@@ -122,7 +122,7 @@ class Round:
     def _find(self, claim: Claim) -> Sequence[int]:
         """Room only shrinks in a round, so a search goes on from where a like one stopped."""
         board, shape = self._board, claim.shape
-        if shape.needs.nodes > 1 or shape.gpu_memory_mib or board.index.lending:
+        if shape.needs.nodes > 1 or shape.is_particular or board.index.lending:
             return board.find(claim)
         # Not by shape: each Unix account has its own, though most could use the same nodes.
         wish = shape.amounts, shape.needs.time_limit_seconds, claim.nodes, *shape.tiers
@@ -131,7 +131,10 @@ class Round:
                 node = search.node
                 if node is None or node in self._reservations.by_node:
                     break
-                if covers(board.index.sites[node].free, shape.amounts):
+                site = board.index.sites[node]
+                if covers(
+                    site.unkept if site.keep and not shape.gpus else site.free, shape.amounts
+                ):
                     return (node,)
                 search.advance()
         search = self._searches[wish] = _Search(board.candidates(claim))

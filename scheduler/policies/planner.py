@@ -38,7 +38,7 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
     """
     memory = memory or Memory()
     cache, configuration = memory.cache, snapshot.configuration
-    cache.index.update(snapshot.nodes, snapshot.changed_nodes)
+    cache.index.update(snapshot.nodes, snapshot.changed_nodes, configuration.settings.keep_per_gpu)
     groups = [group for group in snapshot.groups if group.waiting > 0]
     if not groups or configuration.settings.kind is Kind.NONE:
         stopped = {group.id: reasons.NO_SCHEDULER for group in groups}
@@ -83,12 +83,14 @@ def plan(snapshot: Snapshot, memory: Memory | None = None, most: int = MAX_PLACE
 
     for sheet in (*ordinary.values(), *preemptible.values()):
         sheet.close()
+    # A job that takes a GPU, and less than was kept beside it, leaves room to those passed over.
+    is_cut_short = board.is_full or (cache.index.keep_per_gpu and reasons.IN_TURN in why.values())
     reservations = [hold.reservation for hold in board.reservations]
     return Plan(
         placements=board.placements,
         reasons=why,
         memory=Memory(reservations, remembered, cache, board.awaited),
-        more=bool(why) and (released or (board.is_full and bool(board.placements))),
+        more=bool(why) and (released or bool(is_cut_short and board.placements)),
         notices=remembered.notices,
         preemptions=[*due, *board.evictions.by_attempt.values()],
         standbys=allowed,

@@ -31,6 +31,7 @@ class Code(StrEnum):
     NODES_UNAVAILABLE = "nodes_unavailable"  # those that could are draining, lost...
     NO_ROOM = "no_room"
     OUTSIDE_USE = "outside_use"  # the room is there, but someone holds it outside clustermgr
+    KEPT_FOR_GPUS = "kept_for_gpus"  # the room is there, but kept beside free GPUs
     RESERVED = "reserved"  # the room is there, but kept for another job
     RESERVING = "reserving"  # room is being kept for this job
     PREEMPTING = "preempting"

@@ -62,7 +62,9 @@ def _could_delay(
         return not (is_one and other.shape is claim.shape)
     # One that is smaller in any way may find room first.
     ours, theirs = claim.shape, other.shape
-    return not covers(theirs.amounts, ours.amounts) or theirs.gpu_memory_mib < ours.gpu_memory_mib
+    if ours.gpus != theirs.gpus and (ours.is_particular or board.index.keep_per_gpu):
+        return True
+    return not covers(theirs.amounts, ours.amounts)
 
 
 def _place_in_line(claim: Claim) -> tuple[Key, Key]:

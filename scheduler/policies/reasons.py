@@ -2,26 +2,30 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import islice
 
 from msgspec.structs import replace
 
-from clustermgr.core.messages import OutsideUse
 from clustermgr.core.units import format_size, plural
+from scheduler.policies import obstacles
 from scheduler.policies.balances import Claim
 from scheduler.policies.board import Board
 from scheduler.policies.node_index import PARTITION, NodeIndex
-from scheduler.policies.node_sets import NodeSet, members, set_of
+from scheduler.policies.node_sets import NodeSet, set_of
 from scheduler.policies.plans import Code, Reason
 from scheduler.policies.reservations import Hold
 from scheduler.policies.shapes import Shape
 from scheduler.policies.snapshot import GroupView
-from scheduler.policies.vectors import GPUS
-from scheduler.policies.wording import NAMES_SHOWN, RESOURCE_NAMES, listed, needs_text, some, tally
+from scheduler.policies.wording import needs_text, tally
 
 NO_SCHEDULER = Reason(Code.NO_SCHEDULER, "an administrator has turned scheduling off")
 IN_TURN = Reason(Code.IN_TURN, "there is room, and jobs are being started in turn")
-_FOR_WANT_OF_ROOM = (Code.NO_ROOM, Code.OUTSIDE_USE, Code.RESERVED, Code.RESERVING)
+_FOR_WANT_OF_ROOM = (
+    Code.NO_ROOM,
+    Code.OUTSIDE_USE,
+    Code.KEPT_FOR_GPUS,
+    Code.RESERVED,
+    Code.RESERVING,
+)
 
 
 def explain(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim]) -> Reason:
@@ -47,10 +51,12 @@ def by_room(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim
         with_room |= room
     holds = board.reservations.by_group.get(group.id)
     if holds and holds[0].reservation.nodes:
-        return _reserving(board, shape, min(holds, key=lambda hold: hold.start))
+        reason = _reserving(board, shape, min(holds, key=lambda hold: hold.start))
+        return obstacles.with_advice(reason, board.index, shape, usable)
     alike = shape, usable, with_room, board.reservations.nodes
     if (reason := board.explained.get(alike)) is None:
-        reason = board.explained[alike] = _without_room(board, shape, usable, with_room)
+        reason = _without_room(board, shape, usable, with_room)
+        reason = board.explained[alike] = obstacles.with_advice(reason, board.index, shape, usable)
     return reason
 
 
@@ -114,22 +120,23 @@ def _without_nodes(index: NodeIndex, shape: Shape) -> Reason:
 
 def _without_room(board: Board, shape: Shape, nodes: NodeSet, with_room: NodeSet) -> Reason:
     index = board.index
-    is_open, outside = 0, 0
-    if with_room:
-        seconds = shape.needs.time_limit_seconds
-        is_open = board.reservations.open_to(shape.amounts, seconds, with_room)
-    if index.in_outside_use:
-        outside = index.unbooked.fitting(shape.amounts, nodes & index.in_outside_use & ~with_room)
+    is_open = board.reservations.open_to(shape, with_room)
     kept = with_room ^ is_open
-    full = nodes & ~with_room & ~outside
+    full = nodes & ~with_room
+    for_gpus = index.free.fitting(shape.amounts, full) if shape.leaves_kept_room else 0
+    full ^= for_gpus
+    outside = obstacles.in_outside_use(index, shape, full)
+    closed = obstacles.with_closed_gpus(index, shape, full ^ outside)
+    full ^= outside | closed
     facts = (
-        nodes,
-        is_open.bit_count() if is_open else 0,
+        (obstacles.full_text(index, shape, full), full.bit_count()),
+        obstacles.closed_text(index, closed),
+        obstacles.outside_text(index, outside),
+        obstacles.kept_text(index, for_gpus),
         _kept_for(board, kept) if kept else ("", 0),
-        _held_outside(index, outside) if outside else ("", 0),
-        index.free.short_of(shape.amounts, full),
+        ("have room", is_open.bit_count()),
     )
-    if shape.last_reason and shape.last_reason[0] == facts:
+    if shape.last_reason and shape.last_reason[0] == (nodes, facts):
         return shape.last_reason[1]
     usable = sum(shape.usable.values())
     with_disk = shape.with_disk(index, usable)
@@ -138,14 +145,17 @@ def _without_room(board: Board, shape: Shape, nodes: NodeSet, with_room: NodeSet
         *shape.complaints,
         (_short_of_disk(shape), (usable ^ with_disk).bit_count()),
         ("are passed over because it failed there", avoided.bit_count()),
-        (_full(shape, facts[4]), full.bit_count()),
-        facts[3],
-        facts[2],
-        ("have room", facts[1]),
+        *facts,
     ]
-    code = Code.OUTSIDE_USE if outside else Code.RESERVED if kept else Code.NO_ROOM
+    causes = (
+        (Code.OUTSIDE_USE, outside),
+        (Code.RESERVED, kept),
+        (Code.KEPT_FOR_GPUS, for_gpus),
+        (Code.NODES_UNAVAILABLE, closed and not full),
+    )
+    code = next((code for code, found in causes if found), Code.NO_ROOM)
     reason = Reason(code, f"{needs_text(shape.needs, shape.request)}; {tally(counts)}")
-    shape.last_reason = facts, reason
+    shape.last_reason = (nodes, facts), reason
     return reason
 
 
@@ -162,30 +172,6 @@ def _kept_for(board: Board, nodes: NodeSet) -> tuple[str, int]:
         return "are reserved for other jobs", count
     holder = board.reservations.by_node[nodes.bit_length() - 1][0].claim.group
     return f"are reserved for job cluster {holder.cluster}", count
-
-
-def _held_outside(index: NodeIndex, nodes: NodeSet) -> tuple[str, int]:
-    view = index.sites[next(members(nodes))].view
-    uses = sorted(view.outside, key=lambda use: (-len(use.gpus), -use.memory_mib))
-    holders = some([_holder(use) for use in islice(uses, NAMES_SHOWN)], len(uses))
-    return f"are in use outside clustermgr (on {view.name}: {holders})", nodes.bit_count()
-
-
-def _holder(use: OutsideUse) -> str:
-    held = []
-    if use.gpus:
-        held.append(f"GPU{'s' * (len(use.gpus) > 1)} {' and '.join(map(str, use.gpus))}")
-    if use.memory_mib:
-        held.append(format_size(use.memory_mib))
-    who = f"{use.account}'s {use.program}" if use.program else use.account
-    return f"{who} holds {' and '.join(held)}"
-
-
-def _full(shape: Shape, lacking: Sequence[int]) -> str:
-    names = [RESOURCE_NAMES[r] for r in lacking]
-    if shape.gpu_memory_mib and (GPUS in lacking or not lacking):
-        names = [*(RESOURCE_NAMES[r] for r in lacking if r != GPUS), "GPUs of that size"]
-    return f"are full (not enough free {listed(names, 'or')})"
 
 
 def _short_of_disk(shape: Shape) -> str:

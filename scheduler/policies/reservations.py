@@ -2,6 +2,7 @@
 
 A reservation fences off only what its job needs. Another job may start on the node if it fits
 in the rest, or if its time limit ends before the reserved job could start (backfill).
+A share of a GPU counts as the whole card here, since it would keep that from falling free.
 """
 
 import math
@@ -10,11 +11,14 @@ from collections.abc import Iterator
 
 from scheduler.policies import forecast
 from scheduler.policies.balances import Claim
+from scheduler.policies.cards import GpuWish
 from scheduler.policies.memory import Reservation
-from scheduler.policies.node_index import NodeIndex, Site
+from scheduler.policies.node_index import NodeIndex
 from scheduler.policies.node_sets import Levels, NodeSet, Rooms, members, set_of
+from scheduler.policies.shapes import Shape
+from scheduler.policies.sites import Site
 from scheduler.policies.snapshot import Vector
-from scheduler.policies.vectors import CPUS, GPUS, NOTHING, add, covers, plus
+from scheduler.policies.vectors import CPUS, GPUS, MEMORY, NOTHING, add, covers, plus
 
 MAX_RESERVATIONS = 50
 # Of the nodes that a job could use, at most one in this many is reserved, or one if they are few.
@@ -43,6 +47,7 @@ class Reservations:
         self.nodes: NodeSet = 0
         self.count = 0  # but for those that preempt
         self._spare = Rooms()
+        self._spare_on: dict[int, Vector] = {}
         self._seconds_left = Levels()
 
     def __iter__(self) -> Iterator[Hold]:
@@ -52,15 +57,41 @@ class Reservations:
         """Each group that holds a reservation, with its nodes."""
         return {(hold.reservation.group, hold.reservation.nodes) for hold in self}
 
-    def open_to(self, request: Vector, seconds: int | None, nodes: NodeSet) -> NodeSet:
+    def awaited_gpus(self, node: int) -> set[int]:
+        """The cards that the jobs for which a node is reserved could use."""
+        if node not in self.by_node or not (cards := self._index.sites[node].cards):
+            return set()
+        wishes = [wish for hold in self.by_node[node] if (wish := hold.claim.shape.gpus)]
+        return {gpu.index for gpu in cards.usable for wish in wishes if wish.suits(gpu)}
+
+    def open_to(self, shape: Shape, nodes: NodeSet) -> NodeSet:
         """Those of the nodes on which such a job would delay no reserved one."""
         reserved = nodes & self.nodes
         if not reserved:
             return nodes
-        allowed = self._spare.fitting(request, reserved)
-        if seconds:
+        if wish := shape.gpus:
+            allowed = set_of(n for n in members(reserved) if self._spares(n, shape.amounts, wish))
+        else:
+            allowed = self._spare.fitting(shape.amounts, reserved)
+        if seconds := shape.needs.time_limit_seconds:
             allowed |= self._seconds_left.at_least(seconds) & reserved
         return nodes ^ reserved | allowed
+
+    def _spares(self, node: int, amounts: Vector, wish: GpuWish) -> bool:
+        """Whether a reserved node can spare the room for a job with GPUs."""
+        site, spare = self._index.sites[node], self._spare_on[node]
+        shapes = [hold.claim.shape for hold in self.by_node[node]]
+        if site.keep and not any(shape.gpus for shape in shapes):
+            # What is kept beside its cards was never the reserved job's to have.
+            amounts = [max(0, each) for each in plus(amounts, site.keep, -amounts[GPUS])]
+        if not covers(spare, (amounts[CPUS], amounts[MEMORY], 0)):
+            return False
+        if site.cards and any(shape.is_particular for shape in shapes):
+            if site.view.facts.picks_gpus:
+                return False
+            offered = {index for *_, index in site.cards.offers(wish, site.containers)}
+            return len(offered - self.awaited_gpus(node)) >= wish.count
+        return spare[GPUS] >= wish.count or not any(shape.gpus for shape in shapes)
 
     def reserve(self, claim: Claim, favoured: NodeSet = 0) -> Hold | None:
         """Keep the nodes that will have room soonest, unless too many are kept already."""
@@ -131,19 +162,19 @@ class Reservations:
         # Only preemption shares a node between reservations, and its wait is too short to fill.
         known = start < math.inf and not holds[0].preempts
         spare = list(forecast.free_at(site, start) if known else site.free)
+        if any(hold.claim.shape.leaves_kept_room for hold in holds):
+            spare = list(site.less_kept(spare))
         for hold in holds:
             add(spare, hold.claim.shape.amounts, -1)
-            if hold.claim.shape.gpu_memory_mib:  # another job might take the one that would do
-                spare[GPUS] = 0
         has_room = site.free[CPUS] > 0
-        self._spare.set(node, spare if has_room else NOTHING)
+        self._spare_on[node] = spare if has_room else NOTHING
+        self._spare.set(node, self._spare_on[node])
         self._seconds_left.set(node, int(start - self._now) if known and has_room else 0)
 
 
 def _could_gain(claim: Claim, site: Site) -> bool:
     """Whether others' jobs are in the way. When one of its own ends, a group needs no help."""
-    shape, room = claim.shape, site.attainable
-    if shape.gpu_memory_mib:
-        room = [*room[:GPUS], min(room[GPUS], site.count_gpus(shape.gpu_memory_mib, ()))]
-    own = sum(container.group == claim.group.id for container in site.containers)
-    return covers(plus(room, shape.amounts, -own), shape.amounts)
+    shape = claim.shape
+    own = [container for container in site.containers if container.group == claim.group.id]
+    room = plus(site.attainable, shape.amounts, -len(own))
+    return site.would_hold(shape.amounts, shape.gpus, room, own)

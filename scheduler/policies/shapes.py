@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from clustermgr.core.errors import BadInput
 from scheduler.policies import matching
+from scheduler.policies.cards import GpuWish, exact, wish_of
 from scheduler.policies.config import DEFAULT_PARTITION
 from scheduler.policies.matching import TOO_SMALL, Check, Probe
 from scheduler.policies.node_index import PARTITION, UNAVAILABILITY, NodeIndex
 from scheduler.policies.node_sets import NodeSet, set_of
 from scheduler.policies.plans import Reason
-from scheduler.policies.snapshot import GroupView, NodeView
-from scheduler.policies.vectors import vector
+from scheduler.policies.snapshot import GroupView, NodeView, Vector
+from scheduler.policies.vectors import GPUS, vector
 from scheduler.policies.wording import upgrade_text
 
 # Requirements that read the time, or draw lots, are looked at again this often.
@@ -20,6 +21,10 @@ CLOCK_STEP_SECONDS = 60
 def _last_resort(node: NodeView) -> tuple[bool, bool]:
     """A pool is slow to start a job, and a node with GPUs is best left to jobs that need them."""
     return node.facts.picks_machines, bool(node.capacity.gpus)
+
+
+def _smallest_card(node: NodeView, wish: GpuWish) -> int:
+    return min((gpu.memory_mib for gpu in node.facts.gpus if wish.suits(gpu)), default=0)
 
 
 _LAST_RESORT = Probe(_last_resort)
@@ -33,7 +38,12 @@ class Shape:
         self.needs, self.request = group.needs, group.request
         self.amounts = vector(group.request)
         self.home = group.needs.label or DEFAULT_PARTITION
-        self.gpu_memory_mib = (group.needs.gpu_memory_mib or 0) if group.request.gpus else 0
+        # What a whole job, on all its nodes, counts as against limits before it has started.
+        self.charge: Vector = vector(group.request * group.needs.nodes)
+        self.gpus = wish = wish_of(group.needs)
+        self.is_particular = bool(wish and wish.is_particular)
+        self.leaves_kept_room = not (wish or group.needs.preemptible)
+        self._card_size = Probe(_smallest_card, (wish,)) if wish and wish.share_mib else None
         self.expires: float | None = None
         now -= now % CLOCK_STEP_SECONDS
         try:
@@ -67,6 +77,11 @@ class Shape:
                 left &= ~nodes
         self.usable = {name: left & nodes for name, nodes in in_partition.items() if left & nodes}
         self.tiers = self._tiers(index, left)
+        if self._card_size and self.gpus:
+            # Its card is not known yet, and on the smallest it is the largest fraction.
+            sizes = [size for size, nodes in index.answers(self._card_size).items() if nodes & left]
+            fraction = exact(self.gpus.share_mib / min(sizes, default=self.gpus.memory_mib))
+            self.charge = *self.charge[:GPUS], fraction * self.needs.nodes
 
     def with_disk(self, index: NodeIndex, nodes: NodeSet) -> NodeSet:
         """Free disk changes too often to be kept here."""
@@ -86,7 +101,10 @@ class Shape:
         return avoided
 
     def probes(self) -> list[Probe]:
-        return [check.passes for check in self.checks] + ([self.rank] if self.rank else [])
+        return [
+            *(check.passes for check in self.checks),
+            *filter(None, [self.rank, self._card_size]),
+        ]
 
     def _filters(self, index: NodeIndex, partitions: NodeSet) -> Iterator[tuple[str, NodeSet, str]]:
         def passing(checks: Sequence[Check]) -> list[tuple[str, NodeSet, str]]:

@@ -22,6 +22,8 @@ class ContainerView(Struct, frozen=True, kw_only=True, gc=False):
     booked: Resources
     started_at: float  # or when it was placed
     gpus: tuple[int, ...] = ()
+    share_mib: int = 0  # of its one GPU, which is then no part of `booked`
+    fraction: float = 0  # of that GPU
     ends_by: float | None = None  # from its time limit
     stopping: bool = False  # it has been asked to stop, for any cause
     preemptable: bool = True  # False for a job that must not be requeued
@@ -41,6 +43,7 @@ class NodeView(Struct, frozen=True, kw_only=True):
     booked: Resources = Resources()
     containers: Sequence[ContainerView] = ()
     outside: Sequence[OutsideUse] = ()
+    closed_gpus: Mapping[int, str] = {}  # by index, why it takes no work: "drained: its fan"
     disk_free_mib: int | None = None
 
 
@@ -57,7 +60,8 @@ class GroupView(Struct, frozen=True, kw_only=True):
     priority: int = 0
     waiting: int = 0  # jobs that may be placed: not those on standby
     running: int = 0  # jobs, not containers
-    used: Mapping[str, Resources] = {}  # what they book, by the partition of their nodes
+    # What they book, by the partition of their nodes. A share of a GPU counts as its fraction.
+    used: Mapping[str, Vector] = {}
     max_running: int | None = None  # the job cluster's limit on running jobs
     wants_standbys: bool = False  # its jobs are short, so the plan should say where it may
     # Rather than go back to `needs.failed_on` when only those have room.

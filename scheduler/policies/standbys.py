@@ -46,7 +46,7 @@ def allowed(board: Board, claims: Sequence[Claim]) -> dict[int, Nodes]:
 
 def _could_have_standbys(claim: Claim) -> bool:
     group = claim.group
-    if not group.wants_standbys or group.request.gpus or group.needs.nodes > 1:
+    if not group.wants_standbys or claim.shape.gpus or group.needs.nodes > 1:
         return False
     if group.needs.interactive or group.needs.uses:
         return False

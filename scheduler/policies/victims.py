@@ -1,17 +1,18 @@
 """Choosing, node by node, the jobs whose end would let a waiting one start."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from scheduler.policies.balance_sheet import BalanceSheet
 from scheduler.policies.balances import Claim, Holding
-from scheduler.policies.board import Board
+from scheduler.policies.board import Board, charge_of
 from scheduler.policies.entitlements import Entitlements
 from scheduler.policies.node_sets import NodeSet, members, set_of
 from scheduler.policies.plans import Code
 from scheduler.policies.snapshot import ContainerView, Vector
-from scheduler.policies.vectors import GPUS, add, covers, plus, vector
+from scheduler.policies.vectors import plus, vector
 
 # The cheapest of this many nodes that would do is taken.
 NODES_COMPARED = 8
@@ -25,10 +26,11 @@ class Victim:
     holding: Holding
     borrows: bool  # it did not ask for its node's label
     nodes: list[int]
+    fraction: float = 0  # of a GPU: its shares, added up
 
     @property
     def amounts(self) -> Vector:
-        return vector(self.container.booked * len(self.nodes))
+        return plus((0, 0, self.fraction), vector(self.container.booked), len(self.nodes))
 
 
 Permit = Callable[[Victim], bool]
@@ -47,7 +49,7 @@ class Clearing:
         self._sites = board.index.sites
         self._doomed: set[int] = set()  # attempts
         self._freed: dict[int, Vector] = defaultdict(lambda: (0, 0, 0))  # by node, less promises
-        self._promised_gpus: dict[int, int] = defaultdict(int)
+        self._promised: dict[int, list[ContainerView]] = defaultdict(list)  # by node
         self._on_node: dict[int, list[Victim]] = {}
         self._donors = {
             number
@@ -78,6 +80,7 @@ class Clearing:
                     victim = Victim(container, holding, self._borrows(holding), [])
                     victims[container.attempt] = victim
                 victim.nodes.append(node)
+                victim.fraction += container.fraction
                 self._on_node.setdefault(node, []).append(victim)
         self.nodes = set_of(self._on_node)
         for on_node in self._on_node.values():
@@ -116,10 +119,11 @@ class Clearing:
         if len(chosen) < wanted:
             self._spare(doomed)
             return None
-        for node in chosen:
+        containers = [self._board.container(claim, n, list(self._staying(n))) for n in chosen]
+        for node, container in zip(chosen, containers, strict=True):
             self._freed[node] = plus(self._freed[node], claim.shape.amounts, -1)
-            self._promised_gpus[node] += claim.shape.request.gpus
-        self._board.limits.count(claim.holding, claim.amounts)
+            self._promised[node].append(container)
+        self._board.limits.count(claim.holding, charge_of(claim, containers))
         return sorted(chosen), doomed
 
     def likeliest_first(self, among: NodeSet) -> list[int]:
@@ -132,7 +136,7 @@ class Clearing:
         """Doom as few as will do on one node, or none if no number will."""
         victims: list[Victim] = []
         lacking = self._lacking(claim, node)
-        for victim in self._on_node.get(node, ()):
+        for victim in self._by_card(node) if claim.shape.gpus else self._on_node.get(node, ()):
             if not lacking:
                 break
             if victim.container.attempt not in self._doomed and permit(victim):
@@ -150,15 +154,29 @@ class Clearing:
                 victims.remove(victim)
         return victims
 
+    def _by_card(self, node: int) -> Sequence[Victim]:
+        """Those who share a card go together, or what their queue can spare would free none."""
+        victims, staying = self._on_node.get(node, ()), list(self._staying(node))
+        if not any(each.share_mib for each in staying):
+            return victims
+        takeable = {victim.container.attempt for victim in victims}
+        holders = Counter(index for each in staying for index in each.gpus)
+        stuck = {index for each in staying if each.attempt not in takeable for index in each.gpus}
+        place = {
+            each.attempt: min((index in stuck, holders[index], index) for index in each.gpus)
+            for each in staying
+            if each.gpus
+        }
+        return sorted(victims, key=lambda victim: place.get(victim.container.attempt, (math.inf,)))
+
+    def _staying(self, node: int) -> Iterator[ContainerView]:
+        yield from (c for c in self._sites[node].containers if c.attempt not in self._doomed)
+        yield from self._promised[node]
+
     def _lacking(self, claim: Claim, node: int) -> bool:
         site, shape = self._sites[node], claim.shape
-        room = list(site.free)
-        add(room, self._freed[node])
-        if shape.request.gpus:
-            staying = (each for each in site.containers if each.attempt not in self._doomed)
-            devices = site.count_gpus(shape.gpu_memory_mib, staying)
-            room[GPUS] = min(room[GPUS], devices - self._promised_gpus[node])
-        if not covers(room, shape.amounts):
+        room = plus(site.free, self._freed[node])
+        if not site.would_hold(shape.amounts, shape.gpus, room, self._staying(node)):
             return True
         barrier = self._board.limits.barrier(claim)
         return bool(barrier and barrier.reason.code is Code.QUEUE_MAXIMUM)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.units import format_size, plural
+from scheduler.policies.cards import GpuWish, wish_of
 
 RESOURCE_NAMES = ("CPUs", "memory", "GPUs")
 NAMES_SHOWN = 3
@@ -15,13 +16,22 @@ def amount_text(resource: int, amount: float) -> str:
     """An amount of one resource, given by its place in a vector."""
     if resource == 1:
         return format_size(amount)
+    if resource == 2 and (amount := round(amount, 3)) % 1:
+        return f"{amount:g} GPUs"
     return plural(int(amount), "GPU" if resource else "CPU")
 
 
+def gpus_text(wish: GpuWish) -> str:
+    """Say "2 A100 GPUs of 80 GiB"."""
+    text = plural(wish.count, f"{wish.model} GPU".lstrip())
+    return f"{text} of {format_size(wish.memory_mib)}" if wish.memory_mib else text
+
+
 def needs_text(needs: Needs, request: Resources) -> str:
-    text = f"needs {request}"
-    if needs.gpus and needs.gpu_memory_mib:
-        text += f" of {format_size(needs.gpu_memory_mib)}"
+    text = f"needs {Resources(request.cpus, request.memory_mib)}"
+    if wish := wish_of(needs):
+        share = f"{format_size(wish.share_mib)} of " if wish.share_mib else ""
+        text += f", {share}{gpus_text(wish._replace(memory_mib=needs.gpu_memory_mib or 0))}"
     return text if needs.nodes == 1 else f"{text} on each of {needs.nodes:,} nodes"
 
 

@@ -3,7 +3,6 @@
 import copy
 import itertools
 import math
-from collections import Counter
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -14,10 +13,12 @@ from clustermgr.core.resources import Resources
 from clustermgr.core.states import NodeState
 from scheduler.policies import matching
 from scheduler.policies.amounts import Amount
+from scheduler.policies.cards import exact
 from scheduler.policies.config import Configuration, Kind, QueueConfig, Settings
 from scheduler.policies.memory import Memory
 from scheduler.policies.planner import plan
 from scheduler.policies.snapshot import ContainerView, GroupView, NodeView, Snapshot
+from scheduler.policies.vectors import NOTHING, plus, vector
 
 GIB = 1024
 START = 1_000_000.0
@@ -46,9 +47,10 @@ def configured(*queues, kind=Kind.CAPACITY, root=None, shared_labels=(), **setti
 
 
 def node_view(number, cpus=4, memory_mib=None, gpus=(), facts=None, **fields):
-    """`gpus` are the memory sizes of its devices."""
+    """`gpus` are the memory sizes of its devices, or pairs of a size and a model."""
     capacity = Resources(cpus, memory_mib or cpus * 4 * GIB, len(gpus))
-    devices = [Gpu(index=index, memory_mib=size) for index, size in enumerate(gpus)]
+    cards = [gpu if isinstance(gpu, tuple) else (gpu, "") for gpu in gpus]
+    devices = [Gpu(at, model=model, memory_mib=size) for at, (size, model) in enumerate(cards)]
     stated = {"agent_version": "1", "boot_id": "b", "capacity": capacity, "gpus": devices}
     facts = NodeFacts(**stated | (facts or {}))
     return NodeView(id=number, name=f"n{number}", capacity=capacity, facts=facts, **fields)
@@ -148,8 +150,14 @@ class Model:
         )
 
     def used(self, group):
-        counts = Counter(self.nodes[node].partition for node in group.nodes)
-        return {partition: group.view.request * count for partition, count in counts.items()}
+        used = {}
+        for run in group.runs:
+            for number, devices in zip(run.nodes, run.gpus, strict=True):
+                node = self.nodes[number]
+                cpus, memory, gpus = vector(group.view.request)
+                amounts = cpus, memory, gpus + _fraction(group.view, node, devices)
+                used[node.partition] = plus(used.get(node.partition, NOTHING), amounts)
+        return used
 
     def schedule(self, **options):
         self.plan = plan(self.snapshot(), self.memory, **options)
@@ -208,6 +216,8 @@ class Model:
                 booked=view.request,
                 started_at=self.now,
                 gpus=devices,
+                share_mib=view.needs.gpu_share_mib or 0,
+                fraction=_fraction(view, node, devices),
                 ends_by=limit and self.now + limit,
                 yields=view.needs.preemptible,
             )
@@ -252,17 +262,47 @@ class Model:
 
     def has_room(self, view, node):
         outside = Resources(0, sum(use.memory_mib for use in node.outside), 0)
-        return view.request.fits_in(node.capacity - node.booked - outside) and (
-            node.facts.pool or len(self._free_devices(view, node)) >= view.request.gpus
-        )
-
-    def _free_devices(self, view, node):
-        taken = {gpu for each in (*node.containers, *node.outside) for gpu in each.gpus}
-        least = view.needs.gpu_memory_mib or 0
-        return {gpu.index for gpu in node.facts.gpus if gpu.memory_mib >= least} - taken
+        left = node.capacity - node.booked - outside
+        if node.facts.pool:
+            return view.request.fits_in(left)
+        if not (_cards_wanted(view) or view.needs.preemptible):
+            held = {gpu for each in node.containers if not each.yields for gpu in each.gpus}
+            lent = sum((each.booked for each in node.containers if each.yields), Resources())
+            kept = self.configuration.settings.keep_per_gpu * len(_open_cards(node) - held)
+            if not view.request.fits_in(left + lent - kept):
+                return False
+        return view.request.fits_in(left) and len(_cards_for(view, node)) >= _cards_wanted(view)
 
     def _check_room(self, view, node, devices):
         assert self.may_use(view, node)
         assert self.has_room(view, node), f"{node.name} is overbooked"
-        assert len(set(devices)) == (0 if node.facts.pool else view.request.gpus)
-        assert set(devices) <= self._free_devices(view, node)
+        assert len(set(devices)) == (0 if node.facts.pool else _cards_wanted(view))
+        assert set(devices) <= _cards_for(view, node), f"a GPU of {node.name} is overbooked"
+
+
+def _cards_wanted(view):
+    return 1 if view.needs.gpu_share_mib else view.request.gpus
+
+
+def _open_cards(node):
+    outside = {gpu for use in node.outside for gpu in use.gpus}
+    return {gpu.index for gpu in node.facts.gpus} - outside - set(node.closed_gpus)
+
+
+def _cards_for(view, node):
+    needs, found = view.needs, set()
+    for gpu in node.facts.gpus:
+        shares = [each.share_mib for each in node.containers if gpu.index in each.gpus]
+        if needs.gpu_share_mib:
+            is_open = all(shares) and sum(shares) + needs.gpu_share_mib <= gpu.memory_mib
+        else:
+            is_open = not shares
+        is_model = (needs.gpu_model or "").lower() in gpu.model.lower()
+        if is_open and is_model and gpu.memory_mib >= (needs.gpu_memory_mib or 0):
+            found.add(gpu.index)
+    return found & _open_cards(node)
+
+
+def _fraction(view, node, devices):
+    share = view.needs.gpu_share_mib
+    return exact(share / node.facts.gpus[devices[0]].memory_mib) if share else 0

@@ -18,7 +18,7 @@ from scheduler.policies.node_sets import Levels, members
 from scheduler.policies.planner import plan
 from scheduler.policies.plans import Code
 from scheduler.policies.shares import fair_shares, lineage, queue_shares
-from scheduler.policies.vectors import MEMORY, vector
+from scheduler.policies.vectors import MEMORY
 from tests.scheduler.policies.model import GIB, Model, queue
 
 SEEDS = range(30)
@@ -116,10 +116,10 @@ def passed_maximums(model):
     """Each (queue, partition, resource) that is above its maximum."""
     used, sizes = Counter(), totals(model)
     is_fair = model.configuration.settings.kind is Kind.FAIR
-    for group in model.groups.values():
+    for group in (each for each in model.groups.values() if not each.view.needs.preemptible):
         for partition, amounts in model.used(group).items():
             for path in lineage(group.view.queue):
-                for r, amount in enumerate(vector(amounts)):
+                for r, amount in enumerate(amounts):
                     used[path, "" if is_fair else partition, r] += amount
     shares = {name: queue_shares(model.configuration, sizes, name) for name in set(LABELS)}
     return [key for key, amount in used.items() if amount > shares[key[1]][key[0]].limit[key[2]]]
