@@ -72,13 +72,17 @@ class Board:
             return ()
         return tuple(islice(self._best_first(claim, nodes, 0), shape.needs.nodes))
 
-    def container(self, claim: Claim, node: int, beside: Sequence[ContainerView]) -> ContainerView:
+    def container(
+        self, claim: Claim, node: int, beside: Sequence[ContainerView], cleared: Sequence[int] = ()
+    ) -> ContainerView:
         shape, site = claim.shape, self.index.sites[node]
         seconds = shape.needs.time_limit_seconds
         gpus: tuple[int, ...] = ()
         share, fraction = 0, 0.0
         if shape.gpus:
-            gpus = site.choose_gpus(shape.gpus, beside, self.reservations.awaited_gpus(node))
+            gpus = site.choose_gpus(
+                shape.gpus, beside, self.reservations.awaited_gpus(node), cleared
+            )
             if site.cards and (share := shape.gpus.share_mib):
                 fraction = exact(share / site.cards.memory_mib(gpus[0]))
         return ContainerView(
@@ -94,12 +98,15 @@ class Board:
             yields=shape.needs.preemptible,
         )
 
-    def place(self, claim: Claim, nodes: Sequence[int]) -> None:
+    def place(self, claim: Claim, nodes: Sequence[int], awaited: Placement | None = None) -> None:
+        """`awaited` is where an earlier pass had placed the job."""
         group, index = claim.group, self.index
+        cleared = dict(zip(awaited.nodes, awaited.gpus, strict=True)) if awaited else {}
         containers, decided = [], self.placements
         for node in nodes:
             site = index.sites[node]
-            containers.append(container := self.container(claim, node, site.containers))
+            container = self.container(claim, node, site.containers, cleared.get(node, ()))
+            containers.append(container)
             index.book(node, claim.shape.amounts, container)
             if node in self.reservations.by_node:
                 self.reservations.fence(node)

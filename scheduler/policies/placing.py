@@ -191,7 +191,8 @@ class Round:
             if not (claim and board.waiting[claim.group.id]) or board.limits.barrier(claim):
                 continue
             if board.with_room(claim) & own == own:
-                board.place(claim, board.find_idle(claim, own | ~wanted) or placement.nodes)
+                nodes = board.find_idle(claim, own | ~wanted) or placement.nodes
+                board.place(claim, nodes, placement)
 
     def _honour(self, remembered: Sequence[Reservation]) -> None:
         """Put earlier reservations back in force, and start the jobs whose room has come."""

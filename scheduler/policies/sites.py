@@ -67,19 +67,27 @@ class Site:
         )
 
     def choose_gpus(
-        self, wish: GpuWish, beside: Sequence[ContainerView], shunned: Collection[int] = ()
+        self,
+        wish: GpuWish,
+        beside: Sequence[ContainerView],
+        shunned: Collection[int],
+        cleared: Collection[int],
     ) -> tuple[int, ...]:
-        """The fullest and smallest that will do, where the fewest preemptible jobs have to go."""
+        """The fullest and smallest that will do, where the fewest preemptible jobs have to go.
+
+        `cleared` come first: preemptible jobs have been told to leave them for this one.
+        """
         if self.cards is None or self.view.facts.picks_gpus:
             return ()
         offers = sorted(self.cards.offers(wish, beside))
-        if self.yielding or shunned:
+        if self.yielding or shunned or cleared:
             idle = {index for *_, index in self.cards.offers(wish, [*beside, *self.yielding])}
             lent = [index for each in self.yielding if not each.stopping for index in each.gpus]
 
-            def cost(offer: tuple[bool, int, int]) -> tuple[bool, bool, int]:
+            def cost(offer: tuple[bool, int, int]) -> tuple[bool, bool, bool, int]:
                 is_free, _, index = offer
-                return index in shunned, is_free, 0 if index in idle else 1 + lent.count(index)
+                victims = 0 if index in idle else 1 + lent.count(index)
+                return index not in cleared, index in shunned, is_free, victims
 
             offers.sort(key=cost)
         return tuple(sorted(index for *_, index in offers[: wish.count]))
