@@ -17,7 +17,7 @@ from scheduler.policies.config import DEFAULT_PARTITION, Kind
 from scheduler.policies.matching import obstacle, why_never
 from scheduler.policies.shares import queue_shares
 from scheduler.policies.snapshot import NodeView, Vector
-from scheduler.policies.vectors import RESOURCES, vector
+from scheduler.policies.vectors import GPUS, RESOURCES, vector
 from scheduler.policies.wording import NAMES_SHOWN, amount_text, listed, some, upgrade_text
 from scheduler.queues.limits import largest_container
 from scheduler.queues.resolving import resolve
@@ -50,6 +50,8 @@ class Feasibility:
             notice = self._upgrade_needed(self._nodes[partitions], needs, request)
         if not needs.preemptible and (maximum := self._maximum(tree, queue, partitions)):
             _check_within(maximum, request * needs.nodes, f"Queue {queue} has a maximum of")
+            if needs.gpu_share_mib and not maximum[GPUS]:
+                raise Refused(f"Queue {queue} may use no GPU, not even a share. Name another.")
         return notice
 
     def _hold(self, nodes: list[NodeView], needs: Needs, request: Resources) -> bool:

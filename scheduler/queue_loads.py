@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from django.db.models import Count, F, Q
+from django.db.models import Count, F, Q, Sum
 from django.db.models.fields.json import KT
 
 from clustermgr.core.resources import Resources
 from clustermgr.core.specs import DEFAULT_SPEC
-from jobs.models import Container, JobGroup
+from jobs.models import Container, GpuLease, JobGroup
 from nodes.totals import WORKING_STATES
 from scheduler.policies.config import DEFAULT_PARTITION
 
@@ -23,6 +23,7 @@ class Use:
 
     used: Resources = NOTHING  # on the working nodes, and so within their total
     out_of_service: Resources = NOTHING  # held besides, on unhealthy, stopped or lost nodes
+    shared_gpus: float = 0  # besides `used`: the fractions that its shares are of their cards
     pending: Resources = NOTHING
     containers: int = 0
     pending_containers: int = 0
@@ -34,6 +35,7 @@ class Use:
     def add(self, other: "Use") -> None:
         self.used += other.used
         self.out_of_service += other.out_of_service
+        self.shared_gpus += other.shared_gpus
         self.pending += other.pending
         self.containers += other.containers
         self.pending_containers += other.pending_containers
@@ -87,16 +89,19 @@ def group_loads(*, by_node: bool) -> Iterator[GroupLoad]:
         path=F("queue__path"),
         user=F("cluster__owner__username"),
         label=KT("needs_json__label"),
+        share=KT("needs_json__gpu_share_mib"),
         **{name: F(f"needs_json__{name}") for name in ("cpus", "gpus", "nodes")},
     ).values_list(
         *("pk", "cluster_id", "path", "user", "waiting", "standby", "running", "reason_code"),
-        *("label", "cpus", "memory_mib", "gpus", "nodes"),
+        *("label", "cpus", "memory_mib", "gpus", "nodes", "share"),
         named=True,
     )
     elsewhere = _containers_elsewhere() if by_node else {}
+    shares = _shares() if any(group.share and group.running for group in groups) else {}
     for group in groups:
         waiting = group.waiting + group.standby
         uses = list(_uses(group, waiting, elsewhere.get(group.pk, {})))
+        uses += shares.get(group.pk, ())
         reasons = {group.reason_code: group.waiting} if group.waiting and group.reason_code else {}
         yield GroupLoad(
             group.cluster_id, group.path, group.user, group.running, waiting, uses, reasons
@@ -114,6 +119,16 @@ def _containers_elsewhere() -> dict[int, Counter[_Place]]:
     found: dict[int, Counter[_Place]] = defaultdict(Counter)
     for group, label, state, count in counts.annotate(Count("pk")):
         found[group][_Place(label or DEFAULT_PARTITION, state in WORKING_STATES)] += count
+    return found
+
+
+def _shares() -> dict[int, list[tuple[str, Use]]]:
+    """By group, with their partitions."""
+    leases = GpuLease.objects.filter(share_mib__isnull=False, node__state__in=WORKING_STATES)
+    rows = leases.values_list("container__attempt__application__group", "node__label__name")
+    found = defaultdict(list)
+    for group, label, fraction in rows.annotate(Sum("container__gpu_fraction")):
+        found[group].append((label or DEFAULT_PARTITION, Use(shared_gpus=fraction)))
     return found
 
 

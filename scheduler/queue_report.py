@@ -12,9 +12,9 @@ from scheduler.models.queues import ROOT, Queue
 from scheduler.policies.config import DEFAULT_PARTITION, Configuration, Kind, QueueConfig
 from scheduler.policies.shares import Share, fair_shares, fractions, limit_fraction, queue_shares
 from scheduler.policies.snapshot import Vector
-from scheduler.policies.vectors import GPUS, dominant, scale_of, total_of, vector, whole
+from scheduler.policies.vectors import GPUS, dominant, plus, scale_of, total_of, vector, whole
 from scheduler.policies.wording import RESOURCE_NAMES
-from scheduler.queue_loads import NOTHING, GroupLoad, Load, group_loads
+from scheduler.queue_loads import NOTHING, GroupLoad, Load, Use, group_loads
 from scheduler.queues import user_limit_report
 from scheduler.queues.resolving import resolve
 from scheduler.queues.tree import Tree, current_tree, shown_paths
@@ -107,20 +107,21 @@ class Report:
 
     def portions(self, queue: QueueReport, partition: str | None = None) -> Portions:
         if partition is None:
-            total, used, maximum = self.total, queue.used, queue.maximum
+            use: Use = queue
+            total, maximum = self.total, queue.maximum
             promised, part = queue.guarantee, queue.guarantee_fraction
             most = limit_fraction(vector(maximum), total)
         else:
             share = queue.shares[partition]
-            total, used = self.totals[partition], queue.use_in(partition).used
+            total, use = self.totals[partition], queue.use_in(partition)
             promised, part = share.guarantee, share.fraction
             maximum, most = share.maximum, share.maximum_fraction
         if queue.fair_share is not None and queue.fair_fraction is not None:
             promised, part = queue.fair_share, queue.fair_fraction
-        parts = list(map(mul, vector(used), scale_of(total)))
+        parts = list(map(mul, plus(vector(use.used), (0, 0, use.shared_gpus)), scale_of(total)))
         figures = (max(parts), part, most, queue.steady_fair_fraction or 0)
         name = RESOURCE_NAMES[parts.index(max(parts))]
-        return Portions(used, promised, maximum, name, *(round(100 * f, 2) for f in figures))
+        return Portions(use.used, promised, maximum, name, *(round(100 * f, 2) for f in figures))
 
 
 def fraction_of(part: Resources, total: Resources) -> float:

@@ -236,6 +236,6 @@ class ClusterReader:
 def _closed_gpus(facts: NodeFacts, status: NodeStatus, withheld: dict[str, str]) -> dict[int, str]:
     closed = {use.index: f"faulty: {use.problem}" for use in status.gpus if use.problem}
     for gpu in facts.gpus if withheld else ():
-        for key in withheld.keys() & (gpu.key, str(gpu.index)):
+        for key in withheld.keys() & gpu.keys:
             closed[gpu.index] = f"drained: {withheld[key]}".removesuffix(": ")
     return closed

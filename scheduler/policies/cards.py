@@ -16,7 +16,7 @@ _FRACTION_STEP = 2**-32
 class GpuWish(NamedTuple):
     """The cards that each of a job's containers needs."""
 
-    count: int
+    cards: int
     memory_mib: int = 0  # the least that a card must have
     model: str = ""
     share_mib: int = 0  # 0: it takes them whole
@@ -74,8 +74,8 @@ class Cards:
 
     def fit(self, wish: GpuWish, beside: Iterable[ContainerView]) -> bool:
         if self._is_pool:
-            return self.count_free(beside) >= wish.count
-        return len(self.offers(wish, beside)) >= wish.count
+            return self.count_free(beside) >= wish.cards
+        return len(self.offers(wish, beside)) >= wish.cards
 
     def offers(self, wish: GpuWish, beside: Iterable[ContainerView]) -> list[tuple[bool, int, int]]:
         """Each card that would do: whether it is free, the MiB left on it, and its index.
@@ -86,7 +86,7 @@ class Cards:
         for each in beside:
             for index in each.gpus:
                 booked[index] = booked.get(index, 0) + (each.share_mib or math.inf)
-        may_open = self._count - len(self._outside.union(booked)) >= wish.count
+        may_open = self._count - len(self._outside.union(booked)) >= wish.cards
         found = []
         for gpu in self.usable:
             taken = booked.get(gpu.index, 0)

@@ -176,7 +176,7 @@ def _lists_gpus(node: NodeView) -> bool:
 
 def _has_gpus(node: NodeView, wish: GpuWish) -> bool:
     suited = sum(map(wish.suits, node.facts.gpus))
-    return node.facts.picks_gpus or min(suited, node.capacity.gpus) >= wish.count
+    return node.facts.picks_gpus or min(suited, node.capacity.gpus) >= wish.cards
 
 
 def _runs_as(node: NodeView, account: str | None) -> bool:

@@ -77,13 +77,13 @@ def with_advice(reason: Reason, index: NodeIndex, shape: Shape, among: NodeSet) 
     if not (wish := shape.gpus):
         return reason
     keep = index.keep_per_gpu or NOTHING
-    cpus, memory = (max(keep[r], math.ceil(shape.amounts[r] / wish.count)) for r in (CPUS, MEMORY))
+    cpus, memory = (max(keep[r], math.ceil(shape.amounts[r] / wish.cards)) for r in (CPUS, MEMORY))
     if (cpus, memory) == keep[:GPUS]:
         return reason
     if shape.is_particular:
         with_gpus = index.with_gpus(wish, among)[0]
     else:
-        with_gpus = index.free.fitting((0, 0, wish.count), among)
+        with_gpus = index.free.fitting((0, 0, wish.cards), among)
     stranded = with_gpus & ~index.free.fitting(shape.amounts, with_gpus)
     sites = (index.sites[node] for node in islice(members(stranded), NODES_SAMPLED))
     containers = (c for site in sites if not site.view.facts.picks_gpus for c in site.containers)

@@ -185,7 +185,8 @@ class Round:
     def _resume(self, memory: Memory) -> None:
         """Jobs that wait for preemptible ones to end keep their room, or take some that is idle."""
         board, by_group = self._board, {claim.group.id: claim for claim in self._claims}
-        wanted = set_of(n for each in (*memory.awaited, *memory.reservations) for n in each.nodes)
+        wanted = set_of(node for each in memory.awaited for node in each.nodes)
+        wanted |= set_of(node for each in memory.reservations for node in each.nodes)
         for placement in memory.awaited:
             claim, own = by_group.get(placement.group), set_of(placement.nodes)
             if not (claim and board.waiting[claim.group.id]) or board.limits.barrier(claim):

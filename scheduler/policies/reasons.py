@@ -51,8 +51,8 @@ def by_room(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim
         with_room |= room
     holds = board.reservations.by_group.get(group.id)
     if holds and holds[0].reservation.nodes:
-        reason = _reserving(board, shape, min(holds, key=lambda hold: hold.start))
-        return obstacles.with_advice(reason, board.index, shape, usable)
+        reserving = _reserving(board, shape, min(holds, key=lambda hold: hold.start))
+        return obstacles.with_advice(reserving, board.index, shape, usable)
     alike = shape, usable, with_room, board.reservations.nodes
     if (reason := board.explained.get(alike)) is None:
         reason = _without_room(board, shape, usable, with_room)

@@ -90,8 +90,8 @@ class Reservations:
             if site.view.facts.picks_gpus:
                 return False
             offered = {index for *_, index in site.cards.offers(wish, site.containers)}
-            return len(offered - self.awaited_gpus(node)) >= wish.count
-        return spare[GPUS] >= wish.count or not any(shape.gpus for shape in shapes)
+            return len(offered - self.awaited_gpus(node)) >= wish.cards
+        return spare[GPUS] >= wish.cards or not any(shape.gpus for shape in shapes)
 
     def reserve(self, claim: Claim, favoured: NodeSet = 0) -> Hold | None:
         """Keep the nodes that will have room soonest, unless too many are kept already."""

@@ -90,7 +90,7 @@ class Site:
                 return index not in cleared, index in shunned, is_free, victims
 
             offers.sort(key=cost)
-        return tuple(sorted(index for *_, index in offers[: wish.count]))
+        return tuple(sorted(index for *_, index in offers[: wish.cards]))
 
 
 def booked_by(containers: Iterable[ContainerView]) -> Vector:

@@ -23,7 +23,7 @@ def amount_text(resource: int, amount: float) -> str:
 
 def gpus_text(wish: GpuWish) -> str:
     """Say "2 A100 GPUs of 80 GiB"."""
-    text = plural(wish.count, f"{wish.model} GPU".lstrip())
+    text = plural(wish.cards, f"{wish.model} GPU".lstrip())
     return f"{text} of {format_size(wish.memory_mib)}" if wish.memory_mib else text
 
 

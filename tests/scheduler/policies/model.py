@@ -267,6 +267,8 @@ class Model:
             return view.request.fits_in(left)
         if not (_cards_wanted(view) or view.needs.preemptible):
             held = {gpu for each in node.containers if not each.yields for gpu in each.gpus}
+            for each in self.memory.awaited if self.memory else ():
+                held.update(dict(zip(each.nodes, each.gpus, strict=True)).get(node.id, ()))
             lent = sum((each.booked for each in node.containers if each.yields), Resources())
             kept = self.configuration.settings.keep_per_gpu * len(_open_cards(node) - held)
             if not view.request.fits_in(left + lent - kept):
