@@ -96,7 +96,7 @@ TERMS = {
     ),
     Ability.WARNING_SIGNAL: Terms(
         "warn a job before it is stopped",
-        ("warning_signal", "warning_seconds"),
+        ("warning_signal", "warning_seconds", "warn_first_only"),
         required=True,
         on_pool=False,
     ),

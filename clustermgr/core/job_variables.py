@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-CONTAINER = "CLUSTERMGR_CONTAINER_ID"
+CONTAINER, NODE = "CLUSTERMGR_CONTAINER_ID", "CLUSTERMGR_NODE"
 # Lists as NAME=VALUE the variables that the job could have set, but left to us.
 DEFAULTED = "CLUSTERMGR_DEFAULTS"
 DEADLINE = "CLUSTERMGR_DEADLINE"  # when its time limit ends it, in seconds since 1970
@@ -21,10 +21,10 @@ TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP", "TEMPDIR", "XDG_RUNTIME_DIR")
 # These are the node's to set, whatever the job says.
 _IDENTITY = (
     *("CLUSTERMGR_JOB_ID", "CLUSTERMGR_PROCESS", "CLUSTERMGR_ATTEMPT", CONTAINER, DEFAULTED),
-    *(DEADLINE, JOB_TOKEN, JOB_URL, JOB_PIN, "_CONDOR_JOB_IWD", "_CONDOR_SCRATCH_DIR"),
+    *(NODE, DEADLINE, JOB_TOKEN, JOB_URL, JOB_PIN, "_CONDOR_JOB_IWD", "_CONDOR_SCRATCH_DIR"),
 )
 _DEVICE_ORDER = "CUDA_DEVICE_ORDER"
-_RENDEZVOUS = (
+RENDEZVOUS = (
     *("NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE"),
     *("PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"),
     *("_CONDOR_PROCNO", "_CONDOR_NPROCS", "CLUSTERMGR_PEERS"),
@@ -39,7 +39,7 @@ def inherited(environ: Mapping[str, str]) -> dict[str, str]:
     if environ.get("CUDA_VISIBLE_DEVICES"):
         ours.add(_DEVICE_ORDER)
     if "CLUSTERMGR_PEERS" in environ:
-        ours.update(_RENDEZVOUS)
+        ours.update(RENDEZVOUS)
     if DEFAULTED not in environ:  # a 1.0 agent does not say which it set
         ours.update(THREAD_COUNTS, [PROCESSES_PER_NODE])
     for name, _, value in (entry.partition("=") for entry in environ.get(DEFAULTED, "").split()):
@@ -58,7 +58,7 @@ def overridden(names: Collection[str], *, nodes: int, gpus: bool) -> list[str]:
     if gpus:
         reasons[_DEVICE_ORDER] = "it must number the GPUs as the node does"
     if nodes > 1:
-        reasons |= dict.fromkeys(_RENDEZVOUS, "it lets the job's copies find each other")
+        reasons |= dict.fromkeys(RENDEZVOUS, "it lets the job's copies find each other")
     return [
         f"{name} will be replaced on the node: {reason}."
         for name, reason in reasons.items()

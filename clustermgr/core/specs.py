@@ -151,6 +151,7 @@ class JobSpec(Strict, kw_only=True):
     # How it is stopped
     warning_signal: SignalName | None = None  # sent `warning_seconds` before we mean to stop it
     warning_seconds: Seconds = 60
+    warn_first_only: bool = False  # its first process, and not all of those that catch the signal
     stop_signal: SignalName | None = None  # instead of TERM. The next two fall back on it
     remove_signal: SignalName | None = None
     hold_signal: SignalName | None = None

@@ -49,6 +49,15 @@ def test_a_warning_that_nothing_catches_ends_the_job(machine, folder):
     assert (report.ending, report.signal) == (Ending.OUT_OF_TIME, signal.SIGUSR1)
 
 
+def test_a_warning_for_the_first_process_reaches_no_other(machine, folder):
+    inner = f"trap 'echo inner' USR1; echo ready; {UNTIL_GO}"
+    script = "trap 'echo first; touch go' USR1; sh -c \"$0\" & wait; wait"
+    job = machine.run(["sh", "-c", script, inner], folder=folder, warn_first_only=True, **WARNED)
+    job.printed()
+    job.change(time_limit_seconds=900).wait()
+    assert job.text() == "ready\nfirst\n"
+
+
 def test_a_preempted_job_that_carries_on_is_stopped_after_its_warning(machine, folder):
     job = wrapped(machine, folder, "trap 'echo warned' USR1", **WARNED | {"warning_seconds": 1})
     job.change(stop=True, stop_kind="preempt").change(stop=True, stop_kind="preempt")

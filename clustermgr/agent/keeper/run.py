@@ -171,7 +171,7 @@ class Run:
         if warning and now >= self._forewarning.due_at:
             self._forewarning.given(now)
             if not self._exited:
-                self._signal(warning, is_a_message=True)
+                self._warn(warning)
         if now >= self._began + (self.task.time_limit_seconds or math.inf):
             self.stop(Ending.OUT_OF_TIME, "", now)
         if now >= self._forewarning.preempt_at:
@@ -180,6 +180,14 @@ class Run:
         if idle and self.idleness.has_lasted(idle, table, now):
             message = f"nobody had used it for {format_duration(idle)}, and it was not computing."
             self.stop(Ending.STOPPED, message, now)
+
+    def _warn(self, number: int) -> None:
+        if not self.task.warn_first_only:
+            self._signal(number, is_a_message=True)
+            return
+        pids = self.slot.job_pids(processes.Table())
+        by_age = sorted((each.started, pid) for pid in pids if (each := processes.read(pid)))
+        processes.send_signal([pid for _, pid in by_age[:1]], number)
 
     def _signal(self, number: int, *, is_a_message: bool) -> None:
         """A message goes to those that listen for it, or a wrapping shell and `tee` would die."""

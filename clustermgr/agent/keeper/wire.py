@@ -90,6 +90,7 @@ class Task(Message):
     idle_seconds: int | None = None
     warning_signal: int | None = None
     warning_seconds: int = 0
+    warn_first_only: bool = False
     stop_signals: dict[str, int] = {}  # by Desired.stop_kind; "" for any other stop
     success_exit_code: int = 0
     gpus: list[int] = []  # named in its samples, for the agent to add their readings

@@ -15,7 +15,7 @@ from clustermgr.agent.late_macros import count_late_macros, fill_late_macros
 from clustermgr.agent.link import Link
 from clustermgr.agent.local.images import wrap_in_image
 from clustermgr.agent.local.node import Node
-from clustermgr.core.job_variables import DEADLINE, JOB_PIN, JOB_TOKEN, JOB_URL
+from clustermgr.core.job_variables import DEADLINE, JOB_PIN, JOB_TOKEN, JOB_URL, NODE
 from clustermgr.core.messages import ClusterSpec, Desired
 from clustermgr.core.signals import signal_number
 from clustermgr.core.specs import JobSpec, Transfer, changed
@@ -67,6 +67,7 @@ class LocalJob(Struct):
             idle_seconds=spec.idle_seconds,
             warning_signal=signal_number(spec.warning_signal) if spec.warning_signal else None,
             warning_seconds=spec.warning_seconds if spec.warning_signal else 0,
+            warn_first_only=spec.warn_first_only,
             stop_signals={kind: signal_number(name) for kind, name in stop_signals.items() if name},
             success_exit_code=spec.success_exit_code,
         )
@@ -98,6 +99,7 @@ class LocalJob(Struct):
         )
         env = environment(self.spec.env, launch, folder, self.in_scratch, defaults)
         env |= gpus.variables(launch.gpus, alone=bool(self._denied_devices))
+        env[NODE] = str(self.node.attributes.get("Machine", ""))
         if launch.token:
             env |= {JOB_TOKEN: launch.token, **self.server}
         if limit := self.start.time_limit_seconds:  # its clock starts a moment later, never sooner
