@@ -58,6 +58,7 @@ class EditForm(_SizeForm):
     )
     cpus = forms.IntegerField(label="CPUs", min_value=1, max_value=100_000, required=False)
     gpus = forms.IntegerField(label="GPUs", min_value=0, max_value=1000, required=False)
+    gpu_share_mib = ParsedField(_mib, example="10G", label="Or a share of one GPU")
     priority = forms.IntegerField(
         min_value=-1_000_000, max_value=1_000_000, required=False, help_text="Higher runs first."
     )

@@ -16,7 +16,7 @@ from clustermgr.client.variables import GIT_COMMIT
 from clustermgr.core.errors import Forbidden
 from clustermgr.core.ids import JobRange
 from clustermgr.core.placeholders import fill
-from clustermgr.core.resources import Resources
+from clustermgr.core.resources import Resources, asked_for
 from clustermgr.core.states import Status
 from clustermgr.core.units import format_duration, format_size, plural
 
@@ -197,7 +197,8 @@ def _print_failure(failure: Row, *, is_one_of_several: bool) -> None:
 
 def _print_job(job: Row) -> None:
     say(f"Job {job['id']}: {printable(job['name'])}", "bold")
-    asked = str(Resources(job["cpus"], job["memory_mib"], job["gpus"]))
+    request = Resources(job["cpus"], job["memory_mib"], job["gpus"])
+    asked = asked_for(request, job.get("gpu_share_mib"), job.get("gpu_model"))
     if job["nodes"] > 1:
         asked += f" on each of {job['nodes']} nodes"
     limit, peak = job["time_limit_seconds"], job["peak_memory_mib"]

@@ -132,6 +132,8 @@ def _new_needs(group: JobGroup, changes: Edit) -> Needs:
         abilities = sorted(others | {Ability.GPU_SHARES.value} if changes.gpu_share_mib else others)
         new |= {"gpus": changes.gpus or 0, "gpu_share_mib": changes.gpu_share_mib}
         new["abilities"] = tuple(abilities)
+    if changes.gpus == 0:
+        new["gpu_model"] = None
     if changes.idle_seconds and not group.needs.interactive:
         raise Refused(
             f"Job cluster {group.cluster_id} is not interactive, so it never counts as idle.",

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from clustermgr.core.ids import JobRange
 from clustermgr.core.needs import Needs
-from clustermgr.core.resources import Resources
+from clustermgr.core.resources import Resources, asked_for
 from clustermgr.core.specs import JobSpec
 from clustermgr.core.states import Status
 from clustermgr.core.units import plural
@@ -193,3 +193,7 @@ class JobGroup(models.Model):
     def request(self) -> Resources:
         """What each of a job's containers books."""
         return Resources(self.needs.cpus, self.memory_mib, self.needs.gpus)
+
+    @property
+    def asks_for(self) -> str:
+        return asked_for(self.request, self.needs.gpu_share_mib, self.needs.gpu_model)

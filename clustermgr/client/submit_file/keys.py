@@ -19,6 +19,7 @@ HONOURED = """
     on_exit_remove on_exit_hold on_exit_hold_reason on_exit_hold_subcode
     periodic_hold periodic_hold_reason periodic_hold_subcode periodic_release periodic_remove
     clustermgr_queue clustermgr_label clustermgr_after clustermgr_after_any
+    clustermgr_gpu_share clustermgr_gpu_model
 """.split()  # noqa: SIM905
 HONOURED += NEED_A_NEW_SERVER
 
@@ -92,6 +93,8 @@ _MISTAKEN_FOR = {
     "mem": "request_memory",
     "cpus": "request_cpus",
     "gpus": "request_gpus",
+    "gpu_share": "clustermgr_gpu_share",
+    "gpu_model": "clustermgr_gpu_model",
     "disk": "request_disk",
     "get_environment": "getenv",
     "time": "+MaxRuntime",

@@ -198,9 +198,11 @@ def _check_requirements(text: str | None, attributes: tuple[tuple[str, str], ...
 def read_resources(settings: Settings, attributes: Any) -> dict[str, Any]:
     requests = _read_requests(settings, attributes)
     gpus = requests["request_gpus"]
-    gpu_memory = settings.read("gpus_minimum_memory", values.size_mib) if gpus else None
-    clauses = _gpu_clauses(settings) if gpus else []
-    requirements = across(_all_of, _read_expression(settings, "requirements"), gpus, *clauses)
+    share = settings.read("clustermgr_gpu_share", values.size_mib)
+    any_gpu = across(lambda gpus, share: gpus or share, gpus, share)
+    gpu_memory = settings.read("gpus_minimum_memory", values.size_mib) if any_gpu else None
+    clauses = _gpu_clauses(settings) if any_gpu else []
+    requirements = across(_all_of, _read_expression(settings, "requirements"), any_gpu, *clauses)
     with settings.about("requirements"):
         read = _attributes_for(settings, requirements, attributes)
         across(cache(_check_requirements), requirements, read)
@@ -209,7 +211,11 @@ def read_resources(settings: Settings, attributes: Any) -> dict[str, Any]:
         "memory_mib": requests["request_memory"],
         "disk_mib": requests["request_disk"],
         "gpus": gpus,
-        "gpu_memory_mib": across(lambda gpus, mib: mib if gpus and mib else None, gpus, gpu_memory),
+        "gpu_memory_mib": across(
+            lambda gpu, mib: mib if gpu and mib else None, any_gpu, gpu_memory
+        ),
+        "gpu_share_mib": across(lambda mib: mib or None, share),
+        "gpu_model": settings.read("clustermgr_gpu_model", values.unquoted),
         "requirements": requirements,
         "rank": _read_expression(settings, "rank"),
         "queue": settings.read("clustermgr_queue", values.unquoted),

@@ -66,6 +66,11 @@ def spec_of(tmp_path, monkeypatch):
         ('+Site = "a"\nMY.n = 1 + 1', {"attributes": {"Site": '"a"', "n": "1 + 1"}}),
         ("universe = parallel\nmachine_count = 3", {"nodes": 3}),
         ("clustermgr_queue = gpu\nclustermgr_label = fast", {"queue": "gpu", "label": "fast"}),
+        (
+            'clustermgr_gpu_share = 10G\nclustermgr_gpu_model = "A100"\n'
+            "gpus_minimum_capability = 8",
+            {"gpu_share_mib": 10240, "gpu_model": "A100", "requirements": "CUDACapability >= 8"},
+        ),
         ("executable =\nshell = echo 'a' > b", {"command": ["/bin/sh", "-c", "echo 'a' > b"]}),
         ("executable = python3\ntransfer_executable = no", {"command": ["python3"], "inputs": []}),
         ('+SingularityImage = "/a.sif"', {"image": "/a.sif", "executable_input": "echo"}),
