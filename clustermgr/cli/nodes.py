@@ -2,9 +2,10 @@ from typing import Any
 
 import click
 
+from clustermgr.cli.cards import print_cards
 from clustermgr.cli.completion import complete_label, complete_node
 from clustermgr.cli.guesses import GuessedGroup
-from clustermgr.cli.options import WHOLE_SECONDS, json_option, words_option
+from clustermgr.cli.options import NUMBER, WHOLE_SECONDS, json_option, words_option
 from clustermgr.cli.output import Styled, notice, print_json, print_table, say
 from clustermgr.cli.wording import booked, dated, relative, seconds_since
 from clustermgr.client.connection import Connection, Row, segment
@@ -24,6 +25,7 @@ _STYLES = {
 names_argument = click.argument(
     "names", nargs=-1, required=True, metavar="NAME...", shell_complete=complete_node
 )
+gpu_option = click.option("--gpu", type=NUMBER, help="Only this GPU, as `nodes` numbers it.")
 
 
 @click.group(cls=GuessedGroup, invoke_without_command=True)
@@ -34,7 +36,7 @@ names_argument = click.argument(
 @json_option
 @click.pass_context
 def nodes(ctx: click.Context, state: list[str] | None, label: str | None, as_json: bool) -> None:
-    """List the machines: what is booked on each, and who holds what outside clustermgr.
+    """List the machines and their GPUs: what is booked, and who holds what outside clustermgr.
 
     \b
     Examples:
@@ -50,6 +52,7 @@ def nodes(ctx: click.Context, state: list[str] | None, label: str | None, as_jso
         print_json(rows)
     elif rows:
         _print_nodes(rows)
+        print_cards(rows)
     elif state or label:
         notice("No nodes match.")
     else:
@@ -63,9 +66,7 @@ def _print_nodes(rows: list[Row]) -> None:
         ">JOBS": [row["container_count"] for row in rows],
         ">CPUS": [booked(row, "cpus") for row in rows],
         ">MEMORY": [booked(row, "memory_mib", format_size) for row in rows],
-        ">GPUS": [
-            booked(row, "gpus") if row["gpus"] or row["booked_gpus"] else None for row in rows
-        ],
+        ">GPUS": [_gpus(row) for row in rows],
         "LABEL": [row["label"] for row in rows],
         "NOTES": ["; ".join(_notes(row)) for row in rows],
     }
@@ -73,6 +74,13 @@ def _print_nodes(rows: list[Row]) -> None:
         if not any(columns[name]):
             del columns[name]
     print_table([*columns], zip(*columns.values(), strict=True))
+
+
+def _gpus(node: Row) -> str | None:
+    if not (node["gpus"] or node["booked_gpus"]):
+        return None
+    shared = sum(bool(card["shared_mib"]) for card in node.get("cards", ()))
+    return booked(node, "gpus") + (f", {shared} shared" if shared else "")
 
 
 def _state(node: Row) -> Styled:
@@ -140,15 +148,19 @@ def add(expires: int | None, terse: bool) -> None:
 @names_argument
 @click.option("--reason", default="", metavar="TEXT", help="What listings will say.")
 @click.option("--deadline", type=WHOLE_SECONDS, help="Then requeue what still runs, such as 2h.")
-def drain(names: tuple[str, ...], reason: str, deadline: int | None) -> None:
-    """Give nodes no new jobs, and let running ones finish.
+@gpu_option
+def drain(names: tuple[str, ...], reason: str, deadline: int | None, gpu: int | None) -> None:
+    """Give nodes, or one GPU, no new jobs, and let running ones finish.
 
     \b
     Examples:
       clustermgr nodes drain gpu-03 --reason 'new fan' --deadline 2h
+      clustermgr nodes drain gpu-03 --gpu 2 --reason 'ECC errors'
     """
-    for node in _post_to_each(names, "drain", reason=reason, deadline_seconds=deadline):
-        if running := node["container_count"]:
+    for node in _post_to_each(names, "drain", gpu, reason=reason, deadline_seconds=deadline):
+        if gpu is not None:
+            say(f"Drained GPU {gpu} of {node['name']}.")
+        elif running := node["container_count"]:
             say(f"Draining {node['name']}: {plural(running, 'job')} still running.")
         else:
             say(f"Drained {node['name']}: nothing runs there.")
@@ -157,15 +169,19 @@ def drain(names: tuple[str, ...], reason: str, deadline: int | None) -> None:
 
 @nodes.command()
 @names_argument
-def resume(names: tuple[str, ...]) -> None:
-    """Give drained nodes jobs again.
+@gpu_option
+def resume(names: tuple[str, ...], gpu: int | None) -> None:
+    """Give drained nodes and all their GPUs, or only one GPU, jobs again.
 
     \b
     Examples:
       clustermgr nodes resume gpu-03
     """
-    for node in _post_to_each(names, "resume"):
-        say(f"Resumed {node['name']}, which is {_state(node).text}.")
+    for node in _post_to_each(names, "resume", gpu):
+        if gpu is None:
+            say(f"Resumed {node['name']}, which is {_state(node).text}.")
+        else:
+            say(f"Resumed GPU {gpu} of {node['name']}.")
         _pass_on_notice(node)
 
 
@@ -239,8 +255,13 @@ def _existing(connection: Connection, names: tuple[str, ...]) -> list[str]:
     return [connection.get(f"nodes/{segment(name)}/")["name"] for name in dict.fromkeys(names)]
 
 
-def _post_to_each(names: tuple[str, ...], action: str, **body: Any) -> list[Row]:
+def _post_to_each(names: tuple[str, ...], action: str, gpu: int | None, **body: Any) -> list[Row]:
     connection = Connection.configured()
+    if gpu is not None:
+        if len(set(names)) > 1:
+            raise BadInput("--gpu goes with one node.")
+        connection.require_current("--gpu")  # an older server would resume the whole node
+        body["gpu"] = gpu
     return [
         connection.post(f"nodes/{name}/{action}/", body) for name in _existing(connection, names)
     ]

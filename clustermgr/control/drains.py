@@ -54,3 +54,18 @@ def about_resume(node: Node) -> str:
     if node.state == NodeState.DECOMMISSIONED:  # nobody times a drained node
         return "It takes work again, if its agent still runs."
     return "It takes work again."
+
+
+def about_gpu_drain(node: Node, index: int) -> str:
+    running = node.gpu_leases.filter(index=index).count()
+    jobs = f" The {plural(running, 'job')} on it may finish." if running else ""
+    return f"It gets no new work until it is resumed.{jobs}"
+
+
+def about_gpu_resume(node: Node, index: int) -> str:
+    for use in node.status.gpus:
+        if use.index == index and use.problem:
+            return f"It takes no work while it is faulty: {use.problem}"
+    if node.state != NodeState.RUNNING or node.silent_since:
+        return "It takes work again when its node does."
+    return "It takes work again."

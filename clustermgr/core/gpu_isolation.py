@@ -1,27 +1,32 @@
 """Whether a node keeps jobs from GPUs that are not theirs, in the words of every surface."""
 
+from typing import NamedTuple
+
 from clustermgr.core.messages import NodeFacts
 
+HOLDS = "A job can open only the GPUs that it was given."
 
-def weakness(facts: NodeFacts) -> str:
-    """How a job could get at another's GPU, and what to do. Empty if it could not."""
-    if not facts.gpus:
-        return ""
+
+class Weakness(NamedTuple):
+    text: str
+    remedy: str
+
+
+def weakness(facts: NodeFacts) -> Weakness | None:
+    """How a job could get at another's GPU, on a node that has some."""
     if not facts.isolates_gpus:
-        return f"Only CUDA_VISIBLE_DEVICES keeps a job to its own GPUs. {_remedy(facts)}"
+        return Weakness("Only CUDA_VISIBLE_DEVICES keeps a job to its own GPUs.", _remedy(facts))
     if facts.docker_users:
-        return (
-            f"Docker is open to {facts.docker_users}, and its containers can use any GPU. "
-            "Take users out of its group, and have them run images with --image."
+        return Weakness(
+            f"Docker is open to {facts.docker_users}, and its containers can use any GPU.",
+            "Take users out of its group, and have them run images with --image.",
         )
-    return ""
+    return None
 
 
 def summary(facts: NodeFacts) -> str:
     """Empty for a node with no GPUs of its own."""
-    if not facts.gpus:
-        return ""
-    return weakness(facts) or "A job can open only the GPUs that it was given."
+    return " ".join(weakness(facts) or [HOLDS]) if facts.gpus else ""
 
 
 def _remedy(facts: NodeFacts) -> str:

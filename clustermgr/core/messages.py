@@ -119,6 +119,9 @@ class GpuUse(Message):
     percent: int = 0
     memory_used_mib: int = 0
     problem: str = ""  # why this card alone is set aside
+    # A MIG instance does not say how busy it is, nor a GB10 how full.
+    gives_percent: bool = True
+    gives_memory: bool = True
 
 
 class OutsideUse(Message):

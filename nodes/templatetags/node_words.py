@@ -35,7 +35,7 @@ def gpus_out(node: Node) -> list[str]:
         return []
     faulty = {use.index for use in node.status.gpus if use.problem}
     return [
-        f"GPU {gpu.index} is {'set aside' if gpu.index in faulty else 'drained'}"
+        f"GPU {gpu.index} is {'faulty' if gpu.index in faulty else 'drained'}"
         for gpu in node.facts.gpus
-        if gpu.index in faulty or gpu.key in node.withheld_gpus
+        if gpu.index in faulty or gpu.index in node.drained_gpus
     ]

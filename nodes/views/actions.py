@@ -41,7 +41,7 @@ def resume(request: HttpRequest, name: str) -> HttpResponse:
         membership.resume(node, caller(request))
         messages.success(request, with_code(f"{node} is resumed. {drains.about_resume(node)}"))
         return redirect("node", node.name)
-    cards = " Its drained GPUs are resumed too." if node.withheld_gpus else ""
+    cards = " Its drained GPUs are resumed too." if node.drained_gpus else ""
     return _confirm(request, node, "Resume", drains.about_resume(node) + cards)
 
 
@@ -55,8 +55,7 @@ def _drain_gpu(request: HttpRequest, node: Node, index: int) -> HttpResponse:
         membership.drain_gpu(node, caller(request), index, **form.cleaned_data)
         messages.success(request, f"GPU {index} of {node} gets no new work.")
         return redirect("node", node.name)
-    running = plural(node.gpu_leases.filter(index=index).count(), "job")
-    consequence = f"It gets no new work until it is resumed. It runs {running} now, left to finish."
+    consequence = drains.about_gpu_drain(node, index)
     return _confirm(request, node, "Drain", consequence, form, f"GPU {index} of ")
 
 
@@ -65,7 +64,7 @@ def _resume_gpu(request: HttpRequest, node: Node, index: int) -> HttpResponse:
         membership.resume_gpu(node, caller(request), index)
         messages.success(request, f"GPU {index} of {node} is resumed.")
         return redirect("node", node.name)
-    consequence = "It takes work again when its node does, unless it is faulty."
+    consequence = drains.about_gpu_resume(node, index)
     return _confirm(request, node, "Resume", consequence, part=f"GPU {index} of ")
 
 

@@ -8,16 +8,18 @@ from django.shortcuts import render
 
 from clustermgr.accounts.access import page
 from clustermgr.control import drains
+from clustermgr.control.cards import cards_of
+from clustermgr.core import gpu_isolation
 from clustermgr.core.errors import NotFound
 from clustermgr.core.states import NodeState
 from clustermgr.web.tables import Sorts, filtered, table
 from nodes.filters import NO_LABEL, NodeFilter
 from nodes.models import Node, NodeLabel
 from nodes.totals import Totals, totals_by
-from nodes.views.cards import cards
 from nodes.views.load_map import load_map, share_booked
 
 MAX_TILES = 24
+MAX_CARDS = 64
 RECENT_CONTAINERS = 10
 MAX_MACHINES = 500
 _SORTS: Sorts = {
@@ -46,6 +48,7 @@ def nodes(request: HttpRequest, state: str = "") -> HttpResponse:
     matching = filtered(NodeFilter, request, Node.objects.all(), **fixed)
     listed = table(matching.select_related("label"), request.GET, key="name", sorts=_SORTS)
     whole_map = load_map(matching)
+    cards = [(node, card) for node, own in cards_of(listed.rows).items() for card in own]
     context = {
         "title": "Nodes of the cluster",
         "section": "nodes",
@@ -56,6 +59,8 @@ def nodes(request: HttpRequest, state: str = "") -> HttpResponse:
         "map": whole_map,
         "as_tiles": len(whole_map.cells) <= MAX_TILES and not listed.previous,
         "show_gpus": any(node.gpus for node in listed.rows),
+        "cards": cards[:MAX_CARDS],
+        "more_cards": len(cards) > MAX_CARDS,
     }
     return render(request, "nodes/nodes.html", context)
 
@@ -75,7 +80,8 @@ def node(request: HttpRequest, name: str) -> HttpResponse:
         "node": node,
         "node_timeout_seconds": settings.NODE_TIMEOUT_SECONDS,
         "about_drain": drains.about_drain(node) if node.drained_at else None,
-        "cards": cards(node),
+        "cards": cards_of([node]).get(node),
+        "gpu_isolation": node.facts and gpu_isolation.summary(node.facts),
         "attributes": sorted(node.facts.attributes.items()) if node.facts else [],
         "table": table(
             containers.filter(ended_at=None, standby=False), request.GET, key="-id", sorts={}

@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 
 from clustermgr.core.abilities import TERMS, Ability
-from clustermgr.core.messages import NodeStatus
+from clustermgr.core.messages import GpuUse, NodeStatus
 from clustermgr.core.version import VERSION
 from clustermgr.launcher import tls
-from clustermgr.launcher.doctor import cluster, machine
+from clustermgr.launcher.doctor import cluster, gpus, machine
 from clustermgr.launcher.doctor.findings import clock
 from clustermgr.launcher.home import Home
 from clustermgr.quotas.models import Kept
@@ -168,3 +168,21 @@ def test_a_card_that_nvml_cannot_see_is_found(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "PCI_DEVICES", tmp_path)
     monkeypatch.setattr(machine.pynvml, "nvmlInit", no_driver)
     assert "1 NVIDIA card, but NVML says: Driver Not Loaded" in machine.gpus().text
+
+
+def test_weak_isolation_and_faulty_gpus_are_named_by_node(pool):
+    def findings():
+        return [(each.level, each.text) for each in gpus.check(Node.objects.order_by("name"))]
+
+    pool.add_node("cpu")
+    assert findings() == []
+    sound = pool.add_node("a", gpus=2, isolates_gpus=True)
+    assert findings() == [("ok", "a: A job can open only the GPUs that it was given.")]
+    pool.add_node("b", gpus=1)
+    pool.add_node("c", gpus=1, isolates_gpus=True, docker_users="bob")
+    sound.sync(status=NodeStatus(gpus=[GpuUse(1, problem="lost")]))
+    assert findings() == [
+        ("warning", "b: Only CUDA_VISIBLE_DEVICES keeps a job to its own GPUs."),
+        ("warning", "c: Docker is open to bob, and its containers can use any GPU."),
+        ("warning", "No work goes to the faulty GPU 1 of a."),
+    ]

@@ -111,7 +111,8 @@ def test_a_nodes_page_shows_its_gpus_and_who_uses_it_outside(pool, alice, client
     agent.sync(status=NodeStatus(gpus=[GpuUse(0, 97, 8192)], outside=[outside]))
     text = words(alice.get("/cluster/node/n1:0"))
     assert f"GPU 0 Test GPU job {job} of alice 97% busy 8 GiB of 16 GiB" in text
-    assert "GPU 1 Test GPU used outside" in text
+    assert "GPU 1 Test GPU used outside by carol" in text
+    assert "Only CUDA_VISIBLE_DEVICES keeps a job to its own GPUs." in text
     assert "carol jupyter 2 GiB 1" in text
     settings.PUBLIC_READ = True
     assert "jupyter" not in client.get("/cluster/node/n1").text
@@ -173,8 +174,9 @@ def test_one_gpu_is_drained_and_resumed_and_a_faulty_one_says_why(pool, alice, a
     text = words(alice.get("/cluster/node/n1"))
     assert "GPU 0 Test GPU free" in text
     assert "GPU 1 Test GPU drained loud fan" in text
-    assert "GPU 2 Test GPU set aside It fell off the bus." in text
+    assert "GPU 2 Test GPU faulty It fell off the bus." in text
     listing = alice.get("/cluster/nodes").text
-    assert "<small>GPU 1 is drained</small><small>GPU 2 is set aside</small>" in listing
+    assert "<small>GPU 1 is drained</small><small>GPU 2 is faulty</small>" in listing
+    assert "n1, GPU 1 Test GPU 16 GiB \N{EN DASH} drained" in words(alice.get("/cluster/nodes"))
     admin.post("/cluster/node/n1/resume?gpu=1")
     assert (agent.node.withheld_gpus, agent.node.state) == ({}, "RUNNING")

@@ -10,6 +10,7 @@ import psutil
 
 from clustermgr.agent.link import Link
 from clustermgr.agent.local import docker, health, machine
+from clustermgr.agent.local.gpus.cards import Reading
 from clustermgr.agent.local.gpus.inventory import Gpus
 from clustermgr.agent.local.identity import Identity
 from clustermgr.agent.local.options import Options
@@ -79,9 +80,13 @@ class Node:
             cpus_used=round(psutil.cpu_percent() / 100 * (os.cpu_count() or 1), 2),
             memory_used_mib=used_mib,
             disk_free_mib=health.free_mib(self._scratch),
-            gpus=[
-                GpuUse(index, each.percent or 0, each.memory_used_mib or 0, each.problem)
-                for index, each in readings.items()
-            ],
+            gpus=[_gpu_use(index, reading) for index, reading in readings.items()],
             outside=[*self._outside.look(keepers, used_mib, gpu_holders), *unseen],
         )
+
+
+def _gpu_use(index: int, reading: Reading) -> GpuUse:
+    percent, mib = reading.percent, reading.memory_used_mib
+    return GpuUse(
+        index, percent or 0, mib or 0, reading.problem, percent is not None, mib is not None
+    )

@@ -2,6 +2,7 @@
 
 machine     what any machine can check: its disk, cgroups and GPUs, and the server it talks to
 cluster     what takes the database: its schema, the scheduler and the nodes
+gpus        the nodes' cards: isolation, faults, and free ones that no job can use
 """
 
 from collections.abc import Iterator

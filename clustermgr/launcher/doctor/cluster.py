@@ -18,12 +18,14 @@ from clustermgr.core.units import format_duration, format_size, plural
 from clustermgr.core.version import VERSION
 from clustermgr.launcher import backups, own_database, schema
 from clustermgr.launcher.django_project import uses_private_database
+from clustermgr.launcher.doctor import gpus
 from clustermgr.launcher.doctor.findings import (
     CLOCK_TOLERANCE_SECONDS,
     Finding,
     clock,
     ok,
     problem,
+    some,
     warning,
 )
 from clustermgr.launcher.doctor.machine import CGROUPS_FIX
@@ -33,7 +35,6 @@ from jobs import sql
 from nodes.models import Installation, Node
 from scheduler.models import Lease
 
-NAMES_SHOWN = 5
 DATABASE_FACTS = "SELECT current_setting('fsync'), extract(epoch FROM clock_timestamp())::float"
 
 
@@ -57,6 +58,7 @@ def check() -> Iterator[Finding]:
     yield scheduler()
     rows = list(Node.objects.filter(retired=False).order_by("name"))
     yield from nodes(rows)
+    yield from gpus.check(rows)
     if installation := Installation.objects.first():
         yield from clocks(rows, installation.heartbeat_seconds)
 
@@ -96,7 +98,7 @@ def storage() -> Iterator[Finding]:
         nearly_full[allowance.setting].append(f"{kept.user} ({allowance})")
     for setting, users in nearly_full.items():
         fix = f"Raise {setting}, or keep less with CLUSTERMGR_RETENTION_DAYS."
-        yield warning("quotas", f"At or near the quota: {_some(users)}.", fix)
+        yield warning("quotas", f"At or near the quota: {some(users)}.", fix)
     if not nearly_full:
         largest = Kept.objects.order_by(-F("output_bytes") - F("file_bytes")).first()
         text = "Nobody keeps any output or files."
@@ -141,7 +143,7 @@ def nodes(rows: Sequence[Node]) -> Iterator[Finding]:
             CGROUPS_FIX,
         ),
     ]
-    found = [warning("nodes", f"{text} {_some(of)}.", fix) for of, text, fix in troubles if of]
+    found = [warning("nodes", f"{text} {some(of)}.", fix) for of, text, fix in troubles if of]
     found += versions(known)
     yield from found or [ok("nodes", f"{plural(len(rows), 'node')}, with agents of {VERSION}.")]
 
@@ -156,7 +158,7 @@ def versions(known: Sequence[tuple[Node, NodeFacts]]) -> Iterator[Finding]:
         elif facts.keeper_version not in ("", VERSION):
             alike["keeper", facts.keeper_version, missing].append(node)
     for (part, version, missing), rows in alike.items():
-        text = f"The {part}'s version is {version}, not {VERSION}, on {_some(rows)}."
+        text = f"The {part}'s version is {version}, not {VERSION}, on {some(rows)}."
         if missing:
             text += f" {'They' if rows[1:] else 'It'} cannot {abilities.deeds(missing)}."
         step = "Upgrade clustermgr there and restart" if part == "agent" else "Restart"
@@ -186,9 +188,4 @@ def clocks(rows: Sequence[Node], heartbeat_seconds: float) -> Iterator[Finding]:
             for name, lead in leads.items()
             if sign * lead > allowed_seconds + CLOCK_TOLERANCE_SECONDS
         ]:
-            yield warning("nodes", f"The clock {verdict} the server's on {_some(wrong)}.", advice)
-
-
-def _some(rows: Sequence[Node | str]) -> str:
-    names = ", ".join(map(str, rows[:NAMES_SHOWN]))
-    return f"{names} and {len(rows) - NAMES_SHOWN:,} more" if rows[NAMES_SHOWN:] else names
+            yield warning("nodes", f"The clock {verdict} the server's on {some(wrong)}.", advice)

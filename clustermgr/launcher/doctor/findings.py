@@ -1,8 +1,10 @@
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from clustermgr.core.units import format_duration
 
 CLOCK_TOLERANCE_SECONDS = 5
+NAMES_SHOWN = 5
 
 
 class Finding(NamedTuple):
@@ -33,3 +35,8 @@ def clock(ahead_seconds: float, other: str) -> Finding:
         f"It is {format_duration(abs(ahead_seconds))} {direction} {other}'s.",
         "Run `timedatectl set-ntp true` on both machines.",
     )
+
+
+def some(things: Sequence[object]) -> str:
+    names = ", ".join(map(str, things[:NAMES_SHOWN]))
+    return f"{names} and {len(things) - NAMES_SHOWN:,} more" if things[NAMES_SHOWN:] else names

@@ -15,6 +15,7 @@ from cryptography import x509
 from clustermgr.agent import control
 from clustermgr.agent.enrolment import joined_server
 from clustermgr.agent.keeper.cgroups import usable_version
+from clustermgr.agent.local.gpus import amd
 from clustermgr.client import config
 from clustermgr.core.disks import full_disk
 from clustermgr.core.errors import ClusterError, Unreachable
@@ -83,8 +84,10 @@ def gpus() -> Finding:
         if (device / "vendor").read_text().startswith(NVIDIA)
         and (device / "class").read_text().startswith(DISPLAY_CLASS)
     ]
+    if not cards and (driver := amd.find()):
+        return ok("GPUs", f"The kernel shows {plural(len(driver.cards), 'AMD GPU')}.")
     if not cards:
-        return ok("GPUs", "This machine has none from NVIDIA.")
+        return ok("GPUs", "This machine has none from NVIDIA or AMD.")
     return warning(
         "GPUs",
         f"This machine has {plural(len(cards), 'NVIDIA card')}, but NVML says: {cause}.",

@@ -1,0 +1,56 @@
+"""The part of `clustermgr nodes` that lists each GPU."""
+
+from collections import defaultdict
+
+from clustermgr.cli.output import Styled, print_table, say
+from clustermgr.client.connection import Row
+from clustermgr.core.units import format_size
+
+NAMES_SHOWN = 5
+_STYLES = {"ok": "green", "faulty": "red", "drained": "yellow"}
+
+
+def print_cards(nodes: list[Row]) -> None:
+    rows = [_row(node, card) for node in nodes for card in node.get("cards", ())]
+    if not rows:
+        return
+    say()
+    print_table(["NODE", ">GPU", "MODEL", ">BOOKED", "HEALTH", "NOTES"], rows)
+    alike = defaultdict(list)
+    for node in nodes:
+        if node["gpu_isolation"]:
+            alike[node["gpu_isolation"]].append(node["name"])
+    if alike:
+        say()
+    for text, names in alike.items():
+        more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
+        say(f"{', '.join(names[:NAMES_SHOWN])}{more}: {text}")
+
+
+def _row(node: Row, card: Row) -> list[object]:
+    notes = [card["problem"], card["drain_reason"], ", ".join(map(_holder, card["jobs"]))]
+    if card["problem"] and card["drain_reason"] is not None:
+        notes[1] = f"drained: {card['drain_reason']}".removesuffix(": ")
+    notes += [f"{use['account']}, outside clustermgr" for use in card["outside"]]
+    health = Styled(card["health"], _STYLES.get(card["health"]))
+    model = card["model"] or None
+    return [
+        node["name"],
+        card["index"],
+        model,
+        _booked(card),
+        health,
+        "; ".join(filter(None, notes)),
+    ]
+
+
+def _booked(card: Row) -> str:
+    taken = (
+        format_size(card["shared_mib"]) if card["shared_mib"] else "all" if card["jobs"] else "none"
+    )
+    return f"{taken} of {format_size(card['memory_mib'])}" if card["memory_mib"] else taken
+
+
+def _holder(job: Row) -> str:
+    share = f" ({format_size(job['share_mib'])})" if job["share_mib"] else ""
+    return f"{job['job']} of {job['owner']}{share}"
