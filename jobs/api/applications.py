@@ -18,6 +18,7 @@ from clustermgr.web.api import body, query
 from clustermgr.web.queries import Argument, Compiled
 from jobs import output, selection, summary
 from jobs.api import rows
+from jobs.api.briefs import BriefJobs
 from jobs.api.waiting import Upstream
 from jobs.filters import ApplicationFilter
 from jobs.models import Application, Container
@@ -43,7 +44,7 @@ def _on_sets(shape: type) -> Any:
     return extend_schema(request=shape, responses=explanations.OutcomeSerializer)
 
 
-class ApplicationViewSet(rows.StampedViewSet):
+class ApplicationViewSet(BriefJobs):
     """Jobs, newest first. Name one as `12.3` or by its YARN id."""
 
     queryset = Application.objects.all()
