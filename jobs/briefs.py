@@ -18,7 +18,9 @@ from jobs.models import Dependency, JobCluster
 
 _ARRAY_INDEX = """CASE WHEN g.is_numbered AND j."values" ->> 0 ~ '^[0-9]{1,9}$'
                        THEN (j."values" ->> 0)::int ELSE j.index END"""
-_CHOSEN = f"""(%(array_indexes)s::int[] IS NULL OR {_ARRAY_INDEX} = ANY(%(array_indexes)s::int[]))"""
+_CHOSEN = (
+    f"""(%(array_indexes)s::int[] IS NULL OR {_ARRAY_INDEX} = ANY(%(array_indexes)s::int[]))"""
+)
 
 # One statement, so that a job that starts or is edited meanwhile is listed exactly once: whoever
 # polls takes a missing job for one that has ended. A running job's time is as in `run_times`.
@@ -73,7 +75,8 @@ LIMIT {MAX_ROWS + 1}
 _GROUPS = f"""
 SELECT g.id, c.id, c.name, u.username, c.application_type,
        c.size > 1 OR c.variables[1] IS NOT DISTINCT FROM '{ARRAY_INDEX}', c.max_running,
-       floor(date_part('epoch', c.submitted_at))::bigint, q.path, n.label, g.priority,
+       floor(date_part('epoch', c.submitted_at))::bigint, q.path,
+       nullif(n.label, q.default_label), g.priority,
        coalesce(n.nodes, 1), coalesce(n.cpus, 1), g.memory_mib, coalesce(n.gpus, 0), n.gpu_model,
        n.time_limit_seconds, coalesce(n.requeue, true),
        CASE WHEN is_own THEN g.reason_code END,

@@ -19,6 +19,8 @@ from nodes import labels, serializers
 from nodes.filters import NodeFilter, NodeLabelFilter
 from nodes.models import Node, NodeLabel
 
+_NOT_FOR_MONITORS = {"outside", "facts", "status", "address", "attributes"}
+
 
 class NodeViewSet(ApiViewSet):
     """Nodes. Name one as `host` or `host:0`."""
@@ -107,7 +109,7 @@ class NodeViewSet(ApiViewSet):
         nodes = list(map(serializers.with_words, nodes))
         if not self.request.user.is_authenticated:
             for node in nodes:
-                node.update(dict.fromkeys(node.keys() & {"outside", "facts", "status"}))
+                node.update(dict.fromkeys(node.keys() & _NOT_FOR_MONITORS))
         return nodes
 
 

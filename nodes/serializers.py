@@ -4,7 +4,7 @@ from msgspec import Meta
 from rest_framework import serializers
 
 from clustermgr.core.abilities import TERMS
-from clustermgr.core.messages import NodeFacts, NodeStatus, OutsideUse
+from clustermgr.core.messages import Gpu, NodeFacts, NodeStatus, OutsideUse
 from clustermgr.core.resources import Resources
 from clustermgr.core.specs import MAX_MIB, MAX_SECONDS, Name, Seconds, Strict
 from clustermgr.web.schema import struct_field
@@ -30,6 +30,16 @@ class NodeColumnsSerializer(serializers.ModelSerializer):
         source="facts_json.abilities", child=serializers.CharField(), allow_null=True
     )
 
+    address = serializers.CharField(source="facts_json.address", allow_null=True)
+    cards = serializers.ListField(
+        source="facts_json.gpus", child=struct_field(Gpu), allow_null=True, help_text="Its GPUs."
+    )
+    attributes = serializers.DictField(source="facts_json.attributes", allow_null=True)
+    cpus_used = serializers.FloatField(source="status_json.cpus_used", allow_null=True)
+    memory_used_mib = serializers.IntegerField(
+        source="status_json.memory_used_mib", allow_null=True
+    )
+
     class Meta:
         model = Node
         fields = [
@@ -38,6 +48,7 @@ class NodeColumnsSerializer(serializers.ModelSerializer):
             *("cpus", "memory_mib", "gpus", "booked_cpus", "booked_memory_mib", "booked_gpus"),
             *("container_count", "outside", "set_aside_until", "set_aside_reason"),
             *("drained_at", "drained_by", "drain_reason", "drain_deadline"),
+            *("address", "cards", "attributes", "cpus_used", "memory_used_mib"),
         ]
         read_only_fields = fields
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 MAX_ROWS = 200_000
-MAX_NAMED = 1000  # job clusters, owners, names or array indexes in one request
+MAX_NAMED = 300  # job clusters, owners, names or array indexes in one request
 # As a job cluster's first sweep variable, this numbers its jobs, and is as public as their ids.
 ARRAY_INDEX = "array_index"
 
@@ -38,7 +38,7 @@ class BriefGroup(Struct, array_like=True, gc=False):
     max_running: int | None
     submitted_at: int
     queue: str
-    label: str | None
+    label: str | None  # unless it is what its queue gives by default
     priority: int
     nodes: int
     cpus: int

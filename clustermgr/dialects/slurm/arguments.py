@@ -12,17 +12,21 @@ class HelpWanted(Exception):
 class Syntax:
     """Options as words: "N,nodes=" takes a value, "exclusive?" may, and "H,hold" takes none.
 
+    "j,jobs+" takes a value too, and those of its repeats are joined with commas.
     Further names after commas are other spellings of the first long one.
     """
 
     def __init__(self, command: str, options: str) -> None:
         self.command = command
         self._spellings: dict[str, tuple[str, str]] = {"help": ("help", "")}
+        self._lists: set[str] = set()
         for word in options.split():
-            takes = word[-1] if word[-1] in "=?" else ""
-            spellings = word.rstrip("=?").split(",")
+            takes = word[-1] if word[-1] in "=+?" else ""
+            spellings = word.rstrip("=+?").split(",")
             name = next(each for each in spellings if len(each) > 1)
-            self._spellings |= dict.fromkeys(spellings, (name, takes))
+            self._spellings |= dict.fromkeys(spellings, (name, takes.replace("+", "=")))
+            if takes == "+":
+                self._lists.add(name)
 
     def read(
         self, arguments: Iterable[str], *, mixed: bool = False
@@ -42,8 +46,8 @@ class Syntax:
                     break
                 continue
             for name, value in (self._long if word[1] == "-" else self._short)(word, words):
-                options.pop(name, None)
-                options[name] = value
+                earlier = options.pop(name, None)
+                options[name] = f"{earlier},{value}" if earlier and name in self._lists else value
         if "help" in options:
             raise HelpWanted(self._help())
         return options, [*others, *words]
@@ -87,3 +91,8 @@ def _next(words: Iterator[str], option: str) -> str:
     if (value := next(words, None)) is None:
         raise BadInput(f"option '{option}' requires an argument")
     return value
+
+
+def items(text: str) -> list[str]:
+    """Those of a list with commas between."""
+    return [item.strip() for item in text.split(",") if item.strip()]

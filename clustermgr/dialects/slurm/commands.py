@@ -3,18 +3,29 @@
 import gc
 import io
 import os
+import re
 import shlex
 import sys
+import time
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-from clustermgr.core.errors import ClusterError, Refused
+from clustermgr.core.errors import BadInput, ClusterError, Refused
 from clustermgr.dialects.slurm.arguments import HelpWanted
 
 NAMES = ("sbatch", "squeue", "scancel", "sacct", "scontrol", "sinfo", "srun", "salloc", "sacctmgr")
 # The Slurm whose answers the tests hold. Tools read it to choose their options.
 SLURM_VERSION = "22.05.8"
 _MARK = "# Written by `clustermgr slurm install`."
+
+
+class Failure(ClusterError):
+    """Slurm's own words, printed as they are, and its exit status."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def run(name: str, arguments: list[str]) -> int:
@@ -34,11 +45,26 @@ def run(name: str, arguments: list[str]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except Failure as failure:
+        print(failure, file=sys.stderr)
+        return failure.status
     except (ClusterError, OSError) as error:
         complain(name, error)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def repeat(show: Callable[[], None], seconds: str | None) -> int:
+    """Once, or for ever if --iterate gave the seconds."""
+    if seconds is not None and not re.fullmatch("[1-9][0-9]{0,5}", seconds):
+        raise BadInput(f"--iterate={seconds} is not a number of seconds.")
+    show()
+    while seconds:
+        print(flush=True)
+        time.sleep(int(seconds))
+        show()
+    return 0
 
 
 def complain(command: str, error: object) -> None:
