@@ -8,6 +8,7 @@ from typing import Any
 from django.contrib.auth.models import AnonymousUser, User
 from django.db.models import Q, QuerySet
 from django.utils import timezone
+from msgspec import Raw
 
 from clustermgr.accounts.permissions import is_administrator
 from clustermgr.core.briefs import ARRAY_INDEX, MAX_ROWS, BriefDependency, Part
@@ -128,7 +129,8 @@ def read(
         now=now,
     )
     unmet = _unmet([group[1] for group in groups if group[-1]])
-    return {"groups": [(*group[:-1], unmet.get(group[1])) for group in groups], "jobs": jobs}
+    shown = [(*row, spec and Raw(spec), unmet.get(row[1])) for *row, spec, _ in groups]
+    return {"groups": shown, "jobs": jobs}
 
 
 def _within_limit(rows: list[Any]) -> list[Any]:

@@ -132,8 +132,8 @@ def read(connection: Connection, nodes: list[Node]) -> list[Partition]:
         Partition(
             queue["path"].removeprefix("root."),
             queue,
-            labelled(queue.get("default_label")),
-            queue.get("is_default", queue["path"] == "root.default"),
+            labelled(queue["default_label"]),
+            queue["is_default"],
         )
         for queue in queues
     ]

@@ -163,7 +163,7 @@ def _partitions(connection: Connection, name: str) -> Iterator[str]:
 def _partition(partition: Partition) -> str:
     queue, nodes = partition.queue, partition.nodes
     cpus, mib, gpus = (sum(n.row[name] for n in nodes) for name in ("cpus", "memory_mib", "gpus"))
-    usual, longest = (queue.get(name) for name in ("default_time_seconds", "max_time_seconds"))
+    usual, longest = queue["default_time_seconds"], queue["max_time_seconds"]
     return f"""\
 PartitionName={partition.name}
 AllocNodes=ALL Default={"YES" if partition.is_default else "NO"} QoS=N/A
@@ -174,7 +174,7 @@ MaxCPUsPerNode=UNLIMITED
 Nodes={hostlists.compress(node.name for node in nodes) or "(null)"}
 PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO
 State={partition.state.upper()} TotalCPUs={cpus} TotalNodes={len(nodes)} SelectTypeParameters=NONE
-DefMemPerNode={queue.get("default_memory_mib") or "UNLIMITED"} MaxMemPerNode=UNLIMITED
+DefMemPerNode={queue["default_memory_mib"]} MaxMemPerNode=UNLIMITED
 TRES={_tres(cpus, mib, gpus, node=len(nodes), billing=cpus)}"""
 
 

@@ -94,7 +94,7 @@ def _span(of: Callable[[Node], Any], pattern: str) -> Callable[[Line], str]:
 
 
 def _limit(name: str, without: str) -> _OfPartition:
-    return _OfPartition(lambda each: times.short(s) if (s := each.queue.get(name)) else without)
+    return _OfPartition(lambda each: times.short(s) if (s := each.queue[name]) else without)
 
 
 def _node_counts(line: Line) -> list[int]:

@@ -15,7 +15,9 @@ from pathlib import Path
 
 PRELUDE = """
 exec 2>&1 </dev/null
-reaches() { for _ in $(seq 600); do sacct -nXP -j $1 -o State | grep -q $2 && return; sleep .3; done; }
+reaches() {
+    for _ in $(seq 400); do sacct -nXP -j $1 -o State | grep -q $2 && return; sleep .3; done
+}
 """
 
 
@@ -24,7 +26,9 @@ def run(transcript, **options):
     script = [PRELUDE]
     for command in re.findall(r"^\$ (.*)", transcript, re.MULTILINE):
         script += [f"cat <<'END'\n$ {command}\nEND", command, 'echo "[$?]"']
-    said = subprocess.run(["bash", "-c", "\n".join(script)], capture_output=True, text=True, **options)
+    said = subprocess.run(
+        ["bash", "-c", "\n".join(script)], capture_output=True, text=True, **options
+    )
     text = re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", "YYYY-MM-DDTHH:MM:SS", said.stdout)
     lines = text.replace(getpass.getuser(), "USER").splitlines()
     marked = (line if re.match(r"\$ |\[\d+\]$", line) else f"{line}|" for line in lines)
