@@ -13,7 +13,7 @@ import msgspec
 from clustermgr.client.connection import Connection, Row
 from clustermgr.core.briefs import Part
 from clustermgr.core.errors import BadInput
-from clustermgr.dialects.slurm import filters, ids, layouts, records, sacct_fields, times
+from clustermgr.dialects.slurm import ids, layouts, narrowing, records, sacct_fields, times
 from clustermgr.dialects.slurm.arguments import Syntax, items
 from clustermgr.dialects.slurm.commands import Failure
 from clustermgr.dialects.slurm.records import Job
@@ -130,13 +130,13 @@ def _jobs(options: Mapping[str, str], named: list[ids.Id], parts: set[Part]) -> 
         users=users,
         names=items(options.get("name", "")),
         since=window.start,
-        parts=parts | filters.parts_for(options),
+        parts=parts | narrowing.parts_for(options),
     )
     if not jobs and "user" in options and (name := records.unknown_user(connection, users)):
         raise BadInput(f"Invalid user id: {name}")
     if "duplicates" in options:
         jobs = list(_with_earlier_runs(connection, jobs))
-    jobs = filters.apply([job for job in jobs if window.holds(job, states)], options)
+    jobs = narrowing.apply([job for job in jobs if window.holds(job, states)], options)
     if "truncate" in options:
         for job in jobs:
             window.truncate(job)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from clustermgr.client.connection import Connection
 from clustermgr.core.errors import BadInput, Forbidden
 from clustermgr.core.signals import parse_signal
-from clustermgr.dialects.slurm import acting, commands, filters, ids, records
+from clustermgr.dialects.slurm import acting, commands, ids, narrowing, records
 from clustermgr.dialects.slurm.arguments import Syntax, items
 from clustermgr.dialects.slurm.commands import Failure
 from clustermgr.dialects.slurm.records import Job
@@ -47,9 +47,9 @@ def main(arguments: list[str]) -> int:
         raise BadInput(f"Invalid user name: {name}")
     names = [options["name"]] if "name" in options else []
     jobs = records.read(
-        connection, named, users=users, names=names, parts=filters.parts_for(options)
+        connection, named, users=users, names=names, parts=narrowing.parts_for(options)
     )
-    jobs = [job for job in filters.apply(jobs, options) if state in (None, job.state)]
+    jobs = [job for job in narrowing.apply(jobs, options) if state in (None, job.state)]
     status = 0 if _FILTER_NAMES & options.keys() else _check(named, jobs, options, signal)
     jobs = [job for job in jobs if job.state == "RUNNING" or not signal]
     if "interactive" in options:

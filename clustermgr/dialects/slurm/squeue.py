@@ -10,7 +10,7 @@ from typing import Any
 from clustermgr.client.connection import Connection
 from clustermgr.core.briefs import Part
 from clustermgr.core.errors import BadInput
-from clustermgr.dialects.slurm import commands, filters, ids, job_fields, layouts, records
+from clustermgr.dialects.slurm import commands, ids, job_fields, layouts, narrowing, records
 from clustermgr.dialects.slurm.arguments import Syntax, items
 from clustermgr.dialects.slurm.layouts import Column, Field
 from clustermgr.dialects.slurm.records import Job
@@ -102,14 +102,14 @@ def _jobs(connection: Connection, options: Mapping[str, str], parts: set[Part]) 
         users=users,
         names=items(options.get("name", "")),
         since=lately if states - _LIVE else None,
-        parts=parts | layouts.parts_of(filter(None, sorted_by)) | filters.parts_for(options),
+        parts=parts | layouts.parts_of(filter(None, sorted_by)) | narrowing.parts_for(options),
     )
     if not jobs and (name := records.unknown_user(connection, users)):
         commands.complain("squeue", f"Invalid user: {name}\n")
     # Loops wait for this error, which comes once a job has been over for a while.
     if not jobs and len(named) == 1 and not _is_known(connection, named[0].cluster, lately):
         raise commands.Failure("slurm_load_jobs error: Invalid job id specified")
-    jobs = filters.apply([job for job in jobs if job.live_state in states], options)
+    jobs = narrowing.apply([job for job in jobs if job.live_state in states], options)
     if "array" in options:
         jobs = [one for job in jobs for one in job.each()]
     for key in reversed(order):
