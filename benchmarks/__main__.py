@@ -22,10 +22,11 @@ def main(rows, scale, chart_path):
     Run it as root on an idle machine: the peers' scripts and cgroups need that.
     """
     if len(rows) == 1:
+        table, measured = sys.stdout, []
         with redirect_stdout(sys.stderr):  # where the clusters' logs belong
-            measured = list(importlib.import_module(f"benchmarks.rows.{rows[0]}").measure(scale))
-        for figure in measured:
-            click.echo(figure.line())
+            for figure in importlib.import_module(f"benchmarks.rows.{rows[0]}").measure(scale):
+                click.echo(figure.line(), table)
+                measured.append(figure)
         if chart_path and rows[0] == "drain":
             chart_path.write_text(chart.drain_rates(measured))
         return

@@ -31,12 +31,13 @@ def xargs_rate(jobs):
 
 
 def hyperqueue(task, jobs):
-    """Seconds to "drain" or "accept" that many tasks, or None if it is not installed."""
+    """Seconds for one of `hyperqueue_peer.TASKS`, or None if it is not installed."""
     if not find_spec("hyperqueue") or os.geteuid():
         return None
     script = Path(__file__).with_name("hyperqueue_peer.py")
     with _folder() as folder:
-        printed = output_of(*ISOLATED, sys.executable, "-P", script, task, jobs, cwd=folder)
+        command = (*ISOLATED, sys.executable, "-P", script, task, jobs)
+        printed = output_of(*command, cwd=folder, env=os.environ | {"PYTHONPATH": SCRIPTS.parent})
     return float(printed.split()[-1])
 
 

@@ -30,7 +30,7 @@ def measure(scale):
         tenfold = array(10 * jobs)
         full = median_seconds(lambda: cluster.run("q"), 9)
 
-    yield Figure(f"Accept an array of {jobs:,}", whole, "s", "HyperQueue", hyperqueue, at_most=1)
+    yield Figure(f"Accept an array of {jobs:,}", whole, "s", "HyperQueue", hyperqueue, at_most=0.7)
     yield Figure(f"An array of {jobs // 10:,}", tenth, "s", f"{jobs:,}", whole)
     yield Figure(f"An array of {10 * jobs:,}", tenfold, "s", f"{jobs:,}", whole, at_most=12)
     yield Figure(

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import resource
+import statistics
 import time
 from contextlib import suppress
 
@@ -20,7 +21,9 @@ from tests.live import Clusters
 # Short enough that a starved agent would be LOST within the run, and still five heartbeats.
 NODE_TIMEOUT_SECONDS = 300
 JOB_SECONDS = (20, 60)
-RUNNING_PER_NODE = 0.04
+JOBS_PER_NODE = 0.3
+WAVES = 5  # which end within the time-out, if the servers keep up
+FEW_AGENTS = 100
 
 
 class Agent:
@@ -85,41 +88,65 @@ class Agent:
 
 
 def measure(scale):
-    count, duration = int(10_000 * scale), max(300 * scale, 60)
+    count = max(int(10_000 * scale), FEW_AGENTS)
+    jobs = int(count * JOBS_PER_NODE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with Clusters() as start:
         timeout = {"CLUSTERMGR_NODE_TIMEOUT_SECONDS": str(NODE_TIMEOUT_SECONDS)}
         cluster = start("--no-agent", env=timeout)
         inside.attach(cluster)
-        from clustermgr.control import membership
+        among_few, among_all = uvloop.run(run(cluster, count, jobs))
+        lost, ended = cluster.log.count("to LOST"), finished(cluster)
 
-        names = [f"n{number:05}" for number in range(count)]
-        tokens = [membership.join(JoinRequest(name, "benchmark")).token for name in names]
-        agents = [Agent(cluster.port, *pair) for pair in zip(names, tokens, strict=True)]
-        taken = uvloop.run(run(cluster, agents, duration))
-        lost = cluster.log.count("to LOST")
-        ((finished,),) = cluster.query("SELECT sum(finished_count) FROM jobs_jobcluster")
-
-    work = f"{count:,} agents for {duration:.0f} s, ending {finished:,} jobs"
+    work, few = f"{count:,} agents", f"{FEW_AGENTS} agents"
     yield Figure(f"{work}: falsely LOST", lost, "nodes", at_most=0)
-    yield Figure(f"{work}: pages and lists, p95", 1000 * p95(taken), "ms", at_most=200)
+    yield Figure(f"{work}: jobs ended in {NODE_TIMEOUT_SECONDS} s", ended, "jobs", at_least=jobs)
+    for name, of in (("median", statistics.median), ("p95", p95)):
+        value, baseline = 1000 * of(among_all), 1000 * of(among_few)
+        yield Figure(f"{work}: pages and lists, {name}", value, "ms", few, baseline, at_most=2)
 
 
-async def run(cluster, agents, duration):
-    for agent in agents:  # spread over one heartbeat or more, as machines would boot
-        agent.start()
-        await asyncio.sleep(0.012)
+def finished(cluster):
+    return cluster.query("SELECT finished_count FROM jobs_jobcluster ORDER BY id DESC")[0][0]
+
+
+async def run(cluster, count, jobs):
+    """The seconds that pages took among a few agents, and among all."""
+    running = jobs // WAVES
+    sweep = ("--max-running", running, "--send", "/bin/true", "--", "true")
+    await boot(cluster, range(FEW_AGENTS))
+    await asyncio.to_thread(cluster.run, "run", "--array", jobs, *sweep)
+    among_few = await look_at_pages(cluster, JOB_SECONDS[0], until=lambda: False)
+    await asyncio.to_thread(cluster.run, "rm", 1)
+    await boot(cluster, range(FEW_AGENTS, count))
+    await asyncio.to_thread(cluster.run, "run", "--array", jobs, *sweep)
+    among_all = await look_at_pages(
+        cluster, NODE_TIMEOUT_SECONDS, until=lambda: finished(cluster) == jobs
+    )
+    return among_few, among_all
+
+
+async def boot(cluster, numbers):
+    for name, token in (await asyncio.to_thread(join, numbers)).items():
+        Agent(cluster.port, name, token).start()
+        await asyncio.sleep(0.008)  # over one heartbeat or more, as machines would boot
     while await asyncio.to_thread(cluster.query, "SELECT 1 FROM nodes_node WHERE state = 'NEW'"):
         await asyncio.sleep(1)
-    running = int(len(agents) * RUNNING_PER_NODE)
-    sweep = ("--array", 100_000, "--max-running", running, "--send", "/bin/true", "--", "true")
-    await asyncio.to_thread(cluster.run, "run", *sweep)
 
+
+def join(numbers):
+    from clustermgr.control import membership
+
+    names = (f"n{number:05}" for number in numbers)
+    return {name: membership.join(JoinRequest(name, "benchmark")).token for name in names}
+
+
+async def look_at_pages(cluster, longest_seconds, until):
     taken = []
     with suppress(TimeoutError):
-        async with asyncio.timeout(duration):
-            while True:
+        async with asyncio.timeout(longest_seconds):
+            while not await asyncio.to_thread(until):
                 for path in LISTS:
                     taken.append(await asyncio.to_thread(seconds, lambda p=path: get(cluster, p)))
-                    await asyncio.sleep(0.5)
+                    await asyncio.sleep(0.25)
     return taken

@@ -33,13 +33,13 @@ def measure(scale):
         confined = median_rate(start(*SLOTS), jobs)
 
     work = f"Drain {jobs:,} /bin/true"
-    yield Figure(f"{work}, no cgroups", plain, "/s", "HyperQueue", hyperqueue, at_least=1.25)
-    yield Figure(f"{work}, with cgroups", confined, "/s", "HyperQueue", hyperqueue, at_least=0.9)
+    yield Figure(f"{work}, no cgroups", plain, "/s", "HyperQueue", hyperqueue)
+    yield Figure(f"{work}, with cgroups", confined, "/s", "HyperQueue", hyperqueue, at_least=2.5)
     yield Figure(f"{work}, no cgroups", plain, "/s", "xargs -P8", peers.xargs_rate(jobs))
     yield Figure(f"{work}, no cgroups", plain, "/s", "HTCondor", htcondor_rate(int(300 * scale)))
     yield Figure(f"{work}, no cgroups", plain, "/s", "Slurm", slurm_rate(int(150 * scale)))
     xargs = peers.xargs_rate(jobs // 10)
-    yield Figure(f"A tenth of that, {jobs // 10:,}", tenth, "/s", "xargs -P8", xargs, at_least=0.17)
+    yield Figure(f"A tenth of that, {jobs // 10:,}", tenth, "/s", "xargs -P8", xargs, at_least=0.5)
     yield Figure("A second user's job during that flood", delay, "s", at_most=2)
 
 

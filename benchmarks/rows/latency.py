@@ -21,5 +21,5 @@ def measure(scale):
         python = median_seconds(lambda: client.submit(true()).wait(timeout=60), times, PAUSE)
         cli = median_seconds(lambda: cluster.run("run", "--wait", "--", "/bin/true"), times, PAUSE)
     srun, htcondor = (text and 1000 * float(text) for text in (srun, htcondor))
-    yield Figure("One job, Python client", 1000 * python, "ms", "srun", srun, at_most=1)
-    yield Figure("One job, command line", 1000 * cli, "ms", "HTCondor", htcondor, at_most=2)
+    yield Figure("One job, Python client", 1000 * python, "ms", "srun", srun, at_most=0.5)
+    yield Figure("One job, command line", 1000 * cli, "ms", "HTCondor", htcondor, at_most=1)
