@@ -24,7 +24,7 @@ DEBUG = environment.flag("CLUSTERMGR_DEBUG")
 PUBLIC_READ = environment.flag("CLUSTERMGR_PUBLIC_READ")
 # Seconds of silence, while a server was listening, after which a node is LOST.
 NODE_TIMEOUT_SECONDS = environment.number("CLUSTERMGR_NODE_TIMEOUT_SECONDS", 600, least=1)
-SERVER_THREADS = int(environment.number("CLUSTERMGR_SERVER_THREADS", 8, least=1))
+SERVER_THREADS = environment.server_threads()
 # Ended jobs are pruned past any of these three. Zero turns one off.
 RETENTION_DAYS = environment.number("CLUSTERMGR_RETENTION_DAYS", 90)
 RETENTION_JOBS = int(environment.number("CLUSTERMGR_RETENTION_JOBS", 5_000_000))
@@ -65,6 +65,7 @@ elif urlsplit(SERVER_URL).hostname == "127.0.0.1":
 DATABASES = {
     "default": {
         **environment.database(default_url=lambda: Postgres(HOME).url),
+        "ENGINE": "clustermgr.web.database",
         "CONN_MAX_AGE": None,
         "CONN_HEALTH_CHECKS": True,
     }
@@ -110,6 +111,7 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "clustermgr.web.middleware.GuardMiddleware",
+    "clustermgr.web.middleware.past_the_rest_with_a_token",
     "clustermgr.yarn.middleware.hadoop_cookie",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",

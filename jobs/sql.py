@@ -8,14 +8,15 @@ PostgreSQL has chosen joins that took minutes. So no statement here leaves it a 
 rows are reached by their keys.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
-from django.db import models
+from django.db import DEFAULT_DB_ALIAS, models
+from django.db.models.expressions import DatabaseDefault
 
 from clustermgr.web import queries
-from clustermgr.web.queries import PlannedOnce
+from clustermgr.web.queries import Keyed, PlannedOnce, Write
 from jobs.billing import Rates
 from jobs.dependency_sql import DECIDED_CLUSTERS as DECIDED_CLUSTERS
 
@@ -67,7 +68,7 @@ CONTAINERS_WITH_JOBS = """jobs_container AS c,
      LATERAL (SELECT * FROM jobs_application WHERE id = t.application_id OFFSET 0) AS j"""
 
 # Runs for every report; four model objects per container would cost more than the job.
-LIVE_CONTAINERS = f"""
+LIVE_CONTAINERS = Keyed(f"""
 SELECT c.id, c.node_id, c.cpus, c.memory_mib, c.gpus, c.gpu_fraction, c.standby, c.started_at,
        c.message,
        t.id, t.number, t.placed_at, t.started_at, t.stop, t.stop_reason, t.stop_hold_code,
@@ -76,14 +77,14 @@ SELECT c.id, c.node_id, c.cpus, c.memory_mib, c.gpus, c.gpu_fraction, c.standby,
        j.timeouts_used
 FROM {CONTAINERS_WITH_JOBS}
 WHERE c.id = ANY(%(ids)s::bigint[]) AND c.ending = ''
-"""
+""")
 
 # Every job cluster that some containers belong to, to lock before reading those containers.
-CLUSTERS_OF_CONTAINERS = f"""
+CLUSTERS_OF_CONTAINERS = Keyed(f"""
 SELECT DISTINCT j.cluster_id
 FROM {CONTAINERS_WITH_JOBS}
 WHERE c.id = ANY(%(ids)s::bigint[])
-"""
+""")
 
 # The ORM's cascade would query each table below these, for attempts known to have no rows there.
 FORGET_ATTEMPTS = """
@@ -144,29 +145,69 @@ def as_array(ids: Collection[int]) -> str:
 
 
 def insert_rows(model: type[models.Model], rows: Sequence[Row]) -> None:
-    """bulk_create without the model objects. All rows name the same columns."""
-    if rows:
-        table, columns = model._meta.db_table, ", ".join(f'"{name}"' for name in rows[0])
-        statement = PlannedOnce(
-            f"INSERT INTO {table} ({columns}) SELECT {columns} "
-            f"FROM json_populate_recordset(NULL::{table}, %(rows)s::json)"
-        )
-        run(statement, rows=as_json(rows))
+    queries.run_together(inserting(model, rows))
 
 
 def run_by_id(statement: str, rows: Mapping[int, Row], **parameters: Any) -> None:
-    """Run an UPDATE of the rows in `ids`, in which each finds its own values in `rows`."""
     if rows:
-        run(statement, rows=as_json(rows), ids=as_array(rows), **parameters)
+        queries.run(statement, _by_id(rows) | parameters)
 
 
 def update_rows(model: type[models.Model], rows: Mapping[int, Row]) -> None:
+    queries.run_together(updating(model, rows))
+
+
+def insert_objects(objects: Sequence[models.Model]) -> None:
+    """bulk_create in a third of its time, for models with plain fields. All or none have ids."""
+    model, first = type(objects[0]), vars(objects[0])
+    names = [
+        field.attname
+        for field in model._meta.concrete_fields
+        if not isinstance(first[field.attname], DatabaseDefault)
+        and not (field.primary_key and first[field.attname] is None)
+    ]
+    rows = [{name: getattr(each, name) for name in names} for each in objects]
+    ids = run(PlannedOnce(f"{_insert(model, names)} RETURNING id"), rows=as_json(rows))
+    for each, (pk,) in zip(objects, ids, strict=True):
+        each.pk, each._state.adding, each._state.db = pk, False, DEFAULT_DB_ALIAS
+
+
+def inserting(model: type[models.Model], rows: Sequence[Row]) -> Write | None:
+    """bulk_create without the model objects. All rows name the same columns."""
+    return Write(PlannedOnce(_insert(model, rows[0])), {"rows": as_json(rows)}) if rows else None
+
+
+def by_id(
+    statement: PlannedOnce | Keyed, rows: Mapping[int, Row], **parameters: Any
+) -> Write | None:
+    """An UPDATE of the rows in `ids`, in which each finds its own values in `rows`."""
+    return Write(statement, _by_id(rows) | parameters) if rows else None
+
+
+def updating(
+    model: type[models.Model], rows: Mapping[int, Row], kind: type[PlannedOnce | Keyed] = Keyed
+) -> Write | None:
     """bulk_update without its CASE per row and column. A column that a row omits stays."""
-    table = model._meta.db_table
-    columns = ", ".join(f'"{name}"' for name in sorted(set().union(*rows.values())))
-    run_by_id(
-        f"UPDATE {table} AS old SET ({columns}) = (SELECT {columns} "
+    columns = _quoted(sorted(set().union(*rows.values())))
+    statement = kind(
+        f"UPDATE {model._meta.db_table} AS old SET ({columns}) = (SELECT {columns} "
         "FROM jsonb_populate_record(old, %(rows)s::jsonb -> old.id::text)) "
-        "WHERE id = ANY(%(ids)s::bigint[])",
-        rows,
+        "WHERE id = ANY(%(ids)s::bigint[])"
     )
+    return by_id(statement, rows)
+
+
+def _insert(model: type[models.Model], names: Iterable[str]) -> str:
+    table, columns = model._meta.db_table, _quoted(names)
+    return (
+        f"INSERT INTO {table} ({columns}) SELECT {columns} "
+        f"FROM json_populate_recordset(NULL::{table}, %(rows)s::json)"
+    )
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
+
+def _by_id(rows: Mapping[int, Row]) -> dict[str, Any]:
+    return {"rows": as_json(rows), "ids": as_array(rows)}

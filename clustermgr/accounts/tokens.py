@@ -47,7 +47,7 @@ def issue(
         kind=kind,
         user=user,
         name=name,
-        digest=_digest(secret),
+        digest=digest_of(secret),
         read_only=read_only,
         expires_at=min(filter(None, ends), default=None),
     )
@@ -62,13 +62,15 @@ def live() -> QuerySet[Token]:
 
 def find(secret: str) -> Token | None:
     """The token behind a secret, with its user, if it may still be used."""
-    token = _BY_DIGEST.first(digest=_digest(secret))
-    if token is None:
-        return None
-    if token.has_expired or token.revoked_at or (token.user and not token.user.is_active):
+    token = _BY_DIGEST.first(digest=digest_of(secret))
+    if token is None or not is_usable(token):
         return None
     _note_use(token, timezone.now())
     return token
+
+
+def is_usable(token: Token) -> bool:
+    return not (token.has_expired or token.revoked_at or (token.user and not token.user.is_active))
 
 
 def require_new_name(user: User, name: str) -> None:
@@ -97,6 +99,6 @@ def _note_use(token: Token, now: datetime) -> None:
         Token.objects.filter(pk=token.pk).update(last_used_at=now)
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     # Secrets are 192 random bits, so a slow, salted hash would add nothing.
     return hashlib.sha256(secret.encode()).hexdigest()

@@ -98,8 +98,17 @@ def agent_options(command: Command) -> Command:
 @click.command()
 @listening_options
 @agent_options
+@click.option(
+    "--servers",
+    type=click.IntRange(1, local_cluster.MOST_SERVERS),
+    default=1,
+    metavar="N",
+    help="Run this many servers on the one port, for thousands of nodes or many submitters.",
+)
 @click.option("--demo", "with_demo", is_flag=True, help="Also run a small sweep to look at.")
-def up(choices: Listening, agent_arguments: list[str] | None, with_demo: bool) -> None:
+def up(
+    choices: Listening, agent_arguments: list[str] | None, servers: int, with_demo: bool
+) -> None:
     """Start a whole cluster on this machine: database, server, scheduler and agent.
 
     It stays in the foreground and restarts any part that dies or freezes. Stopping it leaves jobs
@@ -116,7 +125,7 @@ def up(choices: Listening, agent_arguments: list[str] | None, with_demo: bool) -
     with (
         suppress(KeyboardInterrupt),
         home.naming_a_full_disk(),
-        local_cluster.started(home, choices, agent_arguments) as cluster,
+        local_cluster.started(home, choices, agent_arguments, servers) as cluster,
     ):
         _welcome(home, cluster, demo.submit() if with_demo else None)
         cluster.keep_running()
@@ -169,7 +178,8 @@ def down() -> None:
 @click.command()
 @listening_options
 @click.option("--socket", "descriptor", type=int, hidden=True)  # one that `up` has bound
-def server(choices: Listening, descriptor: int | None) -> None:
+@click.option("--shared-socket", is_flag=True, hidden=True)
+def server(choices: Listening, descriptor: int | None, shared_socket: bool) -> None:
     """Serve the pages and the API, and nothing else. Several servers may share a database.
 
     \b
@@ -183,7 +193,7 @@ def server(choices: Listening, descriptor: int | None) -> None:
         home.naming_a_full_disk(),
         choices.bind() if descriptor is None else socket.socket(fileno=descriptor) as listener,
     ):
-        parts.serve(listener, address_of(listener, choices, home))
+        parts.serve(listener, address_of(listener, choices, home), is_shared=shared_socket)
 
 
 @click.command()

@@ -1,6 +1,6 @@
 """The handwritten SQL of syncs and chores. Each statement says why the ORM would not do."""
 
-from clustermgr.web.queries import PlannedOnce
+from clustermgr.web.queries import Keyed, PlannedOnce
 from jobs.sql import CONTAINERS_WITH_JOBS
 
 # The next two run in syncs, of which a large cluster has hundreds a second. Writing each in the
@@ -23,7 +23,7 @@ RETURNING id
 
 # One statement sees one moment, so the version always belongs to these very containers.
 # It is read for every sync, and as one JSON text it is decoded in C.
-NODE_WORK = f"""
+NODE_WORK = Keyed(f"""
 WITH live AS (
     SELECT j.group_id, json_build_array(
         c.id, c.node_version, c.started_at IS NOT NULL, t.stop, c.signals,
@@ -48,7 +48,7 @@ SELECT json_build_object(
               WHERE node_id = %(node)s AND expires_at > now())
 )::text
 FROM nodes_node WHERE id = %(node)s
-"""
+""")
 
 # Those that PostgreSQL is waiting for in a transaction, and that say nothing on any connection.
 END_FROZEN_SERVERS = """

@@ -67,13 +67,14 @@ def submit(
         return Submitted(earlier, False, [])
     _check_id(submission.id)
     try:
-        return Submitted(cluster, True, _store(cluster, submission, application_id))
+        notices = _store(cluster, submission, application_id)
     except IntegrityError:
         # The first of two equal requests committed while this one was being admitted.
         if earlier := _earlier(cluster, application_id):
             return Submitted(earlier, False, [])
         _check_id(submission.id)
         raise
+    return Submitted(cluster, True, [*notices, *_quota_notices(owner.pk)])
 
 
 def reserve_application_id() -> int:
@@ -162,13 +163,7 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
         notices.append(hint)
     if shared.begin_at and (left := round(shared.begin_at - cluster.submitted_at.timestamp())) > 0:
         notices.append(f"It begins in {format_duration(left)}.")
-    return [
-        *admission.notices,
-        *notices,
-        *waits.notices,
-        *about_telling,
-        *_quota_notices(cluster.owner_id),
-    ]
+    return [*admission.notices, *notices, *waits.notices, *about_telling]
 
 
 def _quota_notices(owner_id: int) -> Iterator[str]:

@@ -109,6 +109,10 @@ def server_address(home: Home) -> tuple[str, str | None]:
     return last.get("url", f"http://127.0.0.1:{DEFAULT_PORT}"), last.get("pin")
 
 
+def server_threads() -> int:
+    return int(number("CLUSTERMGR_SERVER_THREADS", 8, least=1))
+
+
 def database(default_url: Callable[[], str]) -> dict[str, Any]:
     import environ  # late: it loads Django, which `up` does without
 

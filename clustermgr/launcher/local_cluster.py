@@ -19,11 +19,11 @@ from clustermgr.core.http import Connection
 from clustermgr.core.join import JoinCode
 from clustermgr.core.network import is_local
 from clustermgr.core.states import NodeState
-from clustermgr.launcher import owner
+from clustermgr.launcher import environment, owner
 from clustermgr.launcher.address import Address, Listening, address_of
 from clustermgr.launcher.django_project import uses_private_database
 from clustermgr.launcher.home import Home
-from clustermgr.launcher.postgres import Postgres
+from clustermgr.launcher.postgres import USUAL_CONNECTIONS, Postgres
 from clustermgr.launcher.prepare import Credentials, Request, prepare
 from clustermgr.launcher.supervisor import Part, Supervisor, supervising
 
@@ -32,6 +32,8 @@ logger = logging.getLogger("up")
 WATCH_SECONDS = 1
 DATABASE_RETRY_SECONDS = 2
 START_SECONDS = 120
+MOST_SERVERS = 16
+SPARE_CONNECTIONS = 20  # for the scheduler, backups and `manage`
 HEARD_FROM = (
     NodeState.RUNNING,
     NodeState.UNHEALTHY,
@@ -74,10 +76,11 @@ class LocalCluster:
 
 @contextmanager
 def started(
-    home: Home, choices: Listening, agent_arguments: Sequence[str] | None
+    home: Home, choices: Listening, agent_arguments: Sequence[str] | None, servers: int = 1
 ) -> Iterator[LocalCluster]:
     """Yield once the cluster takes jobs. With no arguments for an agent, none is started."""
-    postgres = Postgres(home) if uses_private_database() else None
+    connections = _connections_for(servers)
+    postgres = Postgres(home, connections=connections) if uses_private_database() else None
     with ExitStack() as stack:
         supervisor = stack.enter_context(supervising(home))
         stack.enter_context(_spared_by_cleaners(home))
@@ -96,22 +99,31 @@ def started(
         )
 
         stack.callback(supervisor.stop)
-        supervisor.add(_server(listener, choices))
+        for server in _servers(listener, choices, servers):
+            supervisor.add(server)
         supervisor.add(Part("scheduler", []))
         link = Connection(address.local_url, token=credentials.token, pin=address.local_pin)
         with closing(link):
             _wait_for(supervisor, "server", lambda: _get(link, "/healthz")[0] == HTTPStatus.OK)
             if agent_arguments is not None and not _stays_out(link, credentials.node_name):
                 code = JoinCode(address.local_url, credentials.join_secret, address.local_pin)
-                environment = {"CLUSTERMGR_JOIN_CODE": code.encode()}  # not for `ps` to show
-                supervisor.add(Part("agent", agent_arguments, environment))
+                variables = {"CLUSTERMGR_JOIN_CODE": code.encode()}  # not for `ps` to show
+                supervisor.add(Part("agent", agent_arguments, variables))
                 _wait_for(supervisor, "agent", lambda: _has_a_node(link))
         yield LocalCluster(address, credentials, replaced, was_open_at, supervisor, postgres, link)
 
 
-def _server(listener: socket.socket, choices: Listening) -> Part:
+def _servers(listener: socket.socket, choices: Listening, count: int) -> Iterator[Part]:
+    """They share the socket, and whichever is free first takes the next caller."""
     arguments = [f"--socket={listener.fileno()}", *choices.as_arguments()]
-    return Part("server", arguments, descriptors=[listener.fileno()])
+    arguments += ["--shared-socket"] if count > 1 else []
+    for number in range(1, count + 1):
+        yield Part("server", arguments, descriptors=[listener.fileno()], number=number)
+
+
+def _connections_for(servers: int) -> int:
+    threads = environment.server_threads()
+    return max(USUAL_CONNECTIONS, servers * (threads + threads // 2 + 4) + SPARE_CONNECTIONS)
 
 
 def _wait_for(supervisor: Supervisor, name: str, is_ready: Callable[[], bool]) -> None:

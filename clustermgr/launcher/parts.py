@@ -60,7 +60,7 @@ class _Uvicorn(uvicorn.Server):
             connection.transport.abort()
 
 
-def serve(listener: socket.socket, address: Address) -> None:
+def serve(listener: socket.socket, address: Address, *, is_shared: bool = False) -> None:
     os.environ.update(address.environment)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # a socket for each agent
@@ -77,6 +77,7 @@ def serve(listener: socket.socket, address: Address) -> None:
         get_resolver().check()  # loads every view now, rather than under the first request
         if path := environment.login_socket():
             login_listener.start(path)
+        application.shares_socket = is_shared
         _set_start_up_aside()
         certificate = address.certificate
         config = uvicorn.Config(

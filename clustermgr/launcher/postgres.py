@@ -25,6 +25,7 @@ ROLE = DATABASE = "clustermgr"
 SOCKET_NAME = ".s.PGSQL.5432"
 LONGEST_SOCKET_PATH = 107
 LOG_BYTES = 10 * 2**20
+USUAL_CONNECTIONS = 100
 ACCOUNTS = ("postgres", "clustermgr-db")
 
 TUNING = {
@@ -60,9 +61,12 @@ class Postgres:
     folder only as /proc/self/fd/N.
     """
 
-    def __init__(self, home: Home, *, durable: bool = True) -> None:
+    def __init__(
+        self, home: Home, *, durable: bool = True, connections: int = USUAL_CONNECTIONS
+    ) -> None:
         self.home = home
         self.durable = durable
+        self.connections = connections
         self.folder = home.path / "postgresql"
         self.data = self.folder / "data"
         self.log = home.path / "logs" / "postgresql.log"
@@ -201,6 +205,7 @@ class Postgres:
     def _options(self) -> list[str]:
         fsync = "on" if self.durable else "off"
         chosen = {**TUNING, "unix_socket_directories": "{folder}", "fsync": fsync}
+        chosen["max_connections"] = self.connections
         return [f"--{name}={value}" for name, value in chosen.items()]
 
     def _spawn(self, program: str, *arguments: str) -> subprocess.Popen[bytes]:

@@ -30,20 +30,25 @@ _PR_SET_PDEATHSIG = 1
 
 @dataclass
 class Part:
-    name: str
+    command: str
     arguments: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)
     descriptors: Sequence[int] = ()
+    number: int = 1  # among those that run the same command
     process: subprocess.Popen[bytes] | None = None
     starts_at: float = 0
     pause_seconds: float = 0
     stillness: Stillness | None = None
 
+    @property
+    def name(self) -> str:
+        return self.command if self.number == 1 else f"{self.command} {self.number}"
+
     def start(self) -> None:
         prctl = ctypes.CDLL(None).prctl
         self.starts_at = time.monotonic()
         self.process = subprocess.Popen(
-            [*PYTHON, "clustermgr", self.name, *self.arguments],
+            [*PYTHON, "clustermgr", self.command, *self.arguments],
             env={**os.environ, **self.environment},
             stdin=subprocess.DEVNULL,
             pass_fds=self.descriptors,

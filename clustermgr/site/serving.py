@@ -7,6 +7,7 @@ Here uploads, long polls and slow readers wait in the loop, where they cost a fe
 import asyncio
 import gc
 import io
+import random
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -20,7 +21,7 @@ from django.http import HttpResponse, StreamingHttpResponse
 
 from clustermgr.site import background, bodies
 from clustermgr.tunnels import relay
-from clustermgr.web import errors, longpoll
+from clustermgr.web import errors, longpoll, queries
 from clustermgr.web.longpoll import hub
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ T = TypeVar("T")
 _PRINTABLE = bytes(range(33, 127))
 _CREDENTIALS = (b"authorization", b"cookie")
 _STREAM_BYTES = 256 * 1024
+_REQUESTS_PER_CONNECTION = 50  # on average, where servers share a socket
 _USUAL_THRESHOLDS = gc.get_threshold()
 
 
@@ -45,10 +47,13 @@ class Server:
     """The ASGI application."""
 
     def __init__(self, handler: Callable[..., Any], *, threads: int) -> None:
+        self.shares_socket = False
         self._handler = handler
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix="request")
         # Agents queue apart: a flood of theirs stalls no page, and a flood of others loses no node.
-        self._agent_threads = ThreadPoolExecutor(max(threads // 2, 1), thread_name_prefix="agent")
+        self._agent_threads = ThreadPoolExecutor(
+            max(threads // 2, 1), thread_name_prefix="agent", initializer=queries.prefer_indexes
+        )
         self._parked: set[asyncio.Future[bool]] = set()
         self._stopping = False
         self._relay = relay.Relay(partial(self._in_thread, _outside_a_request))
@@ -85,6 +90,9 @@ class Server:
         with body:
             run_view = partial(loop.run_in_executor, threads, self._run_view, scope, body, length)
             answer = await self._answer(run_view, receive)
+        if self.shares_socket and not random.randrange(_REQUESTS_PER_CONNECTION):
+            # Or those who left a server while it restarted would stay with the others for good.
+            answer.headers.append(("Connection", "close"))
         if answer.stream is None:
             await _send(answer, send)
         else:

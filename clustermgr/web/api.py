@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from django.db.models import QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
@@ -17,6 +17,7 @@ from clustermgr.web import parsers
 from clustermgr.web.longpoll import MAX_WAIT_SECONDS
 
 T = TypeVar("T")
+Shape = TypeVar("Shape", bound=serializers.Serializer)
 
 ME = "me"
 
@@ -36,10 +37,19 @@ def body(request: Request, shape: type[T]) -> T:
 
 
 def query(request: Request, shape: type[serializers.Serializer]) -> dict[str, Any]:
-    parameters = shape(data=request.query_params)
+    parameters = shared(shape)
     _refuse_unknown(request, parameters.fields)
-    parameters.is_valid(raise_exception=True)
-    return parameters.validated_data
+    return parameters.run_validation(request.query_params)
+
+
+@cache
+def _shared(shape: type[serializers.Serializer]) -> serializers.Serializer:
+    return shape()
+
+
+def shared(shape: type[Shape]) -> Shape:
+    """One for all requests, with no context. Making its fields takes longer than using them."""
+    return cast(Shape, _shared(shape))
 
 
 def _refuse_unknown(request: Request, known: Iterable[str]) -> None:
@@ -98,4 +108,6 @@ def as_objects(
 
 @cache
 def _sources(shape: type[serializers.Serializer]) -> dict[str, str]:
-    return {name: str(field.source).replace(".", "__") for name, field in shape().fields.items()}
+    return {
+        name: str(field.source).replace(".", "__") for name, field in shared(shape).fields.items()
+    }

@@ -2,18 +2,23 @@ import logging
 from collections.abc import Callable
 
 from django import db
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.template.response import SimpleTemplateResponse
+from django.urls import resolve
 
 from clustermgr.core.version import VERSION, VERSION_HEADER
 from clustermgr.web import errors, limits, outages
 
 logger = logging.getLogger(__name__)
 
+GetResponse = Callable[[HttpRequest], HttpResponseBase]
+_BUSY_ROUTES = ("/agent/sync", "/api/v1/job-clusters/", "/api/v1/applications/")
+
 
 class GuardMiddleware:
     """Refuses requests that no view should see, and answers 503 while the database is away."""
 
-    def __init__(self, get_response: Callable[[HttpRequest], HttpResponseBase]) -> None:
+    def __init__(self, get_response: GetResponse) -> None:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
@@ -36,3 +41,24 @@ class GuardMiddleware:
             return errors.Problem(*outages.explain(error, request.method)).response()
         problem = errors.problem_of(error) if isinstance(error, db.DataError) else None
         return problem.response() if problem else None
+
+
+def past_the_rest_with_a_token(get_response: GetResponse) -> GetResponse:
+    """The middleware below this is for browsers. Programs on the busy routes go straight on.
+
+    These views check the token themselves, and answer for their own errors.
+    """
+
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        has_token = request.META.get("HTTP_AUTHORIZATION", "").startswith("Bearer ")
+        if not (has_token and request.path_info.startswith(_BUSY_ROUTES)):
+            return get_response(request)
+        match = request.resolver_match = resolve(request.path_info)
+        response = match.func(request, *match.args, **match.kwargs)
+        if isinstance(response, SimpleTemplateResponse):
+            response.render()
+        if isinstance(response, HttpResponse):
+            response["Content-Length"] = len(response.content)
+        return response
+
+    return middleware

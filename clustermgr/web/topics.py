@@ -2,11 +2,16 @@
 
 from collections.abc import Iterable
 
-from django.db import connection
+import msgspec
+
+from clustermgr.web.queries import PlannedOnce, Write, run_together
 
 SERVER_CHANNEL = "clustermgr_server"  # its payload is topics, separated by blanks
 SCHEDULER_CHANNEL = "clustermgr_scheduler"
 _TOPICS_PER_NOTICE = 250  # a payload must stay under 8,000 bytes
+_NOTIFY = PlannedOnce(
+    "SELECT pg_notify(n ->> 0, n ->> 1) FROM json_array_elements(%(notices)s::json) AS n"
+)
 
 
 def node(node_id: int) -> str:
@@ -26,6 +31,10 @@ def output(application_id: int) -> str:
 
 def notify(topics: Iterable[str] = (), *, scheduler: bool = False) -> None:
     """Wake the waiters when the current transaction commits."""
+    run_together(notifying(topics, scheduler=scheduler))
+
+
+def notifying(topics: Iterable[str] = (), *, scheduler: bool = False) -> Write | None:
     names = list(topics)
     notices = [
         (SERVER_CHANNEL, " ".join(names[start : start + _TOPICS_PER_NOTICE]))
@@ -33,7 +42,4 @@ def notify(topics: Iterable[str] = (), *, scheduler: bool = False) -> None:
     ]
     if scheduler:
         notices.append((SCHEDULER_CHANNEL, ""))
-    if notices:
-        with connection.cursor() as cursor:
-            calls = ", ".join(["pg_notify(%s, %s)"] * len(notices))
-            cursor.execute(f"SELECT {calls}", [part for notice in notices for part in notice])
+    return Write(_NOTIFY, {"notices": msgspec.json.encode(notices).decode()}) if notices else None

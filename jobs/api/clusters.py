@@ -10,7 +10,7 @@ from clustermgr.control.submit import MAX_KEY_LENGTH, reserve_cluster_id, submit
 from clustermgr.core.specs import JobSpec, Submission
 from clustermgr.core.states import Status
 from clustermgr.web import topics
-from clustermgr.web.api import as_objects, body, columns, query
+from clustermgr.web.api import as_objects, body, columns, query, shared
 from clustermgr.web.parsers import check_depth
 from jobs import summary
 from jobs.api import rows
@@ -60,8 +60,8 @@ class JobClusterViewSet(ListModelMixin, JobClusterExtras):
         submitted = submit(submission, caller(request), idempotency_key=key, followed=followed)
         cluster = rows.find_cluster(submitted.cluster.pk)
         cluster.notices, cluster.stuck = submitted.notices, Upstream(cluster).is_stuck
-        shown = shapes.SubmittedSerializer(cluster, context=self.get_serializer_context())
-        return Response(shown.data, status=201 if submitted.created else 200)
+        shown = shared(shapes.SubmittedSerializer).shown_to(request.user, cluster)
+        return Response(shown, status=201 if submitted.created else 200)
 
     @extend_schema(request=None, responses=explanations.NewIdSerializer)
     @action(["POST"], detail=False, url_path="new-id")
@@ -82,8 +82,7 @@ class JobClusterViewSet(ListModelMixin, JobClusterExtras):
             has_news = not counts[Status.IDLE] and not counts[Status.RUNNING]
         if not has_news:
             upstream.wait(request, [topics.cluster(cluster.pk)], asked["wait"])
-        shown = shapes.OneJobClusterSerializer(cluster, context=self.get_serializer_context())
-        return Response(shown.data)
+        return Response(shared(shapes.OneJobClusterSerializer).shown_to(request.user, cluster))
 
     @extend_schema(parameters=[requests.EventsQuery], responses=shapes.EventsSerializer)
     @action(["GET"], detail=True)

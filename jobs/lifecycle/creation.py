@@ -42,7 +42,7 @@ def create(
     """Save a new job cluster, its segments' groups, and a row for each job."""
     # The counts must add up even before the ledger has moved the jobs to where they belong.
     cluster.submitted_count = cluster.size
-    cluster.save(force_insert=True)
+    sql.insert_objects([cluster])
     if "{@" in cluster.name:  # a batch_name with $(Cluster) in it
         cluster.name = fill(cluster.name, cluster=cluster.pk, index=0, values={})[:255]
         cluster.save(update_fields=["name"])
@@ -50,7 +50,7 @@ def create(
     groups = list({id(segment.group): segment.group for segment in segments}.values())
     for group in groups:
         group.cluster = cluster
-    JobGroup.objects.bulk_create(groups)
+    sql.insert_objects(groups)
 
     ledger = Ledger({cluster.pk: cluster})
     for rows in _batches(cluster, segments, items):

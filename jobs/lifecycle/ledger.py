@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import EventType
 from clustermgr.web import topics
-from clustermgr.web.queries import ID_IN_IDS, Compiled
+from clustermgr.web.queries import ID_IN_IDS, Compiled, PlannedOnce, Write, run_together
 from jobs import billing, notices, sql
 from jobs.lifecycle.stages import NEXT_STAGES, IllegalMove, Stage
 from jobs.models import Event, JobCluster, JobGroup
@@ -38,7 +38,7 @@ _LOCK = Compiled(_LOCKED.only("owner", "after_each", "is_dag", *_CLUSTER_COLUMNS
 
 
 class Ledger:
-    """Collects what follows from moving jobs, and writes it with a few statements at the end."""
+    """Collects what follows from moving jobs, and writes it with one statement at the end."""
 
     def __init__(self, clusters: dict[int, JobCluster]) -> None:
         self.clusters = clusters
@@ -123,18 +123,17 @@ class Ledger:
                 )
 
     def close(self) -> None:
-        self._write_clusters()
-        self._write_groups()
-        sql.insert_rows(Event, self._events)
-        self._write_nodes()
-        self._write_usage()
         changed = bool(self._changed_clusters or self._nodes)
-        topics.notify(
-            self._topics,
-            scheduler=changed and self.wakes_scheduler,
+        run_together(
+            self._to_clusters(),
+            self._to_groups(),
+            sql.inserting(Event, self._events),
+            self._to_nodes(),
+            self._to_usage(),
+            topics.notifying(self._topics, scheduler=changed and self.wakes_scheduler),
         )
 
-    def _write_clusters(self) -> None:
+    def _to_clusters(self) -> Write | None:
         rows = {}
         for pk in self._changed_clusters:
             cluster = self.clusters[pk]
@@ -142,31 +141,30 @@ class Ledger:
             if cluster.notify:
                 notices.store_due(cluster, self._events)
             rows[pk] = {name: getattr(cluster, name) for name in _CLUSTER_COLUMNS}
-        sql.update_rows(JobCluster, rows)
+        return sql.updating(JobCluster, rows, PlannedOnce)
 
-    def _write_groups(self) -> None:
+    def _to_groups(self) -> Write | None:
         counted = (Stage.WAITING, Stage.STANDBY, Stage.RUNNING)
         rows = {
             pk: {stage.name.lower(): changes[stage] for stage in counted}
             for pk, changes in self._groups.items()
         }
-        sql.run_by_id(sql.ADD_TO_GROUPS, rows, now=self.now)
+        return sql.by_id(sql.ADD_TO_GROUPS, rows, now=self.now)
 
-    def _write_nodes(self) -> None:
+    def _to_nodes(self) -> Write | None:
         rows = {
             pk: {**asdict(booked), "containers": containers}
             for pk, (booked, containers) in self._nodes.items()
         }
-        sql.run_by_id(sql.ADD_TO_NODES, rows)
+        return sql.by_id(sql.ADD_TO_NODES, rows)
 
-    def _write_usage(self) -> None:
+    def _to_usage(self) -> Write | None:
         rows = [
             {"hour": hour, "user_id": user_id, "queue_id": queue_id}
             | billing.Rates(*totals)._asdict()
             for (hour, user_id, queue_id), totals in self._usage.items()
         ]
-        if rows:
-            sql.run(sql.ADD_TO_USAGE, rows=sql.as_json(rows))
+        return Write(sql.ADD_TO_USAGE, {"rows": sql.as_json(rows)}) if rows else None
 
 
 @contextmanager

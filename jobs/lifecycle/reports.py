@@ -14,7 +14,7 @@ from clustermgr.core.expressions import Ad
 from clustermgr.core.messages import MAX_NOTES, Report
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import Ending, EventType
-from clustermgr.web.queries import ID_IN_IDS, Compiled
+from clustermgr.web.queries import ID_IN_IDS, Compiled, run_together
 from jobs import billing, sql
 from jobs.ads import job_ad
 from jobs.lifecycle import requests, retries
@@ -159,9 +159,11 @@ class _Batch:
             sql.run(sql.FORGET_ATTEMPTS, ids=unused)
             for live in self.unused_standbys:
                 del self.containers[live.id], self.attempts[live.attempt_id]
-        sql.update_rows(Container, self.containers)
-        sql.update_rows(Attempt, self.attempts)
-        sql.update_rows(Application, self.jobs)
+        run_together(
+            sql.updating(Container, self.containers),
+            sql.updating(Attempt, self.attempts),
+            sql.updating(Application, self.jobs),
+        )
         self.files.write()
         if self.ended_with_gpus:
             GpuLease.objects.filter(container__in=self.ended_with_gpus).delete()

@@ -1,6 +1,7 @@
 from copy import copy
 from typing import Any
 
+from django.contrib.auth.models import AnonymousUser, User
 from rest_framework import serializers
 
 from clustermgr.accounts.permissions import may_see_private
@@ -22,7 +23,10 @@ class PrivateFieldsSerializer(serializers.ModelSerializer):
         return {name: copy(field) for name, field in _fields[kind].items()}
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
+        return self.shown_to(self.context["request"].user, instance)
+
+    def shown_to(self, user: User | AnonymousUser, instance: Any) -> dict[str, Any]:
         shown = super().to_representation(instance)
-        if not may_see_private(self.context["request"].user, instance.owner_id):
+        if not may_see_private(user, instance.owner_id):
             shown.update(dict.fromkeys(self.Meta.private))
         return shown

@@ -132,6 +132,30 @@ def test_a_second_server_shares_the_database_and_stops_quietly_under_load(live, 
     live.run("q")
 
 
+def test_servers_share_the_port_and_each_works_without_the_other(start_cluster):
+    cluster = start_cluster("--cpus=1", "--servers=2")
+    first, second = cluster.part("server"), cluster.part("server 2")
+    cluster.wait_for(lambda: cluster.log.count("Serving") == 2)
+
+    def is_answered():
+        with closing(Connection(cluster.url, token=cluster.token)) as link:
+            return link.request("GET", "/api/v1/users/me/")[0] == 200
+
+    for frozen in (first, second):
+        frozen.suspend()
+        try:
+            cluster.wait_for(lambda frozen=frozen: frozen.status() == "stopped")
+            assert is_answered()
+        finally:
+            frozen.resume()
+    second.kill()
+    assert cluster.run("run", "--wait", "--", "echo", "hi").stdout == "hi\n"
+    cluster.wait_for(lambda: cluster.part("server 2") not in (None, second))
+    assert cluster.part("server") == first
+    assert cluster.stop() == 0
+    assert not cluster.part("server 2")
+
+
 def test_the_supervisor_does_without_django():
     check = "import sys, clustermgr.cli.up; sys.exit('django' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

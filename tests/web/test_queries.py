@@ -1,15 +1,27 @@
 """Compiled querysets lean on the ORM's insides, so these also guard an upgrade of Django."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from django.contrib.auth.models import User
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, close_old_connections, connection, connections, transaction
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
 from clustermgr.accounts.models import UnixIdentity
-from clustermgr.web.queries import ID_IN_IDS, Argument, Compiled, PlannedOnce, run
+from clustermgr.web.queries import (
+    ID_IN_IDS,
+    Argument,
+    Compiled,
+    Keyed,
+    PlannedOnce,
+    Write,
+    prefer_indexes,
+    run,
+    run_together,
+)
 from jobs.sql import as_array
-from nodes.models import Node
+from nodes.models import Node, NodeLabel
 
 pytestmark = pytest.mark.django_db
 AWKWARD = "it's 100%s \\ %(name)s"
@@ -54,3 +66,50 @@ def test_a_prepared_statement_is_logged_and_fails_as_others_do():
     assert queries[0]["sql"] == "SELECT 7::int"
     with pytest.raises(IntegrityError), transaction.atomic():
         run(PlannedOnce("INSERT INTO nodes_nodelabel (name) VALUES (%s)"), [None])
+
+
+def test_writes_that_run_together_keep_their_order_and_their_own_parameters():
+    add = PlannedOnce("INSERT INTO nodes_nodelabel (name, exclusive) VALUES (%(name)s, true)")
+    names = ["c", AWKWARD, "a"]
+    with CaptureQueriesContext(connection) as queries:
+        run_together(None, *(Write(add, {"name": name}) for name in names))
+        run_together(None)
+    assert len(queries) == 1
+    assert list(NodeLabel.objects.order_by("pk").values_list("name", flat=True)) == names
+
+
+def on_its_own_thread(work):
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(work).result()
+        finally:
+            thread.submit(connections.close_all)
+
+
+def test_a_keyed_plan_is_kept_only_where_it_cannot_be_a_scan_and_after_a_reconnection_too():
+    def kept_plans():
+        run(Keyed("SELECT state FROM jobs_application WHERE id = ANY(%s::bigint[])"), ["{1}"])
+        return [
+            run(f"EXPLAIN EXECUTE {name}('{{1}}')", ())[0][0]
+            for (name,) in run("SELECT name FROM pg_prepared_statements", ())
+        ]
+
+    def work():
+        assert kept_plans() == []
+        prefer_indexes()
+        connection.close()
+        return kept_plans()
+
+    [plan] = on_its_own_thread(work)
+    assert "Seq Scan" not in plan
+
+
+def test_a_connection_that_was_ended_is_replaced_before_the_next_request():
+    def work():
+        [(before,)] = run(PlannedOnce("SELECT pg_backend_pid()"), ())
+        on_its_own_thread(lambda: run("SELECT pg_terminate_backend(%s, 60000)", [before]))
+        close_old_connections()  # as each request begins
+        return before, *run(PlannedOnce("SELECT pg_backend_pid()"), ())[0]
+
+    before, after = on_its_own_thread(work)
+    assert before != after

@@ -1,0 +1,1 @@
+"""Django's PostgreSQL backend, with what `web.queries` needs of a connection."""
