@@ -17,6 +17,7 @@ from clustermgr.cli.options import (
 from clustermgr.cli.selection import JOB_RANGES
 from clustermgr.cli.sweeps import parse_each, parse_range
 from clustermgr.client.running.terms import OCCASIONS, growth_terms, warning_terms
+from clustermgr.core.counts import parse_uses
 from clustermgr.core.specs import DEFAULT_SPEC
 
 
@@ -25,6 +26,8 @@ def _parse_begin(text: str) -> int:
 
     return parse_begin(text)
 
+
+_USES = Parsed("uses", parse_uses)
 
 sweep_options = together(
     click.option("--array", type=COUNT, help="Run N jobs; {index} counts from 0."),
@@ -73,6 +76,13 @@ needs_options = together(
         help="So much of one GPU's memory, beside other such jobs.",
     ),
     click.option("--gpu-model", metavar="TEXT", help="Part of the GPUs' name, such as A100."),
+    click.option(
+        "--uses",
+        metavar="NAME[=N]",
+        multiple=True,
+        callback=lambda ctx, param, texts: _USES.convert(",".join(texts), param, ctx),
+        help="Take one, or N, of a shared limit such as a licence.",
+    ),
     click.option("--nodes", type=COUNT, help="Start N copies of each job together."),
     click.option(
         "--time",
@@ -139,6 +149,9 @@ parents_options = together(
 
 rerun_options = together(
     click.option("--retries", type=NUMBER, help="Run a job that fails up to N more times."),
+    click.option(
+        "--preemptible", is_flag=True, help="Run on idle room, beyond your caps, and give way."
+    ),
     click.option("--no-requeue", is_flag=True, help="Do not start again if the node is lost."),
     click.option(
         "--requeue-on-timeout",

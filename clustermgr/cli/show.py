@@ -13,6 +13,7 @@ from clustermgr.client import follower
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.polling import ENDED, describe_counts
 from clustermgr.client.variables import GIT_COMMIT
+from clustermgr.core.counts import format_counts
 from clustermgr.core.errors import Forbidden
 from clustermgr.core.ids import JobRange
 from clustermgr.core.placeholders import fill
@@ -226,6 +227,8 @@ def _print_job(job: Row) -> None:
             "May idle": job.get("idle_seconds") and format_duration(job["idle_seconds"]),
             "Priority": job["priority"] or None,
             "Books": asked,
+            "Uses": format_counts(job.get("uses", {})),
+            "Preemptible": job.get("preemptible") and "yes: it gives way to any ordinary job",
             "Node" if job["nodes"] == 1 else "First node": not is_idle and job["node"],
             "Run time": run_time and run_time + (f" of {format_duration(limit)}" if limit else ""),
             "Time limit": format_duration(limit) if limit and not run_time else None,

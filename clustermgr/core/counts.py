@@ -9,6 +9,7 @@ from clustermgr.core.units import parse_size
 NONE = "none"  # in place of a figure, it takes that entry away
 CAPS = ("gpus", "cpus", "memory", "running", "waiting")
 KEPT_PER_GPU = ("cpus", "memory")
+_USE = re.compile(r"([a-z0-9_][a-z0-9_.-]{0,254})(?:[:=]([0-9]{1,6}))?")
 
 
 def parse_counts(text: str, kinds: Collection[str] = ()) -> dict[str, int | None]:
@@ -30,6 +31,18 @@ def parse_counts(text: str, kinds: Collection[str] = ()) -> dict[str, int | None
         else:
             raise BadInput(f'"{entry}" is not a name and a whole number, such as {name}=2.')
     return counts
+
+
+def parse_uses(text: str) -> dict[str, int]:
+    """What a job takes of the shared limits: "matlab, db=2", or as in HTCondor "matlab db:2"."""
+    uses: dict[str, int] = {}
+    for word in text.lower().replace(",", " ").split():
+        if not (use := _USE.fullmatch(word)):
+            raise BadInput(
+                f'"{word[:100]}" is not a limit\'s NAME, or NAME:COUNT with a whole count.'
+            )
+        uses[use[1]] = uses.get(use[1], 0) + int(use[2] or 1)
+    return {name: count for name, count in uses.items() if count}
 
 
 def format_counts(counts: Mapping[str, int]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from clustermgr.client.running import terms
 from clustermgr.client.running.sweeps import Axis, check_name, check_size
+from clustermgr.core.counts import parse_uses
 from clustermgr.core.errors import BadInput
 from clustermgr.core.ids import JobRange, parse_job_ranges
 from clustermgr.core.times import parse_begin
@@ -72,6 +73,12 @@ def _mapping(value: object) -> Mapping[Any, Any]:
     return value
 
 
+def _uses(value: object) -> dict[str, int]:
+    if isinstance(value, Mapping):
+        value = [f"{name}={_count(count)}" for name, count in value.items()]
+    return parse_uses(",".join(_texts(value)))
+
+
 def _axes(value: object) -> list[Axis]:
     axes = []
     for name, own in _mapping(value).items():
@@ -100,7 +107,7 @@ FOR_CALLS: dict[str, Callable[[object], Options]] = {
     **{name: _as(name, _count) for name in ("cpus", "max_running")},
     **{name: _as(name, _whole) for name in ("gpus", "priority", "retries")},
     **{name: _as(name, text) for name in ("queue", "label", "name", "image", "gpu_model")},
-    **{name: _as(name, _flag) for name in ("no_requeue",)},
+    **{name: _as(name, _flag) for name in ("no_requeue", "preemptible")},
     "memory": _as("memory_mib", _size),
     "disk": _as("disk_mib", _size),
     "retry_memory": _as("growth", lambda given: terms.growth_terms(text(given))),
@@ -108,6 +115,7 @@ FOR_CALLS: dict[str, Callable[[object], Options]] = {
     "gpu_share": _as("gpu_share_mib", _size),
     "time": _as("time_limit_seconds", _seconds),
     "grace": _as("grace_seconds", _seconds),
+    "uses": _as("uses", _uses),
     "on": _as("host", text),
     "env": _as("env", lambda given: [(text(k), text(v)) for k, v in _mapping(given).items()]),
     "send": _as("send", _texts),

@@ -1,6 +1,5 @@
 """When a job may begin, how it is stopped and carries on, and who is told."""
 
-import re
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,6 +7,7 @@ from clustermgr.client.submit_file import outputs, quoting, values
 from clustermgr.client.submit_file.columns import Each, across
 from clustermgr.client.submit_file.context import quoted
 from clustermgr.client.submit_file.settings import Settings
+from clustermgr.core.counts import parse_uses
 from clustermgr.core.errors import BadInput
 from clustermgr.core.expressions import parse
 from clustermgr.core.signals import parse_signal
@@ -23,7 +23,6 @@ _NOTIFY = values.one_of(
     {"NEVER": (), "COMPLETE": ("end",), "ERROR": ("fail",), "ALWAYS": ("start", "fail", "end")}
     | {"START": ("start",)}
 )
-_LIMIT = re.compile(r"([A-Za-z_][A-Za-z0-9_.]{0,254})(?::([0-9]{1,6}))?")
 _CRON_KEYS = ("cron_minute", "cron_hour", "cron_day_of_month", "cron_month", "cron_day_of_week")
 _LAST_TIME = 32_503_680_000
 
@@ -39,14 +38,7 @@ def read(settings: Settings) -> dict[str, Any]:
 
 
 def _limits(text: str) -> dict[str, int]:
-    uses: dict[str, int] = {}
-    for word in values.unquoted(text).lower().replace(",", " ").split():
-        if not (limit := _LIMIT.fullmatch(word)):
-            raise BadInput(
-                f"{quoted(word)} is not a limit's NAME, or NAME:COUNT with a whole count."
-            )
-        uses[limit[1]] = uses.get(limit[1], 0) + int(limit[2] or 1)
-    return {name: count for name, count in uses.items() if count}
+    return parse_uses(values.unquoted(text))
 
 
 def _read_checkpoint(settings: Settings) -> dict[str, Any]:
