@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.tunnels.terminals import PROMPT
 from tests.waiting import wait_until
 
@@ -39,8 +41,9 @@ def test_a_command_that_ends_at_once_is_still_seen(desk):
     assert screen.status() == 0
 
 
-def test_piped_commands_run_and_the_shell_ends_with_them(desk):
-    assert b"got 42" in desk.run("clustermgr", "shell", input=b"echo got $((6 * 7))\n").stdout
+@pytest.mark.parametrize("rest", [b"\n", b"", b"; cat; cat\n"])
+def test_piped_commands_run_and_the_shell_ends_with_them(desk, rest):
+    assert b"got 42" in desk.run("clustermgr", "shell", input=b"echo got $((6 * 7))" + rest).stdout
 
 
 def test_it_says_why_it_waits_and_ctrl_c_then_removes_it(desk):

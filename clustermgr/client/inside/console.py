@@ -48,8 +48,9 @@ class Input:
         threading.Thread(target=self._fill, args=(loop,), daemon=True).start()
 
     async def read(self) -> bytes:
-        """Nothing at the end."""
-        piece = await self._pieces.get()
+        """Nothing at the end, as often as it is asked."""
+        if not (piece := await self._pieces.get()):
+            self._pieces.put_nowait(piece)
         self._wanted.release()
         return piece
 

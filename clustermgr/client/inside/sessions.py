@@ -17,6 +17,7 @@ from clustermgr.core.tunnel import Tunnel
 Sink = Callable[[Frame, bytes], Awaitable[None]]
 DETACH_KEYS = "Enter ~ ."
 LONGEST_PAUSE_SECONDS = 2.0
+END_OF_FILE_SECONDS = 0.5
 _END_OF_FILE_KEY = b"\x04"
 
 
@@ -96,17 +97,26 @@ class Attachment:
     async def use(self, *, ends_with_input: bool) -> Exit:
         """When the caller's input ends, either the shell's does too, or the caller detaches."""
         console.carry_bytes()
-        keys, escape = console.Input(), _Escape()
+        keys, escape, is_mid_line = console.Input(), _Escape(), False
 
         async def type_into(tunnel: Tunnel) -> None:
+            nonlocal is_mid_line
             while piece := await keys.read():
                 typed = escape.filtered(piece) if console.is_terminal() else piece
+                is_mid_line = not piece.endswith(b"\n")
                 await tunnel.send(Frame.INPUT, typed)
                 if escape.is_complete:
                     raise Detached
             if not ends_with_input or os.isatty(console.STDIN):
                 raise Detached
-            await tunnel.send(Frame.INPUT, _END_OF_FILE_KEY)
+            if is_mid_line:
+                is_mid_line = False
+                await tunnel.send(Frame.INPUT, b"\n")
+            # A pipe stays ended, but the key ends one read, and is lost if the terminal's mode
+            # changes first, as it does at each prompt.
+            while True:
+                await tunnel.send(Frame.INPUT, _END_OF_FILE_KEY)
+                await asyncio.sleep(END_OF_FILE_SECONDS)
 
         async def connect() -> Exit:
             window = console.window()
