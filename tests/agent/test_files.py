@@ -146,12 +146,14 @@ def test_too_many_outputs_are_refused_with_advice(machine, monkeypatch):
     assert ("z" in nested.results(), nested.report.ending) == (True, Ending.TRANSFER_FAILED)
 
 
-@pytest.mark.parametrize("name", ["../out", "{folder}/out", "a/../../out", "clash/x", "x" * 300])
+@pytest.mark.parametrize(
+    "name", ["../escaped", "{folder}/escaped", "a/../../escaped", "clash/x", "x" * 300]
+)
 def test_an_input_cannot_be_written_outside_the_folder(machine, folder, name):
     digest = machine.store.add(b"")
     inputs = [Input("clash", digest), Input(name.format(folder=folder), digest)]
     assert machine.run(["true"], inputs=inputs).wait().ending is Ending.TRANSFER_FAILED
-    assert not list(machine.root.glob("*/out"))
+    assert not list(machine.root.glob("*/escaped"))
 
 
 @pytest.mark.parametrize("digest", ["0" * 64, "../node.json"])
