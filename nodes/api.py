@@ -13,13 +13,14 @@ from clustermgr.accounts import audit, tokens
 from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import AdministratorsWrite, caller
 from clustermgr.control import drains, membership
+from clustermgr.core.errors import BadInput
 from clustermgr.core.resources import Resources
 from clustermgr.web.api import ApiViewSet, as_objects, body, columns
 from nodes import labels, serializers
 from nodes.filters import NodeFilter, NodeLabelFilter
 from nodes.models import Node, NodeLabel
 
-_NOT_FOR_MONITORS = {"outside", "facts", "status", "address", "attributes"}
+_NOT_FOR_MONITORS = {"outside", "facts", "status", "address", "attributes", "gpu_isolation"}
 
 
 class NodeViewSet(ApiViewSet):
@@ -56,19 +57,30 @@ class NodeViewSet(ApiViewSet):
     @extend_schema(request=serializers.Drain, responses=serializers.NodeWithNoticeSerializer)
     @action(["POST"], detail=True)
     def drain(self, request: Request, name: str) -> Response:
-        """Give it no new work, and let what runs there finish."""
-        asked = body(request, serializers.Drain)
+        """Give it, or one of its GPUs, no new work, and let what runs there finish."""
+        asked, node = body(request, serializers.Drain), self.get_object()
         seconds = asked.deadline_seconds
+        if asked.gpu is not None:
+            if seconds is not None:
+                message = "A deadline is for a whole node. To free one GPU, requeue its jobs."
+                raise BadInput(message, field="deadline_seconds")
+            membership.drain_gpu(node, caller(request), asked.gpu, asked.reason)
+            return self._shown(notice=drains.about_gpu_drain(node, asked.gpu))
         deadline = None if seconds is None else timezone.now() + timedelta(seconds=seconds)
-        membership.drain(self.get_object(), caller(request), asked.reason, deadline)
+        membership.drain(node, caller(request), asked.reason, deadline)
         return self._shown(notice=drains.about_drain(self.get_object()))
 
-    @extend_schema(request=None, responses=serializers.NodeWithNoticeSerializer)
+    @extend_schema(request=serializers.Resume, responses=serializers.NodeWithNoticeSerializer)
     @action(["POST"], detail=True)
     def resume(self, request: Request, name: str) -> Response:
-        """End a drain."""
-        membership.resume(self.get_object(), caller(request))
-        return self._shown(notice=drains.about_resume(self.get_object()))
+        """End the drain of a node and of all its GPUs, or of one GPU."""
+        gpu, node = body(request, serializers.Resume).gpu, self.get_object()
+        if gpu is not None:
+            membership.resume_gpu(node, caller(request), gpu)
+            return self._shown(notice=drains.about_gpu_resume(node, gpu))
+        cards = " Its drained GPUs are resumed too." if node.drained_gpus else ""
+        membership.resume(node, caller(request))
+        return self._shown(notice=drains.about_resume(self.get_object()) + cards)
 
     @extend_schema(request=serializers.Labelling)
     @action(["POST"], detail=True)
@@ -107,9 +119,12 @@ class NodeViewSet(ApiViewSet):
     def _for_caller(self, nodes: Any) -> Any:
         """Monitors see no accounts, programs or mounts."""
         nodes = list(map(serializers.with_words, nodes))
+        serializers.add_cards(nodes)
         if not self.request.user.is_authenticated:
             for node in nodes:
                 node.update(dict.fromkeys(node.keys() & _NOT_FOR_MONITORS))
+                for card in node["cards"]:
+                    card["outside"] = [{"account": "someone"}] if card["outside"] else []
         return nodes
 
 

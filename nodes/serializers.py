@@ -1,10 +1,13 @@
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta
 from rest_framework import serializers
 
+from clustermgr.control.cards import Card, cards_of
+from clustermgr.core import gpu_isolation
 from clustermgr.core.abilities import TERMS
-from clustermgr.core.messages import Gpu, NodeFacts, NodeStatus, OutsideUse
+from clustermgr.core.messages import NodeFacts, NodeStatus, OutsideUse
 from clustermgr.core.resources import Resources
 from clustermgr.core.specs import MAX_MIB, MAX_SECONDS, Name, Seconds, Strict
 from clustermgr.web.schema import struct_field
@@ -31,9 +34,6 @@ class NodeColumnsSerializer(serializers.ModelSerializer):
     )
 
     address = serializers.CharField(source="facts_json.address", allow_null=True)
-    cards = serializers.ListField(
-        source="facts_json.gpus", child=struct_field(Gpu), allow_null=True, help_text="Its GPUs."
-    )
     attributes = serializers.DictField(source="facts_json.attributes", allow_null=True)
     cpus_used = serializers.FloatField(source="status_json.cpus_used", allow_null=True)
     memory_used_mib = serializers.IntegerField(
@@ -48,20 +48,30 @@ class NodeColumnsSerializer(serializers.ModelSerializer):
             *("cpus", "memory_mib", "gpus", "booked_cpus", "booked_memory_mib", "booked_gpus"),
             *("container_count", "outside", "set_aside_until", "set_aside_reason"),
             *("drained_at", "drained_by", "drain_reason", "drain_deadline"),
-            *("address", "cards", "attributes", "cpus_used", "memory_used_mib"),
+            *("address", "attributes", "cpus_used", "memory_used_mib"),
         ]
         read_only_fields = fields
 
 
 class NodeSerializer(NodeColumnsSerializer):
-    # `with_words` fills these in.
+    # `with_words` and `add_cards` fill these in.
     condition = serializers.CharField(default="", help_text="Its state in plain words.")
     lacks = serializers.ListField(
         child=serializers.CharField(), default=list, help_text="What it cannot do until upgraded."
     )
+    cards = serializers.ListField(child=struct_field(Card), default=list, help_text="Its GPUs.")
+    gpu_isolation = serializers.CharField(
+        default="", allow_null=True, help_text="Whether a job can get at others' GPUs, in words."
+    )
 
     class Meta(NodeColumnsSerializer.Meta):
-        fields = [*NodeColumnsSerializer.Meta.fields, "condition", "lacks"]
+        fields = [
+            *NodeColumnsSerializer.Meta.fields,
+            "condition",
+            "lacks",
+            "cards",
+            "gpu_isolation",
+        ]
 
 
 def with_words(node: dict[str, Any]) -> dict[str, Any]:
@@ -78,7 +88,16 @@ def with_words(node: dict[str, Any]) -> dict[str, Any]:
         "pool": facts.pool,
         "condition": condition(node["state"], silent=silent, retired=retired),
         "lacks": [TERMS[ability].deed for ability in missing],
+        "cards": [],
+        "gpu_isolation": "",
     }
+
+
+def add_cards(rows: list[dict[str, Any]]) -> None:
+    by_name = {row["name"]: row for row in rows if row["gpus"]}
+    for node, cards in cards_of(Node.objects.filter(name__in=by_name)).items():
+        isolation = gpu_isolation.summary(node.facts) if node.facts else ""
+        by_name[node.name].update(cards=msgspec.to_builtins(cards), gpu_isolation=isolation)
 
 
 class NodeDetailSerializer(NodeSerializer):
@@ -116,7 +135,11 @@ class NewJoinCode(Strict):
     expires_in_seconds: Seconds | None = None  # None: a day
 
 
-class Drain(Strict):
+class Resume(Strict):
+    gpu: Annotated[int, Meta(ge=0)] | None = None  # None: the whole node
+
+
+class Drain(Resume):
     reason: Annotated[str, Meta(max_length=1000)] = ""
     # After this long, what still runs there is requeued.
     deadline_seconds: Annotated[int, Meta(ge=0, le=MAX_SECONDS)] | None = None

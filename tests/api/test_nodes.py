@@ -1,8 +1,9 @@
 from django.db.models import F
+from msgspec.structs import replace
 
 from clustermgr.control import membership, why
 from clustermgr.core import join
-from clustermgr.core.messages import NodeStatus, OutsideUse
+from clustermgr.core.messages import Gpu, GpuUse, NodeStatus, OutsideUse
 from clustermgr.site.overview import overview
 from nodes.models import Node
 from tests.api.callers import Api, client_with, error_of
@@ -25,7 +26,11 @@ def test_a_nodes_row_in_the_list_is_its_detail_without_the_facts(pool, alice):
 
 def test_monitors_see_no_accounts_or_mounts(pool, settings):
     settings.PUBLIC_READ = True
-    pool.add_node().sync(status=NodeStatus(outside=[OutsideUse("carol", "python")]))
+    outside = [OutsideUse("carol", "python", gpus=[0])]
+    pool.add_node(gpus=1, isolates_gpus=True, docker_users="carol").sync(
+        status=NodeStatus(outside=outside)
+    )
+    assert "carol" not in Api().get("nodes/").text + Api().get("nodes/n1/").text
     assert Api().rows("nodes/", "outside") == [None]
     node = Api().read("nodes/n1/")
     assert (node["cpus"], node["facts"], node["status"], node["outside"]) == (4, None, None, None)
@@ -101,3 +106,43 @@ def test_a_node_says_what_it_cannot_do_until_it_is_upgraded(pool, alice):
 
     assert (new["agent_version"], new["keeper_version"], new["lacks"]) == ("1.1", "1.1", [])
     assert "bring back new subfolders" in old["lacks"]
+
+
+def test_each_card_is_shown_with_its_holders_and_its_health(pool, alice):
+    agent = pool.add_node(gpus=4)
+    uses = [GpuUse(0, 40, 900), GpuUse(1, gives_percent=False), GpuUse(2, problem="It is lost.")]
+    agent.sync(status=NodeStatus(gpus=uses))
+    shares, whole = pool.submit(count=2, gpu_share_mib=1024), pool.submit(gpus=1)
+    pool.schedule()
+    [cards] = alice.rows("nodes/", "cards")
+    assert [(each["health"], each["percent"], each["memory_used_mib"]) for each in cards] == [
+        ("ok", 40, 900),
+        ("ok", None, 0),
+        ("faulty", None, None),
+        ("unknown", None, None),
+    ]
+    held = {each["shared_mib"]: each["jobs"] for each in cards if each["jobs"]}
+    assert held == {
+        0: [{"job": f"{whole.pk}.0", "owner": "alice", "share_mib": None}],
+        2048: [{"job": f"{shares.pk}.{n}", "owner": "alice", "share_mib": 1024} for n in (0, 1)],
+    }
+
+
+def test_one_gpu_stays_drained_when_it_is_repaired_until_it_is_resumed(pool, admin):
+    agent = pool.add_node(gpus=1)
+    agent.sync(status=NodeStatus(gpus=[GpuUse(0, problem="It is lost.")]))
+    refused = admin.post("nodes/n1/drain/", {"gpu": 0, "deadline_seconds": 1})
+    assert error_of(refused) == (400, "bad_input", "deadline_seconds")
+    assert error_of(admin.post("nodes/n1/drain/", {"gpu": 1})) == (404, "not_found", "gpu")
+    node = admin.post("nodes/n1/drain/", {"gpu": 0, "reason": "new fan"}).json()
+    assert (node["state"], node["cards"][0]["drain_reason"]) == ("RUNNING", "new fan")
+
+    repaired = replace(agent.facts, gpus=[Gpu(0, "GPU-now-known")])
+    agent.sync(facts=repaired, status=NodeStatus(gpus=[GpuUse(0)]))
+    job = pool.submit_job(gpus=1)
+    pool.schedule()
+    assert "new fan" in why.explain(job).text
+    assert admin.post("nodes/n1/resume/", {"gpu": 0}).json()["cards"][0]["health"] == "ok"
+    pool.schedule()
+    assert pool.agent_of(job) is agent
+    assert error_of(admin.post("nodes/n1/resume/", {"gpu": 0})) == (409, "refused", "gpu")

@@ -186,3 +186,15 @@ def test_weak_isolation_and_faulty_gpus_are_named_by_node(pool):
         ("warning", "c: Docker is open to bob, and its containers can use any GPU."),
         ("warning", "No work goes to the faulty GPU 1 of a."),
     ]
+
+
+def test_keeping_room_beside_gpus_is_advised_when_cpu_jobs_hold_one_up(pool):
+    pool.add_node(cpus=2, gpus=1)
+    pool.submit(count=2)
+    pool.schedule()
+    assert list(gpus.stranded()) == []
+    job = pool.submit_job(gpus=1, cpus=2, memory_mib=4096)
+    pool.schedule()
+    [finding] = gpus.stranded()
+    assert finding.text.endswith(f"job cluster {job.cluster_id}.")
+    assert finding.fix == "Run `clustermgr queues settings --keep-per-gpu cpus=2,memory=4G`."

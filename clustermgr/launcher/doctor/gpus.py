@@ -1,5 +1,6 @@
 """The checks of the cluster's GPUs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +9,7 @@ from clustermgr.launcher.doctor.findings import Finding, ok, some, warning
 from jobs.models import JobGroup
 from nodes.models import Node
 
-KEEP_OPTION = "--keep-per-gpu"
+ADVICE = re.compile("`clustermgr queues settings --keep-per-gpu [^`]+`")
 
 
 def check(rows: Sequence[Node]) -> Iterator[Finding]:
@@ -40,12 +41,10 @@ def faults(rows: Sequence[Node]) -> Iterator[Finding]:
 
 
 def stranded() -> Iterator[Finding]:
-    """The scheduler names the option in the reason of a job that it would have helped."""
-    groups = JobGroup.objects.filter(waiting__gt=0, reason__contains=KEEP_OPTION)
-    if ids := list(groups.order_by("cluster").values_list("cluster", flat=True).distinct()):
-        yield warning(
-            "GPUs",
-            f"GPUs are free, but other jobs have the CPUs or memory beside them. Waiting for that: "
-            f"job cluster{'s' * (len(ids) > 1)} {some(ids)}.",
-            f"Keep some, as in `clustermgr queues settings {KEEP_OPTION} cpus=2,memory=8G`.",
-        )
+    """The scheduler advises the setting in the reason of a job that it would have helped."""
+    groups = JobGroup.objects.filter(waiting__gt=0, reason__regex=ADVICE.pattern)
+    reasons = dict(groups.order_by("cluster").values_list("cluster", "reason"))
+    if reasons:
+        waiting = f"job cluster{'s' * (len(reasons) > 1)} {some(list(reasons))}"
+        text = f"GPUs are free, but jobs that need none fill their nodes and hold up {waiting}."
+        yield warning("GPUs", text, f"Run {ADVICE.findall(reasons[min(reasons)])[0]}.")
