@@ -42,10 +42,10 @@ RESERVE_CLUSTER_ID = "SELECT nextval('jobs_jobcluster_id_seq')"
 LAST_CLUSTER_ID = "SELECT last_value FROM jobs_jobcluster_id_seq WHERE is_called"
 
 # The first few waiting jobs of each of many groups need LATERAL. Their attempts come along.
-TAKE_WAITING_JOBS = """
+TAKE_WAITING_JOBS = Keyed("""
 WITH taken AS (
     UPDATE jobs_application
-    SET attempt_count = attempt_count + 1, standby = %(standby)s,
+    SET attempt_count = attempt_count + 1, standby = %(standby)s::boolean,
         state = CASE WHEN %(standby)s THEN state ELSE 'RUNNING' END,
         state_since = CASE WHEN %(standby)s THEN state_since ELSE %(now)s END
     WHERE id = ANY(ARRAY(
@@ -60,7 +60,7 @@ WITH taken AS (
     SELECT attempt_id, id, attempt_count, %(now)s FROM taken
 )
 SELECT group_id, attempt_id FROM taken ORDER BY group_id, index
-"""
+""")
 
 # Containers (c) with their attempts (t) and jobs (j). OFFSET 0 keeps each a lookup by key.
 CONTAINERS_WITH_JOBS = """jobs_container AS c,
@@ -101,7 +101,9 @@ SET (waiting, standby, running, waiting_since, reason, reason_code, expected_sta
            CASE WHEN g.waiting + d.waiting > 0 THEN g.reason ELSE '' END,
            CASE WHEN g.waiting + d.waiting > 0 THEN g.reason_code ELSE '' END,
            CASE WHEN g.waiting + d.waiting > 0 THEN g.expected_start END
-    FROM jsonb_to_record(%(rows)s::jsonb -> g.id::text) AS d(waiting int, standby int, running int))
+    FROM jsonb_to_record(%(rows)s::jsonb -> g.id::text)
+         AS d(waiting int, standby int, running int)),
+    changed_in = txid_current()
 WHERE g.id = ANY(%(ids)s::bigint[])
 """)
 

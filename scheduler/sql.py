@@ -1,32 +1,43 @@
 """The scheduler's handwritten SQL. Each statement says why the ORM would not do."""
 
 from clustermgr.core.specs import DEFAULT_SPEC
-from clustermgr.web.queries import PlannedOnce
+from clustermgr.web.queries import Keyed, PlannedOnce
 from jobs.sql import CONTAINERS_WITH_JOBS, DECIDED_CLUSTERS
 
-# For the leader's connection, so that a plan made while the tables were small suits large ones.
-# A scan that cannot be avoided then looks so costly that it would be compiled.
-PREFER_INDEXES = "SET enable_seqscan = off; SET jit = off"
-
-# Everything that a pass reads, at one moment and in one round trip. Nodes come only if a
-# transaction changed them that the last read might not have seen. Planning it takes five times as
-# long as running it on a small cluster, and PREFER_INDEXES makes its plan safe to keep.
-CLUSTER_STATE = PlannedOnce(f"""
+# Everything that a pass reads, at one moment and in one round trip. Groups and nodes come only if
+# a transaction changed them that the last read might not have seen. A group restored from another
+# PostgreSQL may bear the number of a transaction yet to come. Planning this takes five times as
+# long as running it on a small cluster.
+CLUSTER_STATE = Keyed(f"""
 SELECT json_build_object(
     'horizon', txid_snapshot_xmin(txid_current_snapshot()),
     'revision', (SELECT revision FROM scheduler_schedulersettings),
     'groups', (
         SELECT coalesce(json_agg(json_build_array(
-            g.id, k.id, q.path, u.username, x.account, g.priority, g.needs_json, g.memory_mib,
-            g.waiting, g.standby, g.running, k.max_running, k.running_count,
-            k.finished_count + k.failed_count, g.reason, extract(epoch FROM g.expected_start)
+            g.id, k.id, (SELECT path FROM scheduler_queue WHERE id = g.queue_id),
+            (SELECT username FROM auth_user WHERE id = k.owner_id),
+            (SELECT account FROM accounts_unixidentity WHERE user_id = k.owner_id),
+            g.priority, g.needs_json, g.memory_mib, g.waiting, g.standby, g.running,
+            k.max_running, k.size, k.running_count, k.finished_count + k.failed_count,
+            g.reason, extract(epoch FROM g.expected_start)
         ) ORDER BY g.id), '[]')
-        FROM jobs_jobcluster AS k
-        JOIN jobs_jobgroup AS g ON g.cluster_id = k.id
-        JOIN scheduler_queue AS q ON q.id = g.queue_id
-        JOIN auth_user AS u ON u.id = k.owner_id
-        LEFT JOIN accounts_unixidentity AS x ON x.user_id = k.owner_id
-        WHERE k.ended_at IS NULL AND g.waiting + g.standby + g.running > 0),
+        FROM jobs_jobgroup AS g,
+             LATERAL (SELECT * FROM jobs_jobcluster WHERE id = g.cluster_id OFFSET 0) AS k
+        WHERE g.id = ANY(CASE WHEN %(groups_since)s::bigint > 0 THEN ARRAY(
+            SELECT id FROM jobs_jobgroup WHERE changed_in BETWEEN %(groups_since)s::bigint AND (
+                SELECT greatest(txid_snapshot_xmax(txid_current_snapshot()),
+                                txid_current_if_assigned()))
+        ) ELSE ARRAY(
+            SELECT own.id FROM jobs_jobcluster AS live, LATERAL (
+                SELECT id FROM jobs_jobgroup
+                WHERE cluster_id = live.id AND waiting + standby + running > 0 OFFSET 0) AS own
+            WHERE live.ended_at IS NULL
+        ) END)),
+    'accounts', (
+        SELECT coalesce(json_object_agg(
+            username, (SELECT account FROM accounts_unixidentity WHERE user_id = u.id)), '{{}}')
+        FROM auth_user AS u
+        WHERE username = ANY(ARRAY(SELECT json_array_elements_text(%(users)s::json)))),
     'nodes', (
         SELECT coalesce(json_agg(json_build_array(
             n.id, n.name, n.state, n.retired, l.name, n.cpus, n.memory_mib, n.gpus,
@@ -41,10 +52,13 @@ SELECT json_build_object(
              WHERE c.node_id = n.id AND c.ended_at IS NULL)
         )), '[]')
         FROM nodes_node AS n LEFT JOIN nodes_nodelabel AS l ON l.id = n.label_id
-        WHERE n.changed_in >= %(horizon)s),
+        WHERE n.changed_in >= %(nodes_since)s),
     'decided', ({DECIDED_CLUSTERS})
 )::text
 """)
+
+# The ORM would send each id as a parameter of its own.
+COUNT_GROUPS = "SELECT count(*) FROM jobs_jobgroup WHERE id = ANY(%(ids)s::bigint[])"
 
 # The shared lock makes a successor wait for this transaction, or end it. The ORM has only
 # FOR UPDATE, which would also stop the lease from being renewed meanwhile.
@@ -59,6 +73,7 @@ WHERE application_name = %(holder)s AND datname = current_database()
 """
 
 # Reasons are written without their job clusters' locks, so they must never wait for a row.
+# They leave `changed_in` alone: the scheduler knows what it wrote.
 STORE_REASONS = """
 UPDATE jobs_jobgroup AS g
 SET (reason_code, reason, expected_start) = (
@@ -68,6 +83,7 @@ SET (reason_code, reason, expected_start) = (
 WHERE g.id = ANY(ARRAY(
     SELECT id FROM jobs_jobgroup WHERE id = ANY(%(ids)s::bigint[]) AND waiting > 0
     FOR NO KEY UPDATE SKIP LOCKED))
+RETURNING g.id
 """
 
 # Past use by queue and user, halved for every half-life of age. A running job's is the integral

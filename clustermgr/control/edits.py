@@ -73,6 +73,7 @@ def apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User, reaso
     changed = edited.count()
     if changes.max_running:
         JobCluster.objects.filter(pk=cluster.pk).update(max_running=changes.max_running)
+        cluster.groups.update()  # so that the scheduler reads the limit again
         topics.notify(scheduler=True)
     if changes.drop_after:
         dependencies.drop(jobs, changes.drop_after, reason, actor.username)

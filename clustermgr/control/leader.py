@@ -23,9 +23,9 @@ from clustermgr.control import (
     periodic_policies,
 )
 from clustermgr.control.chores import Chore, Chores
+from clustermgr.web import queries
 from clustermgr.web.topics import SCHEDULER_CHANNEL
 from nodes import clock
-from scheduler import sql
 from scheduler.loop.leadership import Deposed, Leadership
 from scheduler.loop.passes import Scheduler
 from scheduler.policies.planner import Plan
@@ -76,7 +76,7 @@ def run(stop: threading.Event, chores: Sequence[Chore] = ()) -> None:
 def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[Chore]) -> None:
     with connection.cursor() as cursor:
         cursor.execute(f"LISTEN {SCHEDULER_CHANNEL}")
-        cursor.execute(sql.PREFER_INDEXES)
+    queries.prefer_indexes()
     scheduler = Scheduler(leadership)
     chores = Chores(leadership)
     chores.repeat(

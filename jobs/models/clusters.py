@@ -1,4 +1,5 @@
 from functools import cached_property
+from typing import Any
 
 import msgspec
 from django.contrib.auth.models import User
@@ -13,6 +14,7 @@ from clustermgr.core.resources import Resources, asked_for
 from clustermgr.core.specs import JobSpec
 from clustermgr.core.states import Status
 from clustermgr.core.units import plural
+from nodes.models import THIS_TRANSACTION
 
 
 class JobCluster(models.Model):
@@ -75,6 +77,11 @@ class JobCluster(models.Model):
         indexes = [
             models.Index(name="cluster_by_owner", fields=["owner", "id"]),
             models.Index(name="cluster_by_end", fields=["ended_at"]),
+            models.Index(
+                name="cluster_with_dependencies",
+                fields=["id"],
+                condition=Q(ended_at=None) & (Q(blocked=True) | Q(after_each=True)),
+            ),
         ]
         constraints = [
             models.CheckConstraint(
@@ -164,6 +171,12 @@ class Dependency(models.Model):
         return f"after {self.jobs} {outcomes[self.until]}"
 
 
+class JobGroupQuerySet(models.QuerySet["JobGroup"]):
+    def update(self, **values: Any) -> int:
+        """With no values, it only has the scheduler read them again."""
+        return super().update(**values, changed_in=THIS_TRANSACTION)
+
+
 class JobGroup(models.Model):
     """A job cluster's jobs with equal queue, priority and needs. The scheduler reads only these."""
 
@@ -181,6 +194,10 @@ class JobGroup(models.Model):
     reason_code = models.CharField(max_length=40, blank=True)
     reason = models.TextField(blank=True)
     expected_start = models.DateTimeField(null=True, blank=True)
+    # The transaction that last changed what the scheduler reads, which rereads only those groups.
+    changed_in = models.BigIntegerField(db_default=0, db_index=True, editable=False)
+
+    objects = JobGroupQuerySet.as_manager()
 
     def __str__(self) -> str:
         return f"Group {self.pk} of cluster {self.cluster_id}"

@@ -4,5 +4,6 @@ leadership  who leads, and how a frozen leader is shut out
 reading     the cluster as the policies see it, kept up to date from what changed
 passes      one pass: read, plan, apply
 faults      finding the job cluster that makes a pass fail, and setting it aside
+explaining  storing why groups wait
 retries     how long a retry waits for another node
 """

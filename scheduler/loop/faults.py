@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from bisect import bisect_left
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from django.db import InterfaceError, OperationalError
@@ -50,6 +50,9 @@ class Faults:
 
     def __bool__(self) -> bool:
         return bool(self._faults)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._faults)
 
     def __contains__(self, cluster_id: int) -> bool:
         return cluster_id in self._faults

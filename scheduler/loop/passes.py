@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 
 from django.db import OperationalError, transaction
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from psycopg.errors import LockNotAvailable
 
 from jobs import sql as jobs_sql
@@ -15,6 +15,7 @@ from jobs.lifecycle.ledger import Ledger, open_ledger
 from jobs.lifecycle.placement import Seat, Start, place
 from jobs.models import Attempt, JobCluster, Stop
 from scheduler import sql
+from scheduler.loop.explaining import Explainer
 from scheduler.loop.faults import Faults
 from scheduler.loop.leadership import Leadership
 from scheduler.loop.reading import ClusterReader
@@ -26,7 +27,6 @@ from scheduler.policies.plans import Placement, Preemption
 from scheduler.policies.snapshot import Snapshot, Vector
 
 log = logging.getLogger(__name__)
-REASONS_REWRITTEN_SECONDS = 1.0
 BUSY_CLUSTER_SECONDS = 3.0
 
 
@@ -42,7 +42,7 @@ class Scheduler:
         self._faults = Faults()
         self._memory = Memory()
         self._notices: dict[int, Preemption] | None = None  # None: a predecessor's may remain
-        self._reasons_written_at = 0.0
+        self._explainer = Explainer(self.cluster, self._faults, leadership)
         self._busy_until: dict[int, float] = {}
 
     def read_past_usage(self) -> None:
@@ -54,20 +54,22 @@ class Scheduler:
         cluster = self.cluster
         cluster.refresh()
         now = time.time() if now is None else now
-        self._paces.observe(cluster.groups.values(), now)
+        self._paces.observe(cluster.active.values(), now)
         self._faults.begin_pass(now)
-        for cluster_id, error in cluster.unreadable.items():
+        for cluster_id, error in cluster.unreadable.values():
             self._faults.set_aside(cluster_id, "read", error)
         self._busy_until = {pk: until for pk, until in self._busy_until.items() if until > now}
-        for row in cluster.groups.values() if self._busy_until else ():
-            if row.cluster in self._busy_until:
-                row.waiting = 0  # or it would win room that it cannot take
+        cluster.pass_over({*self._faults, *self._busy_until})
         plan = self._plan(now)
         self._memory = plan.memory
         self._apply(plan, now)
-        self._store_reasons(plan, now)
-        # The room that it had won is free for others.
-        return replace(plan, more=True) if self._faults.is_new else plan
+        cluster.pass_over({*self._faults, *self._busy_until})
+        self._explainer.store(plan.reasons, now)
+        return replace(
+            plan,
+            more=plan.more or self._faults.is_new,  # the room that it had won is free for others
+            wake_at=min(filter(None, (plan.wake_at, self._explainer.wake_at)), default=None),
+        )
 
     def _plan(self, now: float) -> Plan:
         cluster = self.cluster
@@ -78,7 +80,7 @@ class Scheduler:
                 wants_standbys=self._paces.is_short(row),
                 waits_for_another_node=row.id in patient,
             )
-            for row in cluster.groups.values()
+            for row in cluster.active.values()
             if row.waiting or row.running
         ]
         snapshot = Snapshot(
@@ -89,10 +91,11 @@ class Scheduler:
             groups=groups,
             past_usage=self.past_usage,
         )
-        return self._faults.plan(snapshot, self._memory)
+        return cluster.backlog.plan(snapshot, self._memory, self._faults.plan)
 
     def _apply(self, plan: Plan, now: float) -> None:
         starts = [self._start(placement) for placement in plan.placements]
+        self._paces.begin(self.cluster.groups[pk] for pk in {start.group_id for start in starts})
         starts += standby_starts(plan, self.cluster, self._paces)
         clusters = {start.cluster_id for start in starts}
 
@@ -139,29 +142,6 @@ class Scheduler:
 
         self._faults.attempt("preempt the jobs of", tell, set(owners.values()))
         self._notices = notices
-
-    def _store_reasons(self, plan: Plan, now: float) -> None:
-        """A first reason is stored at once; one whose numbers keep moving, once a second."""
-        may_rewrite = abs(now - self._reasons_written_at) >= REASONS_REWRITTEN_SECONDS
-        groups, faults, reasons = self.cluster.groups, self._faults, plan.reasons
-        if faults:
-            aside = (row for row in groups.values() if row.waiting and row.cluster in faults)
-            reasons = {**reasons, **{row.id: faults.reason(row.cluster) for row in aside}}
-        rows = {}
-        for group_id, reason in reasons.items():
-            stored = groups[group_id]
-            drift = abs((reason.expected_start or 0) - (stored.expected_start or 0))
-            if (reason.text != stored.reason or drift > 1) and (may_rewrite or not stored.reason):
-                rows[group_id] = asdict(reason)
-
-        def store(cluster_ids: Collection[int]) -> None:
-            theirs = {pk: row for pk, row in rows.items() if groups[pk].cluster in cluster_ids}
-            with self.leadership.transaction():
-                jobs_sql.run_by_id(sql.STORE_REASONS, theirs)
-
-        faults.attempt("explain", store, {groups[pk].cluster for pk in rows})
-        if rows and may_rewrite:
-            self._reasons_written_at = now
 
 
 def _clusters_of(attempt_ids: Collection[int]) -> dict[int, int]:

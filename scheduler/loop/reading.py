@@ -1,10 +1,12 @@
 """The cluster as the policies see it, kept between passes and reread only where it changed."""
 
 import logging
+import time
 from collections import Counter, defaultdict
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from clustermgr.core.messages import NodeFacts, NodeStatus
 from clustermgr.core.needs import Needs
@@ -14,6 +16,7 @@ from jobs import sql as jobs_sql
 from nodes.conditions import SILENT
 from nodes.models import NodeLabel
 from scheduler import queues, sql
+from scheduler.policies.backlog import Backlog
 from scheduler.policies.cards import exact
 from scheduler.policies.config import DEFAULT_PARTITION
 from scheduler.policies.snapshot import ContainerView, GroupView, NodeView, Vector
@@ -33,6 +36,7 @@ class GroupRow(Struct, array_like=True):
     standby: int
     running: int
     max_running: int | None
+    cluster_size: int
     cluster_running: int
     cluster_ended: int
     reason: str
@@ -82,25 +86,32 @@ class _State(Struct):
     horizon: int
     revision: int | None
     groups: list[GroupRow]
+    accounts: dict[str, str | None]
     nodes: list[_NodeRow]
     decided: list[int]
 
 
 _STATE = msgspec.json.Decoder(_State)
 _STATUS = msgspec.json.Decoder(NodeStatus)
-_CLUSTER, _NEEDS = map(GroupRow.__struct_fields__.index, ("cluster", "needs"))
+_ID, _CLUSTER, _NEEDS = map(GroupRow.__struct_fields__.index, ("id", "cluster", "needs"))
 _UNKNOWN_NEEDS = Needs(requeue=False)  # its running jobs are left alone
+# Retention could delete a job cluster before its end was read, which leaves no row to say so.
+AUDIT_SECONDS = 30
 log = logging.getLogger(__name__)
 
 
 class ClusterReader:
     def __init__(self) -> None:
         self.configuration = queues.configuration()
-        self.groups: dict[int, GroupRow] = {}
+        self.groups: dict[int, GroupRow] = {}  # all that have work
+        # Each of them is in one of these two. A pass looks at all the active ones.
+        self.active: dict[int, GroupRow] = {}
+        self.backlog = Backlog()
+        self.changed_groups: list[int] = []
         self.nodes: dict[int, NodeView] = {}
         self.changed_nodes: set[int] = set()
         self.decided: list[int] = []  # job clusters whose dependencies are met, or never can be
-        self.unreadable: dict[int, Exception] = {}  # by job cluster
+        self.unreadable: dict[int, tuple[int, Exception]] = {}  # by group, with its job cluster
         # By group, then by node: how many of its containers are there.
         self.siblings: defaultdict[int, Counter[int]] = defaultdict(Counter)
         self.standbys: dict[int, Counter[int]] = {}  # by node, then by group
@@ -108,27 +119,38 @@ class ClusterReader:
         self._facts: dict[int, tuple[bytes, NodeFacts]] = {}
         self._labels: set[tuple[int, str]] = set()
         self._paths: set[str] = set()
-        self._horizon = 0
+        self._accounts: dict[str, str | None] = {}  # of the groups' owners
+        self._passed_over: set[int] = set()  # job clusters
+        self._nodes_since = self._groups_since = 0  # transaction ids; 0 reads all
+        self._audited_at = time.monotonic()
         self._revision: int | None = None
 
     def refresh(self) -> None:
+        self._audit()
         state = self._read()
-        # A retired queue is in the configuration only while it holds work.
-        if state.revision != self._revision or any(
-            row.queue not in self._paths for row in state.groups
-        ):
-            self.configuration, self._revision = queues.configuration(), state.revision
-            self._paths = {queue.path for queue in self.configuration.root.walk()}
-            labels, self._labels = self._labels, set(NodeLabel.objects.values_list("pk", "name"))
-            if labels - self._labels:  # one was renamed, which leaves its nodes' rows untouched
-                self._horizon = 0
-                state = self._read()
-        self.groups = {row.id: row for row in state.groups}
+        if self._follow_renames(state):
+            state = self._read()
+        for group_id in list(self.groups) if not self._groups_since else ():
+            self._forget(group_id)
+        for row in state.groups:
+            self._forget(row.id)
+            if row.waiting or row.standby or row.running:
+                self._file(row)
+        self.changed_groups = [row.id for row in state.groups]
         self.changed_nodes = {row.id for row in state.nodes if self._replace_node(row)}
-        self.decided, self._horizon = state.decided, state.horizon
+        self.decided = state.decided
+        self._nodes_since = self._groups_since = state.horizon
+
+    def pass_over(self, cluster_ids: set[int]) -> None:
+        """Show these as having nothing that waits, or they would win room that they cannot take."""
+        if changed := cluster_ids ^ self._passed_over:
+            self._passed_over = cluster_ids
+            for row in [row for row in self.groups.values() if row.cluster in changed]:
+                self._forget(row.id)
+                self._file(row)
 
     def group_view(
-        self, row: GroupRow, *, wants_standbys: bool, waits_for_another_node: bool
+        self, row: GroupRow, *, wants_standbys: bool = False, waits_for_another_node: bool = False
     ) -> GroupView:
         return GroupView(
             id=row.id,
@@ -139,7 +161,7 @@ class ClusterReader:
             needs=row.needs,
             request=row.request,
             priority=row.priority,
-            waiting=row.waiting,
+            waiting=0 if row.cluster in self._passed_over else row.waiting,
             running=row.running,
             used=dict(self._used.get(row.id, ())),
             max_running=row.max_running,
@@ -147,19 +169,63 @@ class ClusterReader:
             waits_for_another_node=waits_for_another_node,
         )
 
+    def _file(self, row: GroupRow) -> None:
+        self.groups[row.id], self._accounts[row.user] = row, row.account
+        is_untouched = row.waiting == row.cluster_size and not row.needs.failed_on
+        if is_untouched and row.cluster not in self._passed_over:
+            # The nodes that it has just left may not have been read yet.
+            self.backlog.add(replace(self.group_view(row), used={}))
+        else:
+            self.active[row.id] = row
+
+    def _forget(self, group_id: int) -> None:
+        self.groups.pop(group_id, None)
+        self.active.pop(group_id, None)
+        self.backlog.discard(group_id)
+
+    def _follow_renames(self, state: _State) -> bool:
+        """Return whether to read again, since rows that were not written now say something else."""
+        before = self._groups_since, self._nodes_since
+        if state.accounts != self._accounts:
+            self._groups_since, self._accounts = 0, {}
+        # A retired queue is in the configuration only while it holds work.
+        if state.revision != self._revision or any(
+            row.queue not in self._paths and (row.waiting or row.running) for row in state.groups
+        ):
+            self.configuration, self._revision = queues.configuration(), state.revision
+            paths, self._paths = self._paths, {q.path for q in self.configuration.root.walk()}
+            labels, self._labels = self._labels, set(NodeLabel.objects.values_list("pk", "name"))
+            if paths - self._paths:
+                self._groups_since = 0
+            if labels - self._labels:
+                self._nodes_since = 0
+        return before != (self._groups_since, self._nodes_since)
+
+    def _audit(self) -> None:
+        if self.groups and time.monotonic() > self._audited_at + AUDIT_SECONDS:
+            self._audited_at = time.monotonic()
+            self._accounts = {row.user: row.account for row in self.groups.values()}
+            ids = jobs_sql.as_array(self.groups)
+            if jobs_sql.run(sql.COUNT_GROUPS, ids=ids)[0][0] < len(self.groups):
+                self._groups_since = 0
+
     def _read(self) -> _State:
-        text = jobs_sql.run(sql.CLUSTER_STATE, horizon=self._horizon)[0][0]
-        self.unreadable = {}
+        text = jobs_sql.run(
+            sql.CLUSTER_STATE,
+            groups_since=self._groups_since,
+            nodes_since=self._nodes_since,
+            users=jobs_sql.as_json(list(self._accounts)),
+        )[0][0]
         try:
-            return _STATE.decode(text)
+            state, faulty = _STATE.decode(text), {}
         except msgspec.ValidationError:
-            state = msgspec.json.decode(text)
-        for row in state["groups"]:
-            try:
-                msgspec.convert(row, GroupRow)
-            except msgspec.ValidationError as error:
-                self.unreadable[row[_CLUSTER]], row[_NEEDS] = error, _UNKNOWN_NEEDS
-        return _STATE.decode(msgspec.json.encode(state))
+            state, faulty = _decode_around_faults(text)
+        if self.unreadable:
+            read = {row.id for row in state.groups}
+            kept = (self.unreadable.keys() & self.groups.keys()) - read
+            faulty |= {pk: self.unreadable[pk] for pk in kept}
+        self.unreadable = faulty
+        return state
 
     def _replace_node(self, row: _NodeRow) -> bool:
         """Return whether anything that a policy sees of it has changed."""
@@ -231,6 +297,17 @@ class ClusterReader:
                 del used[node.partition]
             if not siblings:
                 del self._used[group], self.siblings[group]
+
+
+def _decode_around_faults(text: str) -> tuple[_State, dict[int, tuple[int, Exception]]]:
+    state = msgspec.json.decode(text)
+    faulty: dict[int, tuple[int, Exception]] = {}
+    for row in state["groups"]:
+        try:
+            msgspec.convert(row, GroupRow)
+        except msgspec.ValidationError as error:
+            faulty[row[_ID]], row[_NEEDS] = (row[_CLUSTER], error), _UNKNOWN_NEEDS
+    return _STATE.decode(msgspec.json.encode(state)), faulty
 
 
 def _closed_gpus(facts: NodeFacts, status: NodeStatus, withheld: dict[str, str]) -> dict[int, str]:

@@ -23,13 +23,13 @@ class Patience:
     def still_waiting(self, cluster: ClusterReader, now: float) -> set[int]:
         """The groups that are to keep off their failed nodes in this pass."""
         before, self._until = self._until, {}
-        retries = [row for row in cluster.groups.values() if row.needs.failed_on and row.waiting]
+        retries = [row for row in cluster.active.values() if row.needs.failed_on and row.waiting]
         if not retries:
             return set()
         clusters = {row.cluster for row in retries}
         groups: dict[tuple[int, Needs], set[int]] = defaultdict(set)
         nodes: dict[tuple[int, Needs], set[int]] = defaultdict(set)
-        for row in cluster.groups.values():
+        for row in cluster.active.values():
             if row.cluster in clusters and row.running:
                 groups[_family(row)].add(row.id)
                 nodes[_family(row)].update(cluster.siblings.get(row.id, ()))

@@ -35,8 +35,13 @@ class Paces:
             rate = rate * kept + (group.cluster_ended - ended) / elapsed * (1 - kept)
             self._clusters[group.cluster] = (group.cluster_ended, rate)
 
+    def begin(self, groups: Iterable[GroupRow]) -> None:
+        """Their first jobs may have ended by the next pass."""
+        for group in groups:
+            self._clusters.setdefault(group.cluster, (group.cluster_ended, 0.0))
+
     def rate(self, group: GroupRow) -> float:
-        return self._clusters[group.cluster][1]
+        return self._clusters.get(group.cluster, (0, 0.0))[1]
 
     def is_short(self, group: GroupRow) -> bool:
         slots = max(group.cluster_running, 1)

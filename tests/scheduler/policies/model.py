@@ -94,6 +94,7 @@ class Model:
         self.now, self.grace_seconds = START, 0
         self.nodes, self.groups, self.past_usage = {}, {}, {}
         self.memory = self.plan = None
+        self.make_plan = plan
         self._changed = set()
         self._attempts = itertools.count(1)
 
@@ -160,7 +161,7 @@ class Model:
         return used
 
     def schedule(self, **options):
-        self.plan = plan(self.snapshot(), self.memory, **options)
+        self.plan = self.make_plan(self.snapshot(), self.memory, **options)
         self.memory = self.plan.memory
         self._changed.clear()
         for placement in self.plan.placements:
