@@ -1,6 +1,7 @@
 """Shell sessions with what real Slurm answered. To record one again, on a new Slurm cluster:
 
-    scripts/slurm-cluster up DIR --accounting --slots 4
+    scripts/slurm-cluster up DIR --accounting --slots 4 \\
+        --set MinJobAge=300 --set AccountingStoreFlags=job_comment
     scripts/slurm-cluster exec DIR python $PWD/tests/dialects/slurm/transcripts.py FILE
 
 A line that starts with "$ " is a command. Its output follows, with "|" at the end of each line so
@@ -15,9 +16,8 @@ from pathlib import Path
 
 PRELUDE = """
 exec 2>&1 </dev/null
-reaches() {
-    for _ in $(seq 400); do sacct -nXP -j $1 -o State | grep -q $2 && return; sleep .3; done
-}
+shows() { for _ in $(seq 400); do "${@:2}" | grep -q "$1" && return; sleep .2; done; return 1; }
+reaches() { shows "$2" sacct -nXP -j "$1" -o State; }
 """
 
 
