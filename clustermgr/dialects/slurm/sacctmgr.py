@@ -26,7 +26,7 @@ _RECENT_SECONDS = 86400
 _NAMES = """Account:10 AdminLevel:9:Admin Cluster:10 ControlHost:15 ControlPort:12
     DefaultAccount:10:Def_Acct DefaultQOS:9:Def_QOS Description:20:Descr Fairshare:9:Share Flags:40
     GraceTime:10 GrpCPUs:8 GrpJobs:7 GrpNodes:8 GrpSubmitJobs:9:GrpSubmit GrpTRES:13 GrpTRESMins:13
-    GrpTRESRunMins:13:GrpTRESRunMin GrpWall:11 MaxCPUMins:11 MaxCPUs:8 MaxJobs:7
+    GrpTRESRunMins:13 GrpWall:11 MaxCPUMins:11 MaxCPUs:8 MaxJobs:7
     MaxJobsPerAccount:9:MaxJobsPA MaxJobsPerUser:9:MaxJobsPU MaxNodes:8 MaxSubmitJobs:9:MaxSubmit
     MaxSubmitJobsPerAccount:11:MaxSubmitPA MaxSubmitJobsPerUser:11:MaxSubmitPU MaxTRES:13
     MaxTRESMins:13 MaxTRESPerAccount:13:MaxTRESPA MaxTRESPerJob:13:MaxTRES MaxTRESPerNode:14
