@@ -87,7 +87,7 @@ def test_other_peoples_jobs_show_only_what_our_own_commands_do(pool, slurm):
     pool.add_node(cpus=1)
     secrets = {"folder": "/secret", "stdout": "secret.out", "uses": {"secret": 1}}
     secrets |= {"attributes": {stored.COMMENT: '"secret"', stored.ACCOUNT: '"secret"'}}
-    pool.submit("secret", variables=["rate"], items=[["777123"]] * 3, **secrets)
+    pool.submit("secret", name="open", variables=["rate"], items=[["777123"]] * 3, **secrets)
     pool.schedule()
     queries = ["squeue -o %all", "squeue -O stdout", "sacct -aP -o ALL", "scontrol show job"]
     for user, may_see in ((pool.alice, True), (pool.admin, True), (pool.user("bob"), False)):
