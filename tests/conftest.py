@@ -5,6 +5,7 @@ import shutil
 import tempfile
 
 import django
+import psycopg
 import pytest
 
 from clustermgr.launcher.home import Home
@@ -34,6 +35,11 @@ def postgres():
     """The throwaway PostgreSQL behind the `db` and `transactional_db` fixtures."""
     server = Postgres(HOME, durable=False)
     with server.in_use():
+        # To autovacuum, tables that hold only a test's uncommitted rows are empty, and the plans
+        # that follow from that can take minutes.
+        with psycopg.connect(server.url, autocommit=True) as connection:
+            connection.execute("ALTER SYSTEM SET autovacuum = off")
+            connection.execute("SELECT pg_reload_conf()")
         yield server
 
 
