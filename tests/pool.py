@@ -177,6 +177,8 @@ def check_invariants():
         assert (cluster.ended_at is None) == bool(cluster.live_count)
         numbers = cluster.events.order_by("number").values_list("number", flat=True)
         assert list(numbers) == list(range(1, cluster.last_event + 1)), f"events of {cluster}"
+    in_own_group = Application.objects.filter(group__cluster=F("cluster"))
+    assert in_own_group.count() == Application.objects.count()  # which no key checks
     for group in JobGroup.objects.all():
         stages = (Stage.WAITING, Stage.STANDBY, Stage.RUNNING)
         counted = [group.jobs.filter(stage.condition).count() for stage in stages]

@@ -14,13 +14,15 @@ from jobs.models.clusters import JobCluster, JobGroup
 class Application(models.Model):
     """One job. Its row holds only what differs from its job cluster's, and its last result."""
 
-    # The group's key already ties a job to a real job cluster. A second check would
-    # double the cost of accepting a large array.
+    # Jobs and groups come and go only with their job cluster, under its lock. Checking either key
+    # for each row would add half to the cost of accepting a large array.
     cluster = models.ForeignKey(
         JobCluster, models.CASCADE, related_name="jobs", db_index=False, db_constraint=False
     )
     index = models.PositiveIntegerField()
-    group = models.ForeignKey(JobGroup, models.CASCADE, related_name="jobs", db_index=False)
+    group = models.ForeignKey(
+        JobGroup, models.CASCADE, related_name="jobs", db_index=False, db_constraint=False
+    )
     values = models.JSONField(null=True, blank=True, help_text="One per variable of its cluster.")
     changes = models.JSONField(null=True, blank=True)
 
