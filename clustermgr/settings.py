@@ -81,7 +81,7 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = None  # web.limits bounds each route's body
 LOGGING = logs.LOGGING
 
 INSTALLED_APPS = [
-    "django.contrib.admin",
+    "django.contrib.admin.apps.SimpleAdminConfig",  # see urls.py
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",

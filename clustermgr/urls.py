@@ -4,6 +4,8 @@ from django.urls import include, path
 from clustermgr.site.health import healthz
 from clustermgr.site.metrics import MetricsView
 
+# Here and not at start-up, since a scheduler would hold the admin and DRF for nothing: 10 MiB.
+admin.autodiscover()
 handler500 = "clustermgr.web.errors.server_error"
 
 urlpatterns = [

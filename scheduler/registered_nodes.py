@@ -74,12 +74,21 @@ def count_sharing(partitions: frozenset[str], needs: Needs, request: Resources) 
     """Of the nodes that the job may use: how many see its folder, and how many there are."""
 
     def count() -> tuple[tuple[int, int], int]:
-        sees = _sees(needs.folder, needs.origin) if needs.folder and needs.origin else None
-        nodes = _candidates(partitions, needs.host, request)
-        found = nodes.aggregate(seeing=Count("pk", filter=sees), all=Count("pk"))
-        return (found["seeing"], found["all"]), found["all"]
+        seeing, every = _sharing(partitions, needs, request).first() or (0, 0)
+        return (seeing, every), every
 
     return _kept_if_many(f"sharing-{hash((partitions, needs, request))}", count)
+
+
+@lru_cache
+def _sharing(partitions: frozenset[str], needs: Needs, request: Resources) -> Compiled[Any]:
+    sees = _sees(needs.folder, needs.origin) if needs.folder and needs.origin else None
+    as_one = _candidates(partitions, needs.host, request).values("retired")  # none of them is
+    return Compiled(
+        as_one.annotate(seeing=Count("pk", filter=sees), every=Count("pk")).values_list(
+            "seeing", "every"
+        )
+    )
 
 
 def partition_sizes() -> dict[str, Resources]:

@@ -67,6 +67,12 @@ SELECT set_config('lock_timeout', %(lock_timeout)s, true)
 FROM scheduler_lease WHERE epoch = %(epoch)s FOR SHARE
 """)
 
+# It runs every two seconds, and in the ORM would be a tenth of what a cluster at rest costs.
+RENEW_LEASE = PlannedOnce("""
+UPDATE scheduler_lease SET renewed_at = statement_timestamp(), pass_seconds = %(pass_seconds)s
+WHERE epoch = %(epoch)s RETURNING id
+""")
+
 END_CONNECTIONS = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE application_name = %(holder)s AND datname = current_database()

@@ -1,6 +1,5 @@
 """client.toml: which cluster to talk to, and as whom."""
 
-import json
 import os
 import tomllib
 from pathlib import Path
@@ -66,6 +65,8 @@ def save(config: Config) -> Path:
 
     path = config_path()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    import json  # late: every command pays for what this module imports
+
     lines = [f"{name} = {json.dumps(value)}\n" for name, value in config._asdict().items() if value]
     write_private(path, "".join(lines).encode())
     return path

@@ -1,18 +1,20 @@
 """What a JobCluster and its Jobs share: their facts, their actions and the handlers to call."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from clustermgr.client.connection import Connection
 from clustermgr.client.control import act
-from clustermgr.client.dispatch import Dispatcher, EventMaker
 from clustermgr.client.handlers import Handler
 from clustermgr.client.polling import Poller
 from clustermgr.client.reading import ClusterReader
 from clustermgr.core.ids import JobRange
 
+if TYPE_CHECKING:
+    from clustermgr.client.dispatch import Dispatcher, EventMaker
+
 
 class Tracker(ClusterReader):
-    def __init__(self, connection: Connection, cluster_id: int, make_event: EventMaker) -> None:
+    def __init__(self, connection: Connection, cluster_id: int, make_event: "EventMaker") -> None:
         super().__init__(connection, cluster_id)
         self.action_count = 0
         self._make_event = make_event
@@ -27,6 +29,8 @@ class Tracker(ClusterReader):
         return outcome["changed"] + outcome["stopping"]
 
     def add_handlers(self, handlers: list[Handler], index: int | None = None) -> None:
+        from clustermgr.client.dispatch import Dispatcher  # late: no command has handlers
+
         self._dispatcher = self._dispatcher or Dispatcher(self, self._make_event)
         self._dispatcher.add(handlers, index)
 

@@ -4,13 +4,22 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import wraps
 
 from django.db import OperationalError, connection
 
+from clustermgr.web.queries import Compiled
+from jobs.models import JobCluster
 from scheduler.loop.leadership import Leadership
 
 log = logging.getLogger(__name__)
 Chore = tuple[float, Callable[[], object]]  # how many seconds apart, and what
+_UNENDED = Compiled(JobCluster.objects.filter(ended_at=None).values_list("pk")[:1])
+
+
+def while_jobs_live(chore: Callable[[], object]) -> Callable[[], object]:
+    """For one that acts only on jobs that have not ended, so that it costs little at rest."""
+    return wraps(chore)(lambda: _UNENDED.first() and chore())
 
 
 class Chores:

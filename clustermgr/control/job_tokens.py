@@ -4,6 +4,8 @@ One is derived from its attempt, so a launch writes no row for it, and it dies w
 """
 
 import re
+from functools import lru_cache
+from hmac import HMAC
 from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User
@@ -33,8 +35,14 @@ class JobToken(NamedTuple):
 
 def secret_for(attempt_id: int, installation: Installation) -> str:
     # After a restore the same id goes to another attempt, but the epoch is new.
-    signed = salted_hmac(__name__, f"{installation.epoch} {attempt_id}", algorithm="sha256")
+    signed = _signer(installation.epoch).copy()
+    signed.update(b"%d" % attempt_id)
     return f"cmjob_{attempt_id}_{signed.hexdigest()}"
+
+
+@lru_cache(maxsize=1)
+def _signer(epoch: str) -> HMAC:
+    return salted_hmac(__name__, f"{epoch} ", algorithm="sha256")
 
 
 def find(secret: str) -> tuple[User, JobToken] | None:

@@ -22,7 +22,7 @@ from clustermgr.control import (
     membership,
     periodic_policies,
 )
-from clustermgr.control.chores import Chore, Chores
+from clustermgr.control.chores import Chore, Chores, while_jobs_live
 from clustermgr.web import queries
 from clustermgr.web.topics import SCHEDULER_CHANNEL
 from nodes import clock
@@ -82,16 +82,16 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
     chores.repeat(
         [
             (clock.TICK_SECONDS, membership.sweep),
-            (clock.TICK_SECONDS, expiry.remove_expired),
-            (BACK_OFF_SECONDS, expiry.end_back_offs),
+            (clock.TICK_SECONDS, while_jobs_live(expiry.remove_expired)),
+            (BACK_OFF_SECONDS, while_jobs_live(expiry.end_back_offs)),
             (PAST_USAGE_SECONDS, scheduler.read_past_usage),
             (SAMPLE_SECONDS, sample_queues),
         ]
     )
     chores.repeat(
         [
-            (PERIODIC_POLICY_SECONDS, periodic_policies.apply_periodic_policies),
-            (dags.SWEEP_SECONDS, dags.stop_removed),
+            (PERIODIC_POLICY_SECONDS, while_jobs_live(periodic_policies.apply_periodic_policies)),
+            (dags.SWEEP_SECONDS, while_jobs_live(dags.stop_removed)),
             (idle_gpus.LOOK_SECONDS, idle_gpus.warn_and_stop),
             *slow_chores,
         ]

@@ -15,6 +15,7 @@ from django import db
 from clustermgr.control import frozen_servers
 from clustermgr.core.errors import Refused
 from clustermgr.core.version import VERSION
+from clustermgr.web.queries import PlannedOnce
 from jobs import sql
 
 Applied = frozenset[tuple[str, str]]
@@ -25,7 +26,7 @@ TICK_SECONDS = 12.0  # a server of 1.0.0 advances the nodes' clock at least this
 OUR_APPS = {"accounts", "jobs", "nodes", "scheduler"}
 SIGNATURE = re.compile(rf"({frozen_servers.PREFIX})?(.+):(\d+):[0-9a-f]{{6}}")
 
-APPLIED = "SELECT app, name FROM django_migrations"
+APPLIED = PlannedOnce("SELECT app, name FROM django_migrations")
 LAST_TICK = "SELECT listened_at FROM nodes_installation"
 # Not those that wait for their own turn to migrate.
 OTHERS = """

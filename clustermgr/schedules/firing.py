@@ -12,10 +12,16 @@ from clustermgr.core.times import next_cron_time
 from clustermgr.core.units import format_duration
 from clustermgr.schedules.keeping import submission_of
 from clustermgr.schedules.models import Run, Schedule
+from clustermgr.web.queries import Argument, Compiled
 
 log = logging.getLogger(__name__)
 EVERY_SECONDS = 5
 LATE_SECONDS = 60
+_DUE = Compiled(
+    Schedule.objects.filter(next_at__lte=Argument("now"))
+    .order_by("next_at")
+    .values_list("pk", flat=True)
+)
 RUNS_KEPT = 100
 
 
@@ -24,8 +30,9 @@ def chore() -> tuple[float, Callable[[], None]]:
 
 
 def fire_due() -> None:
-    due = Schedule.objects.filter(next_at__lte=timezone.now())
-    for pk in due.order_by("next_at").values_list("pk", flat=True):
+    now = timezone.now()
+    for pk in _DUE.all(now=now):
+        due = Schedule.objects.filter(next_at__lte=now)
         # The job cluster, its record and the next time commit together, so a time fires once
         # whichever scheduler dies, and however many believe that they lead.
         with transaction.atomic():

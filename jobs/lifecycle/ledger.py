@@ -45,9 +45,7 @@ class Ledger:
         self.now = timezone.now()
         self._groups: defaultdict[int, Counter[Stage]] = defaultdict(Counter)
         self._nodes: dict[int, tuple[Resources, int]] = {}
-        self._usage: defaultdict[tuple[int, int, int], list[float]] = defaultdict(
-            lambda: [0.0] * len(billing.Rates._fields)
-        )
+        self._usage: defaultdict[tuple[int, int, int], list[list[float]]] = defaultdict(list)
         self._events: list[dict[str, Any]] = []
         self._changed_clusters: set[int] = set()
         self._topics: set[str] = set()
@@ -94,7 +92,7 @@ class Ledger:
 
     def book(self, node_id: int, resources: Resources, containers: int) -> None:
         """Add containers to a node, or with a negative count take them off."""
-        booked, count = self._nodes.get(node_id, (Resources(), 0))
+        booked, count = self._nodes.get(node_id) or (Resources(), 0)
         self._nodes[node_id] = (booked + resources * containers, count + containers)
 
     def tell(self, node_id: int) -> None:
@@ -117,10 +115,7 @@ class Ledger:
         parts = billing.by_queue(start.timestamp(), end.timestamp(), moves, group.queue_id)
         for queue_id, since, until in parts:
             for step, seconds in billing.by_step(since, until):
-                totals = self._usage[step, owner_id, queue_id]
-                totals[:] = (
-                    total + rate * seconds for total, rate in zip(totals, rates, strict=True)
-                )
+                self._usage[step, owner_id, queue_id].append([rate * seconds for rate in rates])
 
     def close(self) -> None:
         changed = bool(self._changed_clusters or self._nodes)
@@ -161,8 +156,8 @@ class Ledger:
     def _to_usage(self) -> Write | None:
         rows = [
             {"hour": hour, "user_id": user_id, "queue_id": queue_id}
-            | billing.Rates(*totals)._asdict()
-            for (hour, user_id, queue_id), totals in self._usage.items()
+            | billing.Rates(*map(sum, zip(*runs, strict=True)))._asdict()
+            for (hour, user_id, queue_id), runs in self._usage.items()
         ]
         return Write(sql.ADD_TO_USAGE, {"rows": sql.as_json(rows)}) if rows else None
 

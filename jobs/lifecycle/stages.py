@@ -20,6 +20,8 @@ class Stage(Enum):
     FAILED = auto()
     KILLED = auto()
 
+    __hash__ = object.__hash__  # Enum's own is Python, and is called twenty times for each job
+
     @property
     def state(self) -> State:
         return _STATES[self]

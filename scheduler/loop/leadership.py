@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.db.models.functions import Now
 
+from clustermgr.web.queries import Argument, Compiled
 from jobs import sql as jobs_sql
 from scheduler import sql
 from scheduler.models import Lease
@@ -18,6 +19,7 @@ from scheduler.models.loop import LEASE
 # A long wait for one job cluster's lock would stall all the others, and outlast the lease.
 LOCK_TIMEOUT = "1s"
 NOT_LEADING = -1
+_OF_EPOCH = Compiled(Lease.objects.filter(epoch=Argument("epoch")).values_list("pk"))
 
 
 class Deposed(Exception):
@@ -49,13 +51,12 @@ class Leadership:
         return bool(taken)
 
     def renew(self, pass_seconds: float) -> None:
-        ours = Lease.objects.filter(epoch=self.epoch)
-        if not ours.update(renewed_at=Now(), pass_seconds=pass_seconds):
+        if not jobs_sql.run(sql.RENEW_LEASE, epoch=self.epoch, pass_seconds=pass_seconds):
             raise Deposed
 
     def still_leads(self) -> bool:
         """True for as long as this connection lasts, since a successor ends it first."""
-        return Lease.objects.filter(epoch=self.epoch).exists()
+        return bool(_OF_EPOCH.all(epoch=self.epoch))
 
     def give_up(self) -> None:
         """Let a standby take over at once."""

@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import pytest
+from django.contrib.admin import autodiscover
 from django.test import Client
 
 from clustermgr.core.states import Stream
@@ -8,6 +9,8 @@ from jobs.output import latest_container
 from jobs.selection import yarn_id
 from nodes.models import Installation
 from tests.pages.browser import browser, login, open_page, submit  # noqa: F401
+
+autodiscover()  # as the first request would
 
 
 @pytest.fixture
