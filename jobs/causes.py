@@ -52,7 +52,6 @@ class Had(NamedTuple):
 
     memory_mib: int
     seconds: float
-    disk_mib: int
     gpu_memory_mib: int
 
 
@@ -62,7 +61,7 @@ def had_by(groups: Sequence[JobGroup], peak_mib: int, gpu_peak_mib: int, longest
 
     memory_mib = max(peak_mib, *(group.memory_mib for group in groups))
     gpu_mib = max(gpu_peak_mib, most("gpu_share_mib"))
-    return Had(memory_mib, most("time_limit_seconds") or longest, most("disk_mib"), gpu_mib)
+    return Had(memory_mib, most("time_limit_seconds") or longest, gpu_mib)
 
 
 def advice(ending: str, jobs: str, example: str, had: Had) -> Advice:
@@ -73,8 +72,8 @@ def advice(ending: str, jobs: str, example: str, had: Had) -> Advice:
             if (mib := more_memory(had.memory_mib)) <= had.memory_mib:
                 return Advice(f"No node has more than {format_size(mib)}, so it must use less.")
             return Advice(f"Give it more: `{retry} --memory {spelt(mib)}`.", memory_mib=mib)
-        case Ending.OUT_OF_DISK if had.disk_mib:
-            return Advice(f"Give it more: `{retry} --disk {spelt(_rounded(2 * had.disk_mib))}`.")
+        case Ending.OUT_OF_DISK:  # it was stopped while writing, so no size can be told
+            return Advice(f"Give it more than that: `{retry} --disk SIZE`.")
         case Ending.OUT_OF_GPU_MEMORY if had.gpu_memory_mib:
             return Advice(f"Give it more: `{retry} {more_gpu_memory(had.gpu_memory_mib)}`.")
         case Ending.OUT_OF_TIME:

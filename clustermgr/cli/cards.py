@@ -27,21 +27,22 @@ def print_cards(nodes: list[Row]) -> None:
         say(f"{', '.join(names[:NAMES_SHOWN])}{more}: {text}")
 
 
-def _row(node: Row, card: Row) -> list[object]:
-    notes = [card["problem"], card["drain_reason"], ", ".join(map(_holder, card["jobs"]))]
+def notes(card: Row) -> str:
+    """Who holds it, and what keeps others from it."""
+    said = [card["problem"], card["drain_reason"], ", ".join(map(_holder, card["jobs"]))]
     if card["problem"] and card["drain_reason"] is not None:
-        notes[1] = f"drained: {card['drain_reason']}".removesuffix(": ")
-    notes += [f"{use['account']}, outside clustermgr" for use in card["outside"]]
-    health = Styled(card["health"], _STYLES.get(card["health"]))
+        said[1] = f"drained: {card['drain_reason']}".removesuffix(": ")
+    said += [f"{use['account']}, outside clustermgr" for use in card["outside"]]
+    return "; ".join(filter(None, said))
+
+
+def health(card: Row) -> Styled:
+    return Styled(card["health"], _STYLES.get(card["health"]))
+
+
+def _row(node: Row, card: Row) -> list[object]:
     model = card["model"] or None
-    return [
-        node["name"],
-        card["index"],
-        model,
-        _booked(card),
-        health,
-        "; ".join(filter(None, notes)),
-    ]
+    return [node["name"], card["index"], model, _booked(card), health(card), notes(card)]
 
 
 def _booked(card: Row) -> str:

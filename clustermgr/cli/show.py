@@ -105,15 +105,24 @@ def _use(connection: Connection, id: object) -> Row | None:
 
 
 def _print_use(use: Row | None) -> None:
-    if not use or not use["rows"]:
-        return
-    say()
-    rows = ([f"  {row['what']}", row["used"], row["booked"]] for row in use["rows"])
-    print_table(["", "MOST USED" if use["jobs"] > 1 else "USED", "BOOKED"], rows)
-    if use["options"]:
-        say(f"  Next time: {use['options']}")
-    if use["warning"]:
-        say(f"  {use['warning']}", "yellow")
+    if use and use["rows"]:
+        say()
+        rows = ([f"  {row['what']}", row["used"], row["booked"]] for row in use["rows"])
+        print_table(["", "MOST USED", "BOOKED"], rows)
+    _print_advice(use)
+
+
+def _other_use(use: Row | None) -> dict[str, str]:
+    """A job has fields of its own for its time and memory."""
+    rows = [row for row in use["rows"] if row["what"] not in ("Time", "Memory")] if use else ()
+    return {row["what"]: f"{row['used']} of {row['booked']}" for row in rows}
+
+
+def _print_advice(use: Row | None) -> None:
+    if use and use["options"]:
+        say(f"\nNext time: {use['options']}", "bold")
+    if use and use["warning"]:
+        say(f"\n{printable(use['warning'])}", "yellow")
 
 
 def _entries(connection: Connection, jobs: JobRange) -> list[Row]:
@@ -233,10 +242,11 @@ def _print_job(job: Row) -> None:
             "Run time": run_time and run_time + (f" of {format_duration(limit)}" if limit else ""),
             "Time limit": format_duration(limit) if limit and not run_time else None,
             "Peak memory": peak and f"{format_size(peak)} of {format_size(job['memory_mib'])}",
+            **_other_use(job["use"]),
             "YARN id": job["yarn_id"],
         }
     )
-    _print_use(job["use"])
+    _print_advice(job["use"])
     _print_notes(job.get("notes") or [])
     say("\nHistory", "bold")
     happenings = [(event["at"], event["type"], _event_text(event)) for event in job["events"]]

@@ -12,15 +12,21 @@ from typing import Any
 
 import click
 
-from clustermgr.cli import wording
+from clustermgr.cli import cards, wording
 from clustermgr.cli.completion import complete_node, complete_user
 from clustermgr.cli.options import json_option
-from clustermgr.cli.output import paint, print_json, printable, table_lines, write
-from clustermgr.client.connection import Connection, Row
+from clustermgr.cli.output import Styled, paint, print_json, printable, table_lines, write
+from clustermgr.client.connection import Connection, Row, segment
 from clustermgr.core.errors import Unreachable
 from clustermgr.core.units import format_duration, format_size
 
 REFRESH_SECONDS = 5
+_NODE_HEADERS = (
+    *("NODE", "STATE", ">CPUS USED", ">BOOKED", ">MEMORY USED", ">BOOKED", ">GPUS BOOKED", "USERS"),
+)
+_CARD_HEADERS = ("NODE", ">GPU", ">LOAD", ">MEMORY", "HEALTH", "HELD BY")
+_JOB_HEADERS = ("JOB", "USER", "NAME", "NODE", ">TIME", ">CPUS", ">MEMORY", ">GPUS")
+_NO_JOBS = "No jobs are running."
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 
 
@@ -29,7 +35,8 @@ def _reading(name: str) -> Callable[[Row], float]:
 
 
 def _gpu_load(job: Row) -> float | None:
-    loads = [gpu["percent"] for gpu in _gpus(job) if gpu["percent"] is not None]
+    gpus = job["latest"]["gpus"] if job["latest"] else ()
+    loads = [gpu["percent"] for gpu in gpus if gpu["percent"] is not None]
     return sum(loads) / len(loads) if loads else None
 
 
@@ -69,10 +76,13 @@ def top(sort: str, node: str | None, user: str | None, once: bool, as_json: bool
 
     def read() -> Row:
         jobs = connection.get("figures/", node=node)["results"]
-        nodes = connection.listing("nodes/", page_size=10_000)
-        wanted = [each for each in nodes if node in (None, each["name"])]
+        nodes = (
+            [connection.get(f"nodes/{segment(node)}/")]
+            if node
+            else list(connection.listing("nodes/", page_size=10_000))
+        )
         return {
-            "nodes": _with_use(wanted, jobs),
+            "nodes": _with_use(nodes, jobs),
             "jobs": [job for job in jobs if owner in (None, job["owner"])],
         }
 
@@ -98,10 +108,6 @@ def _with_use(nodes: list[Row], jobs: list[Row]) -> list[Row]:
     return nodes
 
 
-def _gpus(job: Row) -> list[Row]:
-    return job["latest"]["gpus"] if job["latest"] else []
-
-
 def _cpus(amount: float) -> str:
     return f"{round(amount, 1):g}"
 
@@ -115,32 +121,14 @@ def _percent(load: float) -> str:
 
 
 def _tables(state: Row, sort: str) -> list[list[str]]:
-    jobs = sorted(state["jobs"], key=_ORDERS[sort])
-    node_headers = [
-        "NODE",
-        "STATE",
-        ">CPUS USED",
-        ">BOOKED",
-        ">MEMORY USED",
-        ">BOOKED",
-        ">GPUS BOOKED",
-        "USERS",
+    nodes, jobs = state["nodes"], sorted(state["jobs"], key=_ORDERS[sort])
+    gpus = [_card_cells(node, card) for node in nodes for card in node["cards"]]
+    tables = [
+        table_lines(_NODE_HEADERS, map(_node_cells, nodes), cut="USERS"),
+        table_lines(_CARD_HEADERS, gpus, cut="HELD BY") if gpus else [],
+        table_lines(_JOB_HEADERS, map(_job_cells, jobs), cut="NAME") if jobs else [_NO_JOBS],
     ]
-    tables = [table_lines(node_headers, map(_node_cells, state["nodes"]), cut="USERS")]
-    cards = sorted(
-        ((job, gpu) for job in jobs for gpu in _gpus(job)),
-        key=lambda pair: (pair[0]["node"], pair[1]["index"]),
-    )
-    if cards:
-        headers = ["NODE", ">GPU", ">LOAD", ">MEMORY", "JOB", "USER"]
-        tables.append(table_lines(headers, (_gpu_cells(*pair) for pair in cards)))
-    headers = ["JOB", "USER", "NAME", "NODE", ">TIME", ">CPUS", ">MEMORY", ">GPUS"]
-    tables.append(
-        table_lines(headers, map(_job_cells, jobs), cut="NAME")
-        if jobs
-        else ["No jobs are running."]
-    )
-    return tables
+    return [table for table in tables if table]
 
 
 def _node_cells(node: Row) -> list[object]:
@@ -156,20 +144,28 @@ def _node_cells(node: Row) -> list[object]:
     ]
 
 
-def _gpu_cells(job: Row, gpu: Row) -> list[object]:
-    figures = (_known(gpu["percent"], _percent), _known(gpu["memory_mib"], format_size))
-    return [job["node"], gpu["index"], *figures, job["job"], job["owner"]]
+def _card_cells(node: Row, card: Row) -> list[object]:
+    used, whole = (_known(card[name], format_size) for name in ("memory_used_mib", "memory_mib"))
+    return [
+        node["name"],
+        card["index"],
+        _known(card["percent"], _percent),
+        f"{used} of {whole}",
+        cards.health(card),
+        cards.notes(card) or None,
+    ]
 
 
 def _job_cells(job: Row) -> list[object]:
     used, booked = job["latest"] or {}, job["booked"]
+    gpus = f"{_known(_gpu_load(job), _percent)} of {booked['gpus']}" if booked["gpus"] else None
     return [
         job["job"] + (f" rank {job['rank']}" if job["rank"] else ""),
         *(job[name] for name in ("owner", "name", "node")),
         format_duration(max(round(wording.seconds_since(job["started_at"])), 0)),
         f"{_known(used.get('cpus'), _cpus)} of {booked['cpus']}",
         f"{_known(used.get('memory_mib'), format_size)} of {format_size(booked['memory_mib'])}",
-        f"{_known(_gpu_load(job), _percent)} of {booked['gpus']}" if booked["gpus"] else None,
+        Styled(f"idle, {gpus}", "yellow") if job["warning"] else gpus,
     ]
 
 

@@ -13,6 +13,7 @@ from clustermgr.core.specs import DEFAULT_SPEC, JobSpec, Transfer
 
 class Ability(StrEnum):
     CHECKPOINTS = "checkpoints"
+    DISK_LIMIT = "disk_limit"
     GPU_SHARES = "gpu_shares"
     INTERACTIVE = "interactive"
     LATE_EXECUTABLE = "late_executable"
@@ -52,6 +53,12 @@ TERMS = {
         required=True,
         on_pool=False,
     ),
+    Ability.DISK_LIMIT: Terms(
+        "hold a scratch folder to the size that its job asked for",
+        (),
+        required=False,
+        when=lambda spec: bool(spec.disk_mib) and spec.transfer is not Transfer.NEVER,
+    ),
     Ability.GPU_SHARES: Terms(
         "share a GPU between jobs", ("gpu_share_mib",), required=True, on_pool=False
     ),
@@ -76,9 +83,7 @@ TERMS = {
         "give jobs the submitter's umask and ulimits", ("umask", "limits"), required=False
     ),
     Ability.RETURN_FOLDERS: Terms("bring back new subfolders", ("return_folders",), required=False),
-    Ability.SAMPLES: Terms(
-        "measure what jobs use, and hold them to --disk", (), required=False, on_pool=False
-    ),
+    Ability.SAMPLES: Terms("measure what jobs use over time", (), required=False, on_pool=False),
     Ability.SENT_STDIN: Terms(
         "give a job the input that was piped to `run`",
         (),

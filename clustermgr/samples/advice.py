@@ -29,14 +29,14 @@ def for_jobs(cluster: JobCluster, job: Application | None = None) -> dict[str, A
     """The options wait for the last job's end, since any of them may be the largest."""
     jobs = cluster.jobs.filter(pk=job.pk) if job else cluster.jobs.all()
     use = measure(jobs)
-    groups = JobGroup.objects.filter(pk__in=jobs.values("group"))
+    groups = [job.group] if job else JobGroup.objects.filter(pk__in=jobs.values("group"))
     limit = max((group.needs.time_limit_seconds or 0 for group in groups), default=0)
     is_over = job.state not in LIVE_STATES if job else cluster.ended_at is not None
     return {
         "jobs": use.jobs,
         "rows": _rows(use, limit) if use.jobs else [],
         "options": " ".join(_options(use, limit)) if is_over else "",
-        "warning": "" if is_over else figures.idle_warning(jobs),
+        "warning": figures.idle_warning(jobs) if use.gpu_read_seconds and not is_over else "",
     }
 
 
@@ -117,7 +117,9 @@ def _program(command: list[str]) -> list[str]:
 def _rows(use: Use, limit: int) -> list[dict[str, str]]:
     rows = []
     if use.memory_mib:  # or its node has said nothing yet
-        rows.append(("CPUs", f"{round(use.cpus, 1):g}", str(use.booked_cpus)))
+        rows.append(
+            ("CPUs", f"{round(use.cpus, 1 if use.cpus >= 1 else 2):g}", str(use.booked_cpus))
+        )
         rows.append(("Memory", format_size(use.memory_mib), format_size(use.booked_memory_mib)))
     rows.append(
         ("Time", format_duration(use.seconds), format_duration(limit) if limit else "no limit")

@@ -12,7 +12,7 @@ from clustermgr.core.ids import job_id
 from clustermgr.samples import points
 from clustermgr.samples.models import Series
 from clustermgr.samples.points import Point
-from jobs.models import Application, Attempt, Container
+from jobs.models import Application, Container
 from nodes.models import Node
 
 FRESH = timedelta(minutes=3)  # an older sample says nothing of the present
@@ -35,8 +35,8 @@ class Totals(NamedTuple):
     gpu_memory_mib: int
 
 
-def of_attempt(attempt: Attempt | None) -> Row:
-    started = Container.objects.filter(attempt=attempt).exclude(started_at=None).order_by("rank")
+def of_attempt(attempt_id: int | None) -> Row:
+    started = Container.objects.filter(attempt=attempt_id).exclude(started_at=None).order_by("rank")
     rows = list(_values(started, "ended_at", "series__older", "series__recent", "series__warning"))
     containers = [
         _identity(row)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from clustermgr.core.samples import SAMPLE_SECONDS, Sample
 
-# A point is at most this many times older than it is wide. A month is then under 350 points.
+# A point is at most this many times older than it is wide. A month is then about 350 points.
 AGE_PER_WIDTH = 24
 
 

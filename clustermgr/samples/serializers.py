@@ -1,5 +1,6 @@
 """The shapes of `figures` and `advice`, for the API's schema. Null is a figure with no reading."""
 
+from drf_spectacular.utils import extend_schema_serializer
 from rest_framework.serializers import (
     CharField,
     DateTimeField,
@@ -60,6 +61,7 @@ class LatestFigures(_OfAContainer):
     warning = CharField(allow_blank=True, help_text="That its GPUs are idle.")
 
 
+@extend_schema_serializer(many=False)
 class RunningFigures(Serializer):
     results = LatestFigures(many=True)
 

@@ -76,7 +76,9 @@ def measure(jobs: QuerySet[Application]) -> Use:
         booked_gpus=Max("gpus"),
         booked_share_mib=Max("gpu_share_mib"),
         outgrown_mib=Max("memory_mib", filter=Q(ending=Ending.OUT_OF_MEMORY)),
-        too_little_memory_mib=Max("memory_mib", filter=_failed_by(Ending.OUT_OF_MEMORY)),
+        too_little_memory_mib=Max(
+            Greatest("memory_mib", "peak_memory_mib"), filter=_failed_by(Ending.OUT_OF_MEMORY)
+        ),
         too_little_share_mib=Max("gpu_share_mib", filter=_failed_by(Ending.OUT_OF_GPU_MEMORY)),
         too_few_seconds=Max("ran", filter=_failed_by(Ending.OUT_OF_TIME)),
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 MAX_SERIES = 6  # the style sheet has this many colours
 _PARTS = 6  # between labelled borders, so the steps must be a multiple of it
+_PARTS_OF_LINES = 3  # they stand side by side, and their labels may hold a date
 _MAX_LABELS = 7
 _HEIGHT = 100
 _COLUMN_GAP = 0.12
@@ -101,7 +102,7 @@ def lines(
 
     return Chart(
         series=[Series(name, "", path(row)) for name, row in values.items()],
-        x_labels=list(borders[:: (len(borders) - 1) // _PARTS]),
+        x_labels=list(borders[:: (len(borders) - 1) // _PARTS_OF_LINES]),
         centred=False,
         y_labels=[f"{figure(tick)} {unit}".strip() for tick in ticks],
         rules=list(map(height, ticks)),

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 
 from tests.live import CLUSTERMGR
@@ -23,7 +24,7 @@ def test_top_and_show_give_a_jobs_use_and_the_screen_obeys_its_keys(cli, live):
     assert [job["job"] for job in state["jobs"]] == [f"{large}.0", f"{small}.0"]
     assert 150 <= state["jobs"][0]["latest"]["memory_mib"] <= state["nodes"][0]["used_memory_mib"]
     assert "MiB of 4 GiB" in cli("top --once").stdout
-    assert "BOOKED" in cli(f"show {large}").stdout
+    assert re.search(r"CPUs +[0-9.]+ of 2\n", cli(f"show {large}").stdout)
     assert "No jobs" in cli("top --user nobody").stdout
 
     ours, theirs = pty.openpty()

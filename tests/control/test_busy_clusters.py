@@ -10,7 +10,9 @@ from django.db import connection
 
 from clustermgr.control.sync import busy_clusters
 from clustermgr.core.messages import NodeStatus, OutputPiece, Report
+from clustermgr.core.samples import Sample
 from clustermgr.core.states import Ending, Stream
+from clustermgr.samples.models import Series
 from jobs import output
 from tests.api.callers import client_with
 
@@ -94,3 +96,9 @@ def test_a_container_that_its_node_forgot_is_lost_once_its_job_cluster_is_free(n
         assert states(jobs) == ["RUNNING", "ACCEPTED"]
     node.sync()
     assert states(jobs) == ["ACCEPTED", "ACCEPTED"]
+
+
+def test_samples_are_stored_meanwhile(node, jobs):
+    with locked(jobs[0]):
+        node.sync(status=NodeStatus(samples=[Sample(node.container_of(jobs[0]), 10, 10, 1, 50)]))
+        assert Series.objects.get().last_second == 10

@@ -62,8 +62,8 @@ def test_auto_doubles_only_those_that_ran_out_as_far_as_a_node_allows(pool, node
 def test_the_advice_after_running_out_of_disk_gives_more(pool, node, alice):
     job = run_out(pool, pool.submit_job(disk_mib=1024), Ending.OUT_OF_DISK, message="it held 2 GiB")
     assert job.diagnostics == "Ran out of disk: it held 2 GiB."
-    follow(alice, why.explain(job).text, "retry")
-    assert Application.objects.get().spec.disk_mib == 2048
+    follow(alice, why.explain(job).text.replace("SIZE", "3G"), "retry")
+    assert Application.objects.get().spec.disk_mib == 3072
 
 
 def start_on_the_card(node, job):

@@ -46,7 +46,7 @@ def test_a_jobs_charts_keep_a_spike_and_leave_a_gap_where_nothing_was_read(alice
     assert shown["Memory"][30] == ["Used: 3 GiB", "Booked: 8 GiB"]
     assert shown["Memory"][40] == ["Used: 1 GiB", "Booked: 8 GiB"]
     assert shown["GPU load"][59:61] == [["GPU 0: 75 %", "Booked: 100 %"], ["Booked: 100 %"]]
-    assert shown["GPU memory"][0] == ["GPU 0: 512 MiB"]
+    assert shown["GPU memory"][0] == ["GPU 0: 0.5 GiB", "Booked: 16 GiB"]
 
 
 def test_a_node_charts_its_jobs_for_those_who_are_logged_in(alice, client, settings, job):

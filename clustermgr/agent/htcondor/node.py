@@ -16,6 +16,7 @@ MACHINES_LISTED = 1000
 ABILITIES = (
     *(Ability.LITERAL_TEXT, Ability.OUTPUT_MODE, Ability.PROCESS_SETTINGS),
     *(Ability.RETURN_FOLDERS, Ability.SENT_STDIN),
+    Ability.DISK_LIMIT,  # it is given request_disk, and has its own rules
 )
 
 

@@ -94,7 +94,7 @@ class Run:
         if now >= self._measure_at:
             # On whole multiples, so that one pass over /proc serves every long job.
             step = min((now - self._began) / 2, LONGEST_MEASURE_SECONDS)
-            self._measure_at = (now // step + 1) * step
+            self._measure_at = _next_multiple(step, now)
             self._usage.measure_memory(table)
             self._sample = self._usage.take_sample(self.task, table, now)
             if self._usage.is_over_limit:
@@ -107,7 +107,10 @@ class Run:
             self._stopping.advance(table, now)
         if now < self._report_at:
             return None
-        self._report_at = now + min(now - self._began, LONGEST_REPORT_SECONDS)
+        # Likewise, so that one sync carries the reports of every long job.
+        self._report_at = min(
+            now + (now - self._began), _next_multiple(LONGEST_REPORT_SECONDS, now)
+        )
         self._usage.measure_cpu(table)
         report = self.report()
         if self._leftovers:
@@ -223,3 +226,7 @@ class Run:
             report.ending, report.message = Ending.TRANSFER_FAILED, done.unwritten
         elif done.unwritten:
             report.notes.insert(0, f"The job's output is incomplete: {done.unwritten}")
+
+
+def _next_multiple(step: float, now: float) -> float:
+    return (now // step + 1) * step

@@ -23,6 +23,7 @@ from clustermgr.core.states import Ending
 # Those of a node's abilities that its keeper has a part in.
 ABILITIES = frozenset(
     {
+        Ability.DISK_LIMIT,
         Ability.INTERACTIVE,
         Ability.OUTPUT_MODE,
         Ability.PROCESS_SETTINGS,

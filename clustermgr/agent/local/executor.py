@@ -47,7 +47,7 @@ ABILITIES = (
     *(Ability.LATE_EXECUTABLE, Ability.LITERAL_TEXT, Ability.OUTPUT_MODE),
     *(Ability.PROCESS_SETTINGS, Ability.RETURN_FOLDERS, Ability.SENT_STDIN),
     *(Ability.CHECKPOINTS, Ability.INTERACTIVE, Ability.STOP_SIGNALS, Ability.TUNNELS),
-    *(Ability.GPU_SHARES, Ability.SAMPLES, Ability.WARNING_SIGNAL),
+    *(Ability.DISK_LIMIT, Ability.GPU_SHARES, Ability.SAMPLES, Ability.WARNING_SIGNAL),
 )
 
 T = TypeVar("T")

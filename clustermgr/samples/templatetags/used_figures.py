@@ -1,7 +1,7 @@
 """Charts and advice for the pages of the apps below, which cannot import this one."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -24,20 +24,21 @@ ADVISED_JOBS = 20_000  # each refresh reads all their containers
 
 @register.inclusion_tag("samples/charts.html")
 def container_figures(container: Container) -> dict[str, Any]:
-    of_attempt = figures.of_attempt(container.attempt)
+    of_attempt = figures.of_attempt(container.attempt_id)
     own = next((each for each in of_attempt["containers"] if each["rank"] == container.rank), None)
     booked = {"booked_cpus": container.cpus, "booked_memory_mib": container.memory_mib}
     points = [point | booked for point in own["points"]] if own else []
+    gpu_mib = container.gpu_share_mib or _card_mib(container.node, container.gpu_indexes)
     is_one_of_several = len(of_attempt["containers"]) > 1
     return {
-        "charts": dict(_charts(points, container.gpu_share_mib)),
+        "charts": dict(_charts(points, gpu_mib)),
         "of": f"Of rank {container.rank}. Each container's page has its own." * is_one_of_several,
     }
 
 
 @register.inclusion_tag("samples/charts.html")
 def node_figures(node: Node) -> dict[str, Any]:
-    charted = dict(_charts(figures.of_node(node, NODE_SPAN)))
+    charted = dict(_charts(figures.of_node(node, NODE_SPAN), _card_mib(node, range(node.gpus))))
     return {"charts": charted, "of": "Its jobs together, over the last six hours at most."}
 
 
@@ -49,7 +50,12 @@ def used_against_booked(cluster: JobCluster, job: Application | None = None) -> 
     return said | {"warning": ""} if job else said  # a job's page has it among its notes
 
 
-def _charts(points: list[Row], gpu_share_mib: int | None = None) -> Iterator[tuple[str, Chart]]:
+def _card_mib(node: Node, indexes: Collection[int]) -> int:
+    cards = node.facts.gpus if indexes and node.facts else ()
+    return max((gpu.memory_mib for gpu in cards if gpu.index in indexes), default=0)
+
+
+def _charts(points: list[Row], gpu_mib: int) -> Iterator[tuple[str, Chart]]:
     if not points:
         return
     steps = _Steps(points)
@@ -62,12 +68,12 @@ def _charts(points: list[Row], gpu_share_mib: int | None = None) -> Iterator[tup
         booked = steps.highest(lambda point: point[f"booked_{name}"])
         return {"Used": steps.highest(lambda point: point[name])}, booked
 
-    share = [gpu_share_mib] * STEPS if gpu_share_mib else []
+    whole = [gpu_mib] * STEPS if gpu_mib else []
     drawn = {
         "CPUs": charts.lines(*used("cpus"), steps.borders),
         "Memory": _in_bytes(*used("memory_mib"), steps.borders),
         "GPU load": charts.lines(of_gpus("percent"), [100] * STEPS, steps.borders, unit="%"),
-        "GPU memory": _in_bytes(of_gpus("memory_mib"), share, steps.borders),
+        "GPU memory": _in_bytes(of_gpus("memory_mib"), whole, steps.borders),
     }
     yield from ((title, chart) for title, chart in drawn.items() if chart)
 
