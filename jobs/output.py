@@ -137,6 +137,6 @@ def all_kept(container: Container, stream: str) -> Iterator[bytes]:
 
 
 def latest_container(job: Application, rank: int = 0) -> Container | None:
-    """The container whose output counts as the job's. A standby has none yet."""
-    placed = Container.objects.filter(attempt__application=job, rank=rank, standby=False)
+    """The container whose output counts as the job's."""
+    placed = Container.objects.given_room().filter(attempt__application=job, rank=rank)
     return placed.order_by("attempt__number").last()

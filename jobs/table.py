@@ -79,7 +79,8 @@ def _as_text(cell: str) -> str:
 def _last_lines(jobs: Sequence[Application]) -> dict[int, str]:
     """By job: the last line of stdout that is not blank, as a terminal would have left it."""
     latest = (
-        Container.objects.filter(attempt__application__in=jobs, rank=0, standby=False)
+        Container.objects.given_room()
+        .filter(attempt__application__in=jobs, rank=0)
         .order_by("attempt__application_id", "-attempt__number")
         .distinct("attempt__application_id")
     )

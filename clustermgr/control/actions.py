@@ -173,7 +173,7 @@ def signal(container: Container, actor: User, number: int) -> None:
     cluster = container.attempt.application.cluster
     require_rights(actor, cluster)
     with open_ledger([cluster.pk], specs=False) as ledger:
-        live = Container.objects.filter(pk=container.pk, ended_at=None, standby=False).first()
+        live = Container.objects.given_room().filter(pk=container.pk, ended_at=None).first()
         if live is None:
             raise Refused("That container is not running.")
         _add_signal(ledger, live, number)

@@ -14,7 +14,7 @@ from nodes.models import Node
 
 def at_the_deadline(node: Node) -> list[str]:
     """What becomes of the jobs that run there now, if they still do then."""
-    running = live_on(node).filter(standby=False).values_list("attempt__application__group")
+    running = live_on(node).given_room().values_list("attempt__application__group")
     counts = dict(running.annotate(Count("attempt", distinct=True)))
     fates: Counter[str] = Counter()
     for group in JobGroup.objects.filter(pk__in=counts).order_by("pk"):

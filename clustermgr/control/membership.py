@@ -24,6 +24,7 @@ from clustermgr.web import topics
 from jobs.lifecycle import reports, requests
 from jobs.lifecycle.ledger import Ledger, open_ledger
 from jobs.models import Attempt, Container, Stop
+from jobs.models.attempts import ContainerQuerySet
 from nodes import clock
 from nodes.models import THIS_TRANSACTION, Installation, Node, NodeLabel
 
@@ -228,7 +229,7 @@ def remove(node: Node, actor: User) -> None:
     lose(node, live_on(node), f"{node.name} was removed")
 
 
-def live_on(node: Node) -> QuerySet[Container]:
+def live_on(node: Node) -> ContainerQuerySet:
     return Container.objects.filter(node=node, ended_at=None)
 
 

@@ -65,7 +65,7 @@ def find_cluster(number: str | int, *, bare: bool = False) -> Any:
 
 def jobs() -> QuerySet[Application]:
     """Call it for each request: run times are as of the call."""
-    latest = Container.objects.filter(attempt__application=OuterRef("pk"), rank=0, standby=False)
+    latest = Container.objects.given_room().filter(attempt__application=OuterRef("pk"), rank=0)
     return Application.objects.annotate(
         name=F("cluster__name"),
         owner_id=F("cluster__owner_id"),

@@ -1,3 +1,5 @@
+from typing import Self
+
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
@@ -89,6 +91,12 @@ class Attempt(models.Model):
         return job.group.needs if is_last or job.cluster.groups.count() == 1 else None
 
 
+class ContainerQuerySet(models.QuerySet["Container"]):
+    def given_room(self) -> Self:
+        """Now or in the past. That leaves out standbys, which people do not count as runs."""
+        return self.filter(standby=False)
+
+
 class Container(models.Model):
     """One process tree on one node."""
 
@@ -158,6 +166,8 @@ class GpuLease(models.Model):
     index = models.PositiveSmallIntegerField()
     container = models.ForeignKey(Container, models.CASCADE, related_name="gpu_leases")
     share_mib = models.PositiveIntegerField(null=True, blank=True, help_text="None: the whole GPU.")
+
+    objects = ContainerQuerySet.as_manager()
 
     class Meta:
         verbose_name = "GPU lease"

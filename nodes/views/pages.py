@@ -84,7 +84,7 @@ def node(request: HttpRequest, name: str) -> HttpResponse:
         "gpu_isolation": node.facts and gpu_isolation.summary(node.facts),
         "attributes": sorted(node.facts.attributes.items()) if node.facts else [],
         "table": table(
-            containers.filter(ended_at=None, standby=False), request.GET, key="-id", sorts={}
+            containers.given_room().filter(ended_at=None), request.GET, key="-id", sorts={}
         ),
         "recent": ended.filter(started_at__isnull=False)[:RECENT_CONTAINERS],
         "machines": machines[:MAX_MACHINES],

@@ -94,7 +94,8 @@ def timeout_info(expires_at: datetime | None, ended_at: datetime | None, now: da
 
 def _histories(job_ids: list[int], now: datetime) -> dict[int, History]:
     containers = (
-        Container.objects.filter(attempt__application__in=job_ids, standby=False)
+        Container.objects.given_room()
+        .filter(attempt__application__in=job_ids)
         .exclude(ending=Ending.NEVER_STARTED)
         .annotate(job=F("attempt__application"), host=F("node__name"))
         .annotate(ran_until=run_times.ran_until(now))
