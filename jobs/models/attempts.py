@@ -129,6 +129,8 @@ class Container(models.Model):
     stdout_bytes = models.PositiveBigIntegerField(db_default=0)
     stderr_bytes = models.PositiveBigIntegerField(db_default=0)
 
+    objects = ContainerQuerySet.as_manager()
+
     class Meta:
         indexes = [
             # Serves a node's live containers (no end yet) and its recent history alike.
@@ -166,8 +168,6 @@ class GpuLease(models.Model):
     index = models.PositiveSmallIntegerField()
     container = models.ForeignKey(Container, models.CASCADE, related_name="gpu_leases")
     share_mib = models.PositiveIntegerField(null=True, blank=True, help_text="None: the whole GPU.")
-
-    objects = ContainerQuerySet.as_manager()
 
     class Meta:
         verbose_name = "GPU lease"
