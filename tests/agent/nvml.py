@@ -1,6 +1,8 @@
 """A stand-in for NVML's bindings, after its documentation. No test needs a GPU."""
 
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 
 INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND, GPU_IS_LOST, UNKNOWN = 2, 3, 6, 15, 999
@@ -95,3 +97,24 @@ class Nvml:
 def two_cards():
     """Their device files are numbered the other way round."""
     return Nvml([Card("NVIDIA A100", 81920, 1), Card("Tesla T4", 15360, 0, capability=(7, 5))])
+
+
+class Holdings:
+    """Processes' MiB, which each writes to a file that is named for its pid."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def items(self):
+        live = (file for file in self.folder.glob("[0-9]*") if Path("/proc", file.name).exists())
+        return [(int(file.name), int(file.read_text() or 0)) for file in live]
+
+    def values(self):
+        return [mib for _, mib in self.items()]
+
+
+def install(folder):
+    """For a real agent: two cards in this process, whose memory other processes can take."""
+    sys.modules["pynvml"] = nvml = two_cards()
+    for index, card in enumerate(nvml.cards):
+        card.processes = Holdings(Path(folder, str(index)))
