@@ -23,6 +23,7 @@ class Ability(StrEnum):
     RETURN_FOLDERS = "return_folders"
     SAMPLES = "samples"
     SENT_STDIN = "sent_stdin"
+    SIGNAL_PER_STOP = "signal_per_stop"
     STOP_SIGNALS = "stop_signals"
     TUNNELS = "tunnels"
     WARNING_SIGNAL = "warning_signal"
@@ -90,11 +91,14 @@ TERMS = {
         required=True,
         when=_reads_an_upload_in_place,
     ),
-    Ability.STOP_SIGNALS: Terms(
-        "stop a job with a signal of its choice",
-        ("stop_signal", "remove_signal", "hold_signal"),
+    Ability.SIGNAL_PER_STOP: Terms(
+        "give `rm` and `hold` signals of their own",
+        ("remove_signal", "hold_signal"),
         required=False,
         on_pool=False,
+    ),
+    Ability.STOP_SIGNALS: Terms(
+        "stop a job with a signal of its choice", ("stop_signal",), required=False
     ),
     Ability.TUNNELS: Terms(
         "let people into its jobs with `exec`, `forward` or ssh", (), required=False, on_pool=False

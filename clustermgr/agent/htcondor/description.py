@@ -64,6 +64,10 @@ def describe(start: Start, spec: JobSpec, agent: str) -> dict[str, str]:
         "gpus_minimum_memory": spec.gpu_memory_mib,
         "request_disk": spec.disk_mib and spec.disk_mib * 1024,
         "allowed_execute_duration": start.time_limit_seconds,
+        # The agent stops a job by removing it, whatever the cause.
+        **dict.fromkeys(
+            ("kill_sig", "remove_kill_sig"), spec.stop_signal and f"SIG{spec.stop_signal}"
+        ),
         "rank": spec.rank and _expression(spec.rank),
     }
     keys |= {key: str(value) for key, value in optional.items() if value}

@@ -15,7 +15,7 @@ MACHINES_LISTED = 1000
 # Named one by one: a new ability is not the pool's until its scripts have it.
 ABILITIES = (
     *(Ability.LITERAL_TEXT, Ability.OUTPUT_MODE, Ability.PROCESS_SETTINGS),
-    *(Ability.RETURN_FOLDERS, Ability.SENT_STDIN),
+    *(Ability.RETURN_FOLDERS, Ability.SENT_STDIN, Ability.STOP_SIGNALS),
     Ability.DISK_LIMIT,  # it is given request_disk, and has its own rules
 )
 

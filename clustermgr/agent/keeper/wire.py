@@ -28,6 +28,7 @@ ABILITIES = frozenset(
         Ability.OUTPUT_MODE,
         Ability.PROCESS_SETTINGS,
         Ability.SAMPLES,
+        Ability.SIGNAL_PER_STOP,
         Ability.STOP_SIGNALS,
         Ability.TUNNELS,
         Ability.WARNING_SIGNAL,

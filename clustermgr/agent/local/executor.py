@@ -48,6 +48,7 @@ ABILITIES = (
     *(Ability.PROCESS_SETTINGS, Ability.RETURN_FOLDERS, Ability.SENT_STDIN),
     *(Ability.CHECKPOINTS, Ability.INTERACTIVE, Ability.STOP_SIGNALS, Ability.TUNNELS),
     *(Ability.DISK_LIMIT, Ability.GPU_SHARES, Ability.SAMPLES, Ability.WARNING_SIGNAL),
+    Ability.SIGNAL_PER_STOP,
 )
 
 T = TypeVar("T")

@@ -10,6 +10,7 @@ import pytest
 
 from tests import condor_pool
 from tests.live import Clusters
+from tests.terminal import Terminal
 from tests.waiting import wait_until
 
 pytestmark = [
@@ -178,6 +179,58 @@ def test_what_happens_in_the_pool_shows_here(site):
     evicted.hold()
     wait_until(lambda: evicted[0].status == "HELD")
     wait_until(lambda: not site.pool.shell("condor_q -af ClusterId"))
+
+
+@pytest.fixture
+def cli(site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Terminal(site.cluster.home)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("shell", "cannot run shells and notebooks"),
+        ("run --signal USR1@1s", "cannot warn a job before it is stopped"),
+        ("run --checkpoint state", "cannot keep a checkpoint"),
+        ("run --gpu-share 1G", "cannot share a GPU"),
+    ],
+)
+def test_what_a_pool_cannot_do_is_refused_by_name(cli, command, words):
+    assert words in cli(f"{command} --label htcondor -- true", status=1).stderr
+
+
+def test_a_job_is_stopped_with_its_kill_sig_and_nobody_goes_into_it(site, cli, tmp_path):
+    mark = site.pool.work / "signalled"
+    script = f"trap 'echo USR1 > {mark}; exit' USR1; : > {mark}; while sleep 0.1; do :; done"
+    (tmp_path / "job.sub").write_text(
+        f"shell = {script}\nkill_sig = USR1\nhold_kill_sig = INT\nrequest_memory = 100\n"
+        "clustermgr_label = htcondor\nshould_transfer_files = YES\nqueue"
+    )
+    submitted = cli("submit --terse job.sub")
+    assert "campus cannot give `rm` and `hold` signals of their own" in submitted.stderr
+    cluster = site.client.cluster(submitted.stdout.partition(".")[0])
+    job = cluster[0].id
+    wait_until(lambda: mark.exists() and row(site, cluster[0])["started_at"], timeout=120)
+    for line in (f"exec {job} -- true", f"signal {job} USR1"):
+        assert "HTCondor pool" in site.cluster.run(*line.split(), check=False).stderr
+    cluster.remove()
+    wait_until(lambda: mark.read_text() == "USR1\n")
+
+
+def test_snapshots_chains_and_requeues_at_the_time_limit_work_there(site, cli, tmp_path):
+    there = "--label htcondor --memory 100M"
+    (tmp_path / "step.sh").write_text('echo "made $1" | tee "$1.out"')
+    (tmp_path / "rows.csv").write_text("name\na\nb\n")
+    first = cli.submit(f"{there} --each-row rows.csv --send step.sh -- sh step.sh {{name}}")
+    second = cli.submit(f"{there} --after-each {first} --array 2 --preemptible -- echo {{index}}")
+    copy = cli.submit(f"{there} --snapshot --begin +1s -- sh step.sh c")
+    slow = cli.submit(f"{there} --time 1s --requeue-on-timeout 1 -- sleep 600")
+    cli(f"wait {first} {second} {copy}")
+    assert [(tmp_path / f"{name}.out").read_text() for name in "ab"] == ["made a\n", "made b\n"]
+    assert cli(f"logs {copy}").stdout == "made c\n"
+    cli(f"wait {slow}", status=1)
+    assert row(site, site.client.cluster(slow)[0])["attempt_count"] == 2
 
 
 def test_why_gives_the_pools_side(site):
