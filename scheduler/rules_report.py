@@ -33,7 +33,7 @@ class Rules(Struct, frozen=True):
 
 def rules_for(report: queue_report.Report, queue: Queue, user: User | None) -> list[Rule]:
     tree, queue = report.tree, report.tree.queues[queue.path]
-    statements = Statements(tree).of(queue, user and user.username)
+    statements = Statements(tree).of(queue, user.username if user else None)
     kinds = {each.cap[1] for each in statements if each.cap}
     held = caps.holdings(user, waiting=caps.WAITING in kinds) if user and kinds else None
     exception = caps.exception_of(user) if user and kinds else None

@@ -106,8 +106,9 @@ class Admin(AdministratorsOnly):
 
     def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         form: Any = super().get_form(request, *args, **kwargs)
-        if (refusal := getattr(request, "refusal", None)) is None:
+        if not hasattr(request, "refusal"):
             return form
+        refusal = request.refusal
 
         class RefusedForm(form):
             def clean(self) -> None:

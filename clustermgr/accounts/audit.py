@@ -59,7 +59,7 @@ def note(actor: User | None, row: Model, message: str, flag: int = CHANGE) -> No
         users = User.objects.order_by("-is_superuser", "pk")
         actor = users.filter(unix__account=account).first() or users.first()
     if actor:
-        LogEntry.objects.log_actions(actor.pk, [row], flag, message)  # type: ignore[arg-type]
+        LogEntry.objects.log_actions(actor.pk, [row], flag, message)
 
 
 _NONE = "none"
@@ -71,6 +71,8 @@ def _shown(value: Any) -> str:
             return "yes" if value else "no"
         case datetime():
             return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        case dict() if value:
+            return ", ".join(f"{name}={_shown(each)}" for name, each in value.items())
         case list() | tuple():
             return ", ".join(map(str, value)) or _NONE
     return _NONE if value in (None, "", {}) else str(value)

@@ -15,7 +15,7 @@ from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.units import plural
 from jobs.models import JobGroup
 from scheduler.models import Queue
-from scheduler.models.queues import ROOT
+from scheduler.models.queues import EVERY, ROOT
 from scheduler.policies.config import Kind, Ordering
 from scheduler.policies.wording import listed
 from scheduler.queues import access, checks, dividing, editing
@@ -30,7 +30,7 @@ from scheduler.queues.objections import SETTINGS, objections
 from scheduler.queues.placement import may_make_children
 from scheduler.queues.readers import scheduler_of, unread_by
 from scheduler.queues.statements import MAY_SUBMIT, SHARE, Statement, Statements, about_settings
-from scheduler.queues.tree import Tree, locked_tree
+from scheduler.queues.tree import DEFAULT_QUEUE, Tree, locked_tree
 
 OTHERS_SHOWN = 10
 # The fair scheduler preempts only after a time-out, which by YARN's default is never.
@@ -62,7 +62,7 @@ class Change:
             raise BadInput(f"There is already a queue {path}.", field="name")
         if parent.ordering == Ordering.FIFO:  # which only a leaf can have
             parent.ordering = Ordering.FAIR.value
-        queue = Queue(pk=old and old.pk, path=path)  # a retired one's history is kept
+        queue = Queue(pk=old.pk if old else None, path=path)  # a retired one's history is kept
         self.tree = self._copy(list((self.tree.queues | {path: queue}).values()), self.tree)
         access.open_like_siblings(self.tree, queue)
         self.edit(queue, values)
@@ -105,7 +105,7 @@ class Change:
                 (q.min_share_timeout_seconds, q.fair_share_timeout_seconds) for q in tree.in_use()
             )
             if set(timeouts) == {(None, None)}:
-                tree.queues[ROOT].fair_share_timeout_seconds = FAIR_TIMEOUT_SECONDS
+                self.edit(tree.queues[ROOT], {"fair_share_timeout_seconds": FAIR_TIMEOUT_SECONDS})
 
     def rename_group(self, old: str, new: str) -> None:
         """Rules name a group by its text."""
@@ -143,6 +143,11 @@ class Change:
                 raise BadInput(text, field=blamed[0])
             warnings.append(text)
         self.warnings += [text for text in warnings if text not in known][:OTHERS_SHOWN]
+        if _has_a_default(stored) and not _has_a_default(tree):
+            self.warnings.append(
+                "Jobs that name no queue will be refused, unless their owner has a default one. "
+                "`clustermgr queues edit NAME --default-for everyone` gives them one."
+            )
         said = list(dict.fromkeys(self._said(tree)))
         if self._named and not said and not _differ(stored, tree):
             said = ["That is how it is already."]
@@ -170,11 +175,11 @@ class Change:
                 if not is_new:
                     yield f"Queue {queue} is retired. It takes no new jobs; those it has run on."
             elif path in self._named:
-                if is_new:
+                if was and not is_new:
+                    yield from _news(queue, before.of(was), after.of(queue))
+                else:
                     yield f"Queue {queue} takes jobs with --queue {path.removeprefix('root.')}."
-                yield from _news(
-                    queue, before.of(was) if was and not is_new else [], after.of(queue)
-                )
+                    yield from _own(after.of(queue), after.of(tree.queues[queue.parent_path]))
                 yield from self._about_earlier_jobs(queue)
             elif was and len(others) <= OTHERS_SHOWN:
                 # What it only inherits from the queue that was changed has been said.
@@ -199,12 +204,24 @@ class Change:
         return Tree(like.settings, queues, like.labels, like.exemptions)
 
 
+def _has_a_default(tree: Tree) -> bool:
+    """For everyone's jobs that name no queue."""
+    usual = tree.queues.get(DEFAULT_QUEUE)
+    is_there = usual and not usual.retired and tree.is_leaf(usual)
+    return bool(is_there or tree.default_for(EVERY, ()) or tree.settings.placement_rules)
+
+
 def _differ(old: Tree, new: Tree) -> bool:
     def values(tree: Tree) -> list[dict[str, Any]]:
         queues = (audit.fields_of(queue, *STORED_FIELDS) for queue in tree.queues.values())
         return [audit.fields_of(tree.settings, *SETTINGS_FIELDS), *queues]
 
     return values(old) != values(new)
+
+
+def _own(statements: list[Statement], parents: list[Statement]) -> Iterator[str]:
+    inherited = {(each.name, each.text) for each in parents if each.name not in (SHARE, MAY_SUBMIT)}
+    return (each.sentence for each in statements if (each.name, each.text) not in inherited)
 
 
 def _news(queue: Queue, old: list[Statement], new: list[Statement]) -> Iterator[str]:

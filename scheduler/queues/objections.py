@@ -71,7 +71,7 @@ class People:
 def _about_settings(tree: Tree, people: People) -> _Found:
     settings = tree.settings
     if settings.preemption and settings.kind == Kind.FIFO:
-        yield ("preemption",), "The Default Scheduler never preempts for shares. Choose another."
+        yield ("preemption",), "The Default Scheduler never preempts, whatever is set."
     if text := people.unknown("user", settings.max_running_by_user):
         yield ("max_running_by_user",), f"In the limits on running job clusters, {text}"
     rules = placement.parse_rules(settings.placement_rules)

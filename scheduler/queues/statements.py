@@ -88,6 +88,12 @@ class Statements:
             text = plural(queue.max_running, "job cluster")
             yield Statement("Running at once", text, f"{it} runs at most {text} at once.")
         config = self._configs.get(queue.path)
+        preempts = self._kind is Kind.FAIR and self._tree.settings.preemption
+        if preempts and config and config.fair_share_timeout_seconds is not None:
+            wait = format_duration(config.fair_share_timeout_seconds)
+            text = f"after {wait} below {_percent(config.fair_share_threshold)} of its fair share"
+            who = "A queue" if queue.path == ROOT else it
+            yield Statement("Preempts", text, f"{who} preempts others {text}.")
         if config and can_bind(config) and "user_limit_factor" not in unread:
             text = user_limit_report.rule(config, self._configuration.settings, has_gpus=True)
             yield Statement("One user may have", text, f"One user in {queue} may have: {text}")

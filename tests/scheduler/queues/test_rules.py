@@ -131,6 +131,15 @@ def test_preemption_that_is_turned_on_under_the_fair_scheduler_has_a_time_out(qu
 
     assert find("root").fair_share_timeout_seconds == 60
     assert said[1].startswith("Preemption is on")
+    assert said[2] == "A queue preempts others after 1m below 50% of its fair share."
+
+
+def test_losing_the_default_queue_is_warned_of(queues):
+    queues.add("ml")
+
+    (warning,) = queues.edit("default", retired=True)["warnings"]
+
+    assert warning.startswith("Jobs that name no queue will be refused")
 
 
 def test_allowing_only_some_on_root_closes_what_is_below(pool, queues):
