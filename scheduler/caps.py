@@ -149,8 +149,10 @@ def set_exception(
     if not caps:
         return [f"{user} is under the queues' caps, like everyone."]
     most = listed([cap_text(*each) for each in caps.items()])
-    term = f" until {_when(until)}. Jobs that have started by then run on" if until else ""
-    return [f"{user} may have {most}, whatever the queues' caps of that kind{term}."]
+    said = f"{user} may have {most}, whatever the queues' caps of that kind."
+    if until:
+        said += f" That holds until {_when(until)}, and jobs that have started by then run on."
+    return [said]
 
 
 def _described(exception: CapException | None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from jobs.models import JobGroup
 from scheduler import caps, queue_report
 from scheduler.models import Queue
 from scheduler.policies.caps import cap_text
+from scheduler.policies.wording import listed
 from scheduler.queues.statements import MAY_SUBMIT, SHARE, Statements
 from scheduler.queues.tree import Tree
 
@@ -51,6 +52,9 @@ def rules_for(report: queue_report.Report, queue: Queue, user: User | None) -> l
             rules.append(Rule(name, text, cap_text(cap[1], held[cap]), is_full))
         elif user or name not in _PRIVATE:
             rules.append(Rule(name, text, uses.get(name)))
+    if kept := tree.settings.keep_per_gpu:
+        amounts = listed([cap_text(*each) for each in sorted(kept.items())])
+        rules.append(Rule("Kept for each free GPU", f"{amounts}, from jobs that use none"))
     return rules + _shared_limits(tree)
 
 

@@ -49,12 +49,14 @@ def login(
       clustermgr login https://head:8088 --user alice
       clustermgr login https://head:8088 --token - < token.txt
     """
+    link = ""
     if not address or address.startswith("/"):
         from clustermgr.core import login_socket  # late: it is of use only on the head
 
         if user or token or pin or browser:
             raise BadInput("Those options go with the server's address. Give that too.")
-        address, token, pin = login_socket.ask(address)
+        answer = login_socket.ask(address)
+        address, token, pin, link = answer.url, answer.token, answer.pin, answer.link
     url, secret, code_pin = _read_address(address.strip())
     pin = pin or code_pin
     # Before a one-time secret is spent or a password typed: can we get there, and keep the result?
@@ -74,6 +76,8 @@ def login(
     path = config.save(config.Config(url, token, pin))
     say(f"Logged in to {url} as {name}.")
     notice(f"The token is in {path}.", "dim")
+    if link:
+        notice(f"To choose a password for the pages, open {link} within an hour.")
     if certificate and pin:
         _save_certificate(certificate, path.with_name(CERTIFICATE_NAME), url)
     for variable in ("CLUSTERMGR_URL", "CLUSTERMGR_TOKEN"):

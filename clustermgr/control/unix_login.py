@@ -5,8 +5,10 @@ import os
 import pwd
 import re
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
@@ -18,6 +20,7 @@ from nodes.models import Node
 
 TOKEN_NAME = "login by Unix account"
 TOKENS_KEPT = 10  # a line in someone's .bashrc must not pile them up
+LINK_LIFETIME = timedelta(hours=1)
 LOGIN_DEFS = Path("/etc/login.defs")
 USUAL_FIRST_UID = 1000
 PASSING_UIDS = range(61184, 65536)  # systemd's dynamic users, and nobody
@@ -25,8 +28,8 @@ NO_SHELLS = ("nologin", "false")
 
 
 @transaction.atomic
-def token_for(uid: int) -> str:
-    """The caller has the kernel's word for the uid."""
+def admit(uid: int) -> tuple[str, str]:
+    """A token and, with no other way to the pages, a link. The kernel has vouched for the uid."""
     account = _persons_account(uid)
     user = _user_of(account.pw_name)
     with audit.changing(user, user, users.describe):
@@ -35,7 +38,10 @@ def token_for(uid: int) -> str:
     alike = tokens.live().filter(user=user, name=TOKEN_NAME)
     oldest = alike.order_by("-pk").values("pk")[TOKENS_KEPT:]
     alike.filter(pk__in=oldest).update(revoked_at=timezone.now())
-    return issued.secret
+    if user.has_usable_password() or user.oidc_identities.exists():
+        return issued.secret, ""
+    link = users.one_time_secret(user, lifetime=LINK_LIFETIME)
+    return issued.secret, settings.SERVER_URL + users.link_path(link.secret)
 
 
 def groups_at_odds(user: User) -> set[str]:

@@ -17,11 +17,11 @@ class Answer(msgspec.Struct, omit_defaults=True):
     url: str = ""
     token: str = ""
     pin: str | None = None
+    link: str = ""  # logs a browser in, for a user who has no other way to the pages
     refusal: str = ""
 
 
-def ask(path: str | None = None) -> tuple[str, str, str | None]:
-    """The server's address, a token for this account's user, and the pin."""
+def ask(path: str | None = None) -> Answer:
     if not path:
         chosen = os.environ.get(SETTING, "")
         path = chosen if chosen.startswith("/") else str(USUAL_PATH)
@@ -40,4 +40,4 @@ def ask(path: str | None = None) -> tuple[str, str, str | None]:
         ) from None
     if answer.refusal:
         raise Refused(answer.refusal)
-    return answer.url, answer.token, answer.pin
+    return answer

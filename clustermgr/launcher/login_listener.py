@@ -65,7 +65,8 @@ def _listen(path: Path, lock: int) -> None:
 
 def _answer(uid: int) -> Answer:
     try:
-        return Answer(settings.SERVER_URL, unix_login.token_for(uid), settings.CERTIFICATE_PIN)
+        token, link = unix_login.admit(uid)
+        return Answer(settings.SERVER_URL, token, settings.CERTIFICATE_PIN, link)
     except ClusterError as error:
         return Answer(refusal=str(error))
     except Exception:

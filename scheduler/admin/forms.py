@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 from django import forms
-from django.contrib.admin.widgets import FilteredSelectMultiple
-from django.contrib.auth.models import Group, User
 from django.core.exceptions import ValidationError
 
 from clustermgr.core.counts import CAPS, KEPT_PER_GPU, format_counts, merged, parse_counts
 from clustermgr.core.errors import BadInput
 from clustermgr.core.units import format_duration, parse_duration
-from scheduler.models.queues import EVERY
+from scheduler.models.queues import EVERY, Queue
+from scheduler.queues.changes import Change
+from scheduler.queues.objections import names_of
 
 _COUNTS = {
     "max_per_user": (CAPS, "Such as gpus=2, cpus=32, memory=64G, running=10, waiting=1000."),
@@ -76,20 +76,38 @@ class RulesForm(forms.ModelForm):
         return {name: self.cleaned_data[name] for name in self.changed_data if name in stored}
 
 
+class QueueForm(RulesForm):
+    name = forms.CharField(max_length=200)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.instance.pk:  # jobs and history refer to a queue by its path
+            self.initial["name"] = self.instance.name
+            self.fields["name"].disabled = True
+
+    def apply(self, change: Change, parent_path: str) -> Queue:
+        if not self.instance.pk:
+            return change.add(parent_path, self.cleaned_data["name"], self.changes)
+        queue = change.tree.queues[self.instance.path]
+        change.edit(queue, self.changes)
+        return queue
+
+
+def without(fields: Any, unread: Collection[str]) -> list[str]:
+    return [name for name in fields if name not in unread]
+
+
 def _picker(name: str, chosen: Iterable[str], words: dict[str, Any]) -> forms.Field:
-    if name.endswith("_users"):
-        kind, known = "users", User.objects.values_list("username", flat=True)
-        choices = {EVERY: "* (everyone)"}
-    else:
-        kind, known, choices = "groups", Group.objects.values_list("name", flat=True), {}  # type: ignore[assignment]
-    choices |= {each: each for each in sorted(known, key=str.casefold)}
+    kind = name.rpartition("_")[2].removesuffix("s")
+    choices = {EVERY: "* (everyone)"} if kind == "user" else {}
+    choices |= {each: each for each in sorted(names_of(kind), key=str.casefold)}
     # A file may have named someone who has yet to be added.
     choices |= {each: f"{each} (unknown)" for each in chosen if each not in choices}
     return forms.MultipleChoiceField(
         choices=list(choices.items()),
         required=False,
-        widget=FilteredSelectMultiple(kind, is_stacked=False),
-        error_messages={"invalid_choice": f'There is no {kind[:-1]} "%(value)s".'},
+        widget=forms.CheckboxSelectMultiple({"class": "people"}),
+        error_messages={"invalid_choice": f'There is no {kind} "%(value)s".'},
         **words,
     )
 

@@ -14,62 +14,12 @@ from clustermgr.accounts.permissions import caller, is_administrator
 from clustermgr.core.counts import format_counts
 from clustermgr.core.errors import BadInput, ClusterError
 from scheduler import caps
-from scheduler.admin.forms import RulesForm
+from scheduler.admin.children import ChildRefused, ChildrenInline, child_at_fault
+from scheduler.admin.forms import QueueForm, RulesForm, without
 from scheduler.models import CapException, Queue, SchedulerSettings
 from scheduler.queues.changes import Change
 from scheduler.queues.readers import scheduler_of, unread_by, unread_fields, unread_settings
 from scheduler.queues.tree import current_tree
-
-MAX_CHILDREN_SHOWN = 80  # Django refuses a form with more than 1,000 inputs
-
-
-class QueueForm(RulesForm):
-    name = forms.CharField(max_length=200)
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if self.instance.pk:  # jobs and history refer to a queue by its path
-            self.initial["name"] = self.instance.name
-            self.fields["name"].disabled = True
-
-    def apply(self, change: Change, parent_path: str) -> Queue:
-        if not self.instance.pk:
-            return change.add(parent_path, self.cleaned_data["name"], self.changes)
-        queue = change.tree.queues[self.instance.path]
-        change.edit(queue, self.changes)
-        return queue
-
-
-class ChildrenFormSet(forms.BaseInlineFormSet):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if self.get_queryset().count() > MAX_CHILDREN_SHOWN:
-            self._queryset = Queue.objects.none()
-
-
-class ChildrenInline(admin.TabularInline):
-    """Percentages can only change together."""
-
-    model = Queue
-    form = QueueForm
-    formset = ChildrenFormSet
-    verbose_name = "child queue"
-    extra = 0
-    can_delete = False
-    show_change_link = True
-
-    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        fields = ["name", "capacity", "maximum", "weight", "label_capacities", "stopped", "retired"]
-        return _without(fields, unread_by(scheduler_of(current_tree())))
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Queue]:
-        return super().get_queryset(request).filter(on_demand=False)
-
-    def formfield_for_dbfield(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
-        field = super().formfield_for_dbfield(db_field, request, **kwargs)
-        if field:
-            field.widget.attrs.update({"class": "", "size": 16, "cols": 24})
-        return field
 
 
 class TreeAdmin(Admin):
@@ -87,9 +37,9 @@ class TreeAdmin(Admin):
     def construct_change_message(self, *args: Any, **kwargs: Any) -> Any:
         return []
 
-    def sections_without(self, unread: Collection[str]) -> Any:
+    def sectionswithout(self, unread: Collection[str]) -> Any:
         sections = (
-            (title, {**options, "fields": _without(options["fields"], unread)})
+            (title, {**options, "fields": without(options["fields"], unread)})
             for title, options in self.fieldsets or ()
         )
         return [(title, options) for title, options in sections if options["fields"]]
@@ -100,10 +50,6 @@ class TreeAdmin(Admin):
             messages.info(request, " ".join(changed.said))
         for warning in changed.warnings:
             messages.warning(request, warning)
-
-
-def _without(fields: Any, unread: Collection[str]) -> list[str]:
-    return [name for name in fields if name not in unread]
 
 
 def _section(title: str | None, *fields: str, collapsed: bool = True) -> Any:
@@ -172,7 +118,7 @@ class QueueAdmin(TreeAdmin):
         return forms.ModelChoiceField(queues, initial=root.pk, empty_label=None)
 
     def get_list_display(self, request: HttpRequest) -> Any:
-        return _without(self.list_display, unread_by(scheduler_of(current_tree())))
+        return without(self.list_display, unread_by(scheduler_of(current_tree())))
 
     def get_fieldsets(self, request: HttpRequest, obj: Queue | None = None) -> Any:
         return self.sections_without(unread_fields(current_tree(), obj))
@@ -180,20 +126,24 @@ class QueueAdmin(TreeAdmin):
     def get_inlines(self, request: HttpRequest, obj: Queue | None) -> Any:
         return self.inlines if obj else []
 
+    def get_formset_kwargs(self, request: HttpRequest, *args: Any) -> dict[str, Any]:
+        refusal = getattr(request, "refusal", None)
+        return {**super().get_formset_kwargs(request, *args), "refusal": refusal}
+
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         edit = Change(caller(request))
         queue = form.apply(edit, "" if change else form.cleaned_data["parent"].path)
         children = [each for formset in formsets for each in formset.forms if each.has_changed()]
-        try:
-            for child in sorted(children, key=lambda each: not each.instance.pk):  # new ones last
+        for child in sorted(children, key=lambda each: not each.instance.pk):  # new ones last
+            try:
                 child.apply(edit, queue.path)
-        except BadInput as error:
-            raise BadInput(str(error)) from None  # the field is not this queue's
+            except BadInput as error:
+                raise ChildRefused(child, error) from None
         try:
             self.store(request, edit)
         except ClusterError as error:
-            if children and not str(error).startswith(f"Queue {queue}:"):
-                error.field = None
+            if child := child_at_fault(queue, form, children, error):
+                raise ChildRefused(child, error) from None
             raise
         form.instance.pk, form.instance.path = queue.pk, queue.path
 

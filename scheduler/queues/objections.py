@@ -3,7 +3,7 @@
 Whoever sets one is refused. In a file, or when another change brings one about, it is a warning.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -49,12 +49,15 @@ def objections(tree: Tree) -> Iterator[Objection]:
         yield Objection(queue.path, fields, f"Queue {queue}: {text}")
 
 
+def names_of(kind: str) -> Iterable[str]:
+    if kind == "user":
+        return User.objects.values_list("username", flat=True)
+    return Group.objects.values_list("name", flat=True)
+
+
 class People:
     def __init__(self) -> None:
-        self._known = {
-            "user": {EVERY, *User.objects.values_list("username", flat=True)},
-            "group": {EVERY, *Group.objects.values_list("name", flat=True)},
-        }
+        self._known = {kind: {EVERY, *names_of(kind)} for kind in ("user", "group")}
 
     def unknown(self, kind: str, names: Collection[str]) -> str | None:
         missing = [name for name in names if name not in self._known[kind]]

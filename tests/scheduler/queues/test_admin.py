@@ -26,6 +26,7 @@ def save(pool, client):
         if response.status_code == 302:
             return ""
         save.form = response.context["adminform"].form
+        save.children = [each.formset.errors for each in response.context["inline_admin_formsets"]]
         return str(response.context["errors"])
 
     return save
@@ -36,6 +37,7 @@ def page_of(name):
 
 
 ADD = "/admin/scheduler/queue/add/"
+TOO_MUCH_MEMORY = ("default_memory_mib", "the largest container is 100 MiB")
 SETTINGS = "/admin/scheduler/schedulersettings/"
 
 
@@ -55,6 +57,19 @@ def test_percentages_change_together_on_the_parents_page(pool, save):
     assert not save(page_of("root"), changes | {f"children-2-{k}": v for k, v in new.items()})
 
     assert [queue.capacity for queue in find("root").children.all()] == ["40%", "50", "10%"]
+
+
+def test_a_childs_error_stands_beside_its_field_on_the_parents_page(pool, save):
+    import_capacity(pool, TWO_QUEUES)
+
+    for field, typed, message in (
+        ("capacity", "50%", "add up to 90%"),
+        ("maximum", "10%", "is above its maximum"),
+        ("maximum", "lots", "is not an amount"),
+    ):
+        assert save(page_of("root"), {f"children-1-{field}": typed})
+        [(untouched, errors)] = save.children
+        assert (untouched, message in errors[field][0]) == ({}, True)
 
 
 def test_a_parent_of_very_many_queues_can_still_be_saved(save):
@@ -132,6 +147,7 @@ def test_only_the_fields_that_the_scheduler_reads_are_shown(
         ({"submit_users": ["bob alice"]}, "submit_users", 'There is no user "bob alice".'),
         ({"maximum": "10%"}, "maximum", "is above its maximum"),
         ({"largest_container": "[memory=100]"}, "largest_container", "would be refused"),
+        ({"default_memory_mib": 200, "largest_container": "[memory=100]"}, *TOO_MUCH_MEMORY),
         ({"max_per_user": "gpus=two"}, "max_per_user", "not a name and a whole number"),
         ({"max_per_user": "disks=2"}, "max_per_user", "is not one of gpus, cpus"),
         ({"max_time_seconds": "48"}, "max_time_seconds", "is not a duration"),
