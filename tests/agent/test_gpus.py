@@ -153,6 +153,18 @@ def test_a_job_that_passes_its_share_is_stopped_and_its_neighbour_goes_on(gpu_ma
     assert modest.stop().wait().ending is Ending.STOPPED
 
 
+def test_a_card_is_not_offered_again_under_another_number(gpu_machine, nvml):
+    job = gpu_machine.run(f"echo $$; {SLEEP}", gpu_share_mib=1024, launch={"gpus": [1]})
+    pid = int(job.printed()[0])
+    gpu_machine.stop_agent()
+    del nvml.cards[0]
+    gpu_machine.start_agent()
+    assert [use.problem for use in gpu_machine.executor.status().gpus] == [watch.RENUMBERED]
+    nvml.cards[0].processes = {pid: 2000}
+    assert job.wait().ending is Ending.OUT_OF_GPU_MEMORY
+    assert [use.problem for use in gpu_machine.executor.status().gpus] == [""]
+
+
 def test_a_share_that_cannot_be_measured_is_named_and_stops_nobody(gpu_machine, nvml):
     nvml.cards[0].processes = {HOSTS_PID: 50_000}
     job = gpu_machine.run(SLEEP, gpu_share_mib=1024, launch={"gpus": [0]})

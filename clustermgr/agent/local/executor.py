@@ -26,7 +26,7 @@ from clustermgr.agent.files.scratch_root import ScratchRoot
 from clustermgr.agent.keeper.keepers import Introduction, Keepers
 from clustermgr.agent.keeper.wire import UNREADABLE, FromKeeper, Task, ToKeeper
 from clustermgr.agent.link import Link
-from clustermgr.agent.local.gpus.watch import GpuWatch
+from clustermgr.agent.local.gpus.watch import RENUMBERED, GpuWatch
 from clustermgr.agent.local.node import Node
 from clustermgr.agent.local.options import Options
 from clustermgr.agent.local.sampler import Sampler
@@ -103,6 +103,8 @@ class LocalExecutor:
         status = self._node.status(
             self.keepers.pids, self.keepers.problem, self.gpu_watch.cards_held
         )
+        for index in self.gpu_watch.cards_renumbered:
+            status.gpus[index].problem = status.gpus[index].problem or RENUMBERED
         status.samples = self._sampler.take(self.gpu_watch.read, time.monotonic())
         return status
 

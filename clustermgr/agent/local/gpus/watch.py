@@ -22,6 +22,7 @@ from clustermgr.core.states import Ending
 
 LOOK_SECONDS = 1.0
 BLIND_LOOKS = 3  # one may only have met a process that was ending
+RENUMBERED = "A job still has it under the number that it had before a card came or went."
 _UNENFORCED = (
     "Its GPU share was not enforced: this node cannot tell how much each process holds. "
     "An agent in a container needs the host's process ids."
@@ -31,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 class _Holding(Struct):
-    cards: list[int]
+    cards: dict[int, str]  # their UUIDs, by the indexes that they had when it was given them
     share_mib: int | None = None
     peak_mib: int = 0
     blind_looks: int = 0
@@ -61,7 +62,13 @@ class GpuWatch:
 
     @property
     def cards_held(self) -> set[int]:
-        return {card for holding in self._live().values() for card in holding.cards}
+        return {card for holding in self._live().values() for card in self._now(holding).values()}
+
+    @property
+    def cards_renumbered(self) -> set[int]:
+        """Held, while the server takes others for held: a card went while the agent was away."""
+        places = (self._now(holding).items() for holding in self._live().values())
+        return {now for pairs in places for then, now in pairs if now != then}
 
     def start(self, until: threading.Event) -> None:
         """Once the keepers have reported all that they hold."""
@@ -70,8 +77,9 @@ class GpuWatch:
             threading.Thread(target=self._watch, args=[until], daemon=True).start()
 
     def add(self, container: int, cards: list[int], share_mib: int | None) -> None:
+        uuids = {gpu.index: gpu.uuid for gpu in self._gpus.devices if gpu.index in cards}
         with self._lock:
-            self._holdings[container] = _Holding(cards, share_mib)
+            self._holdings[container] = _Holding(uuids, share_mib)
             self._save(container)
 
     def forget(self, containers: Collection[int]) -> None:
@@ -111,6 +119,12 @@ class GpuWatch:
         with self._lock:
             return {key: each for key, each in self._holdings.items() if key not in self._ended}
 
+    def _now(self, holding: _Holding) -> dict[int, int]:
+        """Each card's index today, by the one that it had."""
+        known = {gpu.uuid: gpu.index for gpu in self._gpus.devices}
+        cards = holding.cards.items()
+        return {then: known[uuid] if uuid else then for then, uuid in cards if uuid in known}
+
     def _watch(self, until: threading.Event) -> None:
         while not until.wait(LOOK_SECONDS):
             try:
@@ -125,7 +139,8 @@ class GpuWatch:
         owners = {pid: _owner(pid, by_starter) for pid in pids if processes.read(pid)}
         recent = {}
         for container, holding in live.items():
-            own = {card: readings[card] for card in holding.cards if card in readings}
+            places = self._now(holding).items()
+            own = {then: readings[now] for then, now in places if now in readings}
             held_mib = self._hold_to_share(container, holding, own.values(), owners)
             for card, reading in own.items():
                 looks = self._recent.get((container, card)) or deque(maxlen=SAMPLE_SECONDS)
