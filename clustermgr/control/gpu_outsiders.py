@@ -16,8 +16,8 @@ class Intrusion(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The same for as long as that account stays on that container's GPUs."""
-        return f"gpu outsider {self.container.pk} {self.use.account}"
+        """One for all the jobs of a sweep that the account gets in the way of on a node."""
+        return f"outsider {self.job.cluster_id} {self.container.node_id} {self.use.account:.200}"
 
     @property
     def job(self) -> Application:

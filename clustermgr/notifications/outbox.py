@@ -2,15 +2,22 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
+from typing import NamedTuple
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
 from clustermgr.notifications.models import Address, Episode, Message
 
 # A trouble that comes back sooner than this is the same episode.
 OVER_AFTER = timedelta(minutes=30)
+
+
+class Trouble(NamedTuple):
+    subject: str
+    body: str
+    user_id: int | None = None  # who is told besides the administrators
 
 
 def tell(user_id: int, subject: str, body: str, *, failures_of: int | None = None) -> None:
@@ -32,15 +39,15 @@ def mail(
 
 
 @transaction.atomic
-def tell_administrators_once(troubles: Mapping[str, tuple[str, str]]) -> None:
-    """Given every present trouble's subject and body, by a key that names it."""
+def tell_administrators_once(troubles: Mapping[str, Trouble]) -> None:
+    """Given every present trouble, by a key that names it."""
     Episode.objects.filter(key__in=troubles).update(seen_at=Now())
     Episode.objects.filter(seen_at__lt=Now() - OVER_AFTER).delete()
     new = sorted(troubles.keys() - set(Episode.objects.values_list("key", flat=True)))
     Episode.objects.bulk_create(Episode(key, Now()) for key in new)
-    administrators = Address.objects.filter(user__is_superuser=True)
-    for key in new:
-        _store(administrators, *troubles[key], None)
+    for subject, body, user_id in map(troubles.__getitem__, new):
+        told = Address.objects.filter(Q(user__is_superuser=True) | Q(user=user_id))
+        _store(told, subject, body, None)
 
 
 def _store(addresses: QuerySet[Address], subject: str, body: str, failures_of: int | None) -> None:
