@@ -18,6 +18,7 @@ from clustermgr.client.running.travelling import RunFiles
 from clustermgr.core.errors import BadInput
 from clustermgr.core.specs import Submission, Transfer
 from clustermgr.core.units import plural
+from clustermgr.dialects.slurm.submitting import directives
 
 
 class _RunCommand(click.Command):
@@ -82,6 +83,8 @@ def run(
     """
     if cron is not None:
         _check_schedule(cron, wait or any(options[name] for name in ("begin_at", *PARENT_OPTIONS)))
+    if unread := directives.warning_for(command):
+        warn(unread)
     submission, files = describe(command, warn, **options)
     if options["dry_run"]:
         _print_jobs(submission, options["stdin"])

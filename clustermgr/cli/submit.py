@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -23,6 +23,7 @@ from clustermgr.client.submit_file.flags import spelled_out
 from clustermgr.client.submit_file.macros import Table
 from clustermgr.client.submit_file.reader import Reader, is_assignment
 from clustermgr.core.errors import ClusterError
+from clustermgr.dialects.slurm.submitting.directives import is_batch_script
 
 if TYPE_CHECKING:
     from clustermgr.client.cluster import JobCluster
@@ -89,7 +90,7 @@ def submit(
     dry: bool,
     as_json: bool,
 ) -> None:
-    """Submit an HTCondor submit file or a .dag file. FILE may be - for standard input.
+    """Submit an HTCondor submit file, a .dag file or a Slurm script. - is standard input.
 
     Paths start at the current directory. NAME=VALUE sets a macro before the file is read.
 
@@ -102,6 +103,14 @@ def submit(
     """
     if as_json and not dry:
         raise click.UsageError("--json goes with --dry-run. For just the ids, use --terse.")
+    if words and is_batch_script(words[0]):
+        if appended or queue is not None or interactive or dry:
+            raise click.UsageError(
+                "With a Slurm script, use `clustermgr slurm sbatch` and its options."
+            )
+        given = {"name": name, "after": list(after), "after_any": list(after_any)}
+        _submit_script(list(words), given, notify, terse=terse, wait=wait)
+        return
     path, *extra = [word for word in words if not _is_macro(word)] or [""]
     if not path and not interactive and sys.stdin.isatty():
         raise click.UsageError("Name a submit file.")
@@ -165,6 +174,32 @@ def submit(
         say("Submitting job(s)\n0 job(s) submitted.", lines=True)
     if wait:
         _wait(clusters)
+
+
+def _submit_script(
+    words: list[str],
+    given: dict[str, Any],
+    notify: Sequence[str] | None,
+    *,
+    terse: bool,
+    wait: bool,
+) -> None:
+    from clustermgr import Client
+    from clustermgr.dialects.slurm import sbatch
+
+    client, named = Client(), [f"--job-name={given['name']}"] if given["name"] else []
+    submission, _ = sbatch.prepare([*named, "--", *words], client.connection, warn)
+    submission.after += given["after"]
+    submission.after_any += given["after_any"]
+    if notify:
+        submission.notify = occasions(notify)
+    with uninterrupted(notice):
+        cluster = client.send(submission)
+        for text in cluster.notices:
+            notice(text)
+        _print_ids([cluster], terse)
+    if wait:
+        _wait([cluster])
 
 
 def _make_schedule(expansion: Expansion, cron: str) -> None:

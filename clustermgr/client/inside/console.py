@@ -41,7 +41,8 @@ async def resizes(known: Window) -> AsyncIterator[Window]:
 class Input:
     """Read on a thread, as no event loop can watch a file or a Windows console."""
 
-    def __init__(self) -> None:
+    def __init__(self, stream: int = STDIN) -> None:
+        self._stream = stream
         self._pieces: asyncio.Queue[bytes] = asyncio.Queue()
         self._wanted = threading.Semaphore(2)
         loop = asyncio.get_running_loop()
@@ -58,7 +59,7 @@ class Input:
         while self._wanted.acquire():
             piece = b""
             with suppress(OSError):  # a terminal that has hung up
-                piece = os.read(STDIN, READ_BYTES)
+                piece = os.read(self._stream, READ_BYTES)
             with suppress(RuntimeError):  # the loop has ended
                 loop.call_soon_threadsafe(self._pieces.put_nowait, piece)
             if not piece:

@@ -38,6 +38,10 @@ async def until_exit(tunnel: Tunnel, sink: Sink) -> Exit:
         await sink(kind, data)
 
 
+async def ignore(kind: Frame, data: bytes) -> None:
+    """A sink for output that nobody wants."""
+
+
 @asynccontextmanager
 async def alongside(*senders: Awaitable[None]) -> AsyncIterator[None]:
     """A sender that finds the tunnel cut just stops: the reader has yet to learn how it ended."""

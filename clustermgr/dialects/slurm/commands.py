@@ -83,7 +83,8 @@ def install(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in NAMES:
         start = shlex.join([sys.executable, "-P", "-m", str(__package__), name])
-        (folder / name).write_text(f'#!/bin/sh\n{_MARK}\nexec {start} "$@"\n')
+        # Debian's sh would drop exported functions, such as `module`, on the way to the job.
+        (folder / name).write_text(f'#!/bin/bash -p\n{_MARK}\nexec {start} "$@"\n')
         (folder / name).chmod(0o755)
 
 

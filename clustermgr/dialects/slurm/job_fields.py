@@ -14,7 +14,7 @@ from clustermgr.dialects.slurm.records import SHORT_STATES, Group, Job, printabl
 QOS, CLUSTER = "normal", "clustermgr"
 NO_TASK = 4294967294  # Slurm's array index for what has none
 _SHOWS_ITS_REASON = ("PENDING", "FAILED", "TIMEOUT", "OUT_OF_MEMORY")
-_WORDS_BEFORE_A_SCRIPT = 3  # of the command that `sbatch` stores
+_WORDS_BEFORE_A_SCRIPT = 4  # of the command that `sbatch` stores
 _PATTERN = re.compile("%([0-9]{0,2})([AaJjNux%])")
 
 
@@ -48,8 +48,9 @@ def _filled(job: Job, text: str) -> str:
 
 def _command(job: Job) -> str:
     words = job.of.given("command") or []
-    if job.of.application_type == stored.APPLICATION_TYPE and "BATCH" in "".join(words[2:3]):
-        words = [word for word in words[_WORDS_BEFORE_A_SCRIPT:] if os.path.isabs(words[3])]
+    if job.of.application_type == stored.APPLICATION_TYPE and "BATCH" in "".join(words[3:4]):
+        words = words[_WORDS_BEFORE_A_SCRIPT:]
+        words = words if os.path.isabs(words[0]) else []
     return _filled(job, " ".join(words)) or NULL
 
 

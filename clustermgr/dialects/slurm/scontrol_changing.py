@@ -8,9 +8,10 @@ from typing import Any
 from clustermgr.client.connection import Connection, segment
 from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused
 from clustermgr.core.specs import MAX_JOBS
-from clustermgr.dialects.slurm import acting, amounts, commands, hostlists, ids, records, times
+from clustermgr.dialects.slurm import acting, commands, hostlists, ids, records, times
 from clustermgr.dialects.slurm.commands import Failure
 from clustermgr.dialects.slurm.records import Job
+from clustermgr.dialects.slurm.submitting import amounts
 
 _UNKNOWN, _FINISHED = "Invalid job id specified", "Job has already finished"
 _DISABLED = "Requested operation is presently disabled"
