@@ -40,12 +40,16 @@ def _gpu_load(job: Row) -> float | None:
     return sum(loads) / len(loads) if loads else None
 
 
+def _gpus_held(job: Row) -> int | str:
+    return "a share" if job["booked"]["gpu_share_mib"] else job["booked"]["gpus"]
+
+
 # Each is chosen by its first letter. The largest figure comes first, and no reading last.
 _ORDERS: dict[str, Callable[[Row], Any]] = {
     "cpu": _reading("cpus"),
     "memory": _reading("memory_mib"),
     "gpu": lambda job: (
-        not job["booked"]["gpus"],
+        not _gpus_held(job),
         1 if (load := _gpu_load(job)) is None else -load,
     ),
     "time": lambda job: job["started_at"],
@@ -158,7 +162,8 @@ def _card_cells(node: Row, card: Row) -> list[object]:
 
 def _job_cells(job: Row) -> list[object]:
     used, booked = job["latest"] or {}, job["booked"]
-    gpus = f"{_known(_gpu_load(job), _percent)} of {booked['gpus']}" if booked["gpus"] else None
+    held = _gpus_held(job)
+    gpus = f"{_known(_gpu_load(job), _percent)} of {held}" if held else None
     return [
         job["job"] + (f" rank {job['rank']}" if job["rank"] else ""),
         *(job[name] for name in ("owner", "name", "node")),

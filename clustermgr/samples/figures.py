@@ -18,6 +18,7 @@ from nodes.models import Node
 FRESH = timedelta(minutes=3)  # an older sample says nothing of the present
 ON_THEIR_WAY = timedelta(seconds=50)  # a sum that reached to the present would end in a dip
 NODE_POINTS, MOST_CONTAINERS_OF_A_NODE = 120, 1000
+_BOOKED = ("cpus", "memory_mib", "gpus", "gpu_share_mib")
 
 Row = dict[str, Any]
 
@@ -167,9 +168,7 @@ def _running() -> QuerySet[Container]:
 
 
 def _values(containers: QuerySet[Container], *more: str) -> QuerySet[Container, Row]:
-    return containers.values(
-        "rank", "node__name", "started_at", "cpus", "memory_mib", "gpus", *more
-    )
+    return containers.values("rank", "node__name", "started_at", *_BOOKED, *more)
 
 
 def _identity(row: Row) -> Row:
@@ -177,7 +176,7 @@ def _identity(row: Row) -> Row:
         "rank": row["rank"],
         "node": row["node__name"],
         "started_at": row["started_at"],
-        "booked": {key: row[key] for key in ("cpus", "memory_mib", "gpus")},
+        "booked": {key: row[key] for key in _BOOKED},
     }
 
 

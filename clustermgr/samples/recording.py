@@ -38,6 +38,11 @@ ON CONFLICT (container_id) DO UPDATE SET
 WHERE excluded.last_second > s.last_second
 RETURNING container_id, octet_length(recent)
 """
+# bulk_update would build a CASE for each row.
+_REPLACE = """
+UPDATE samples_series SET recent = '', older = %(rows)s::jsonb -> container_id::text ->> 'older'
+WHERE container_id = ANY(%(ids)s::bigint[])
+"""
 
 
 def record(node_id: int, samples: Sequence[Sample]) -> None:
@@ -86,6 +91,8 @@ def _row(samples: list[Sample]) -> dict[str, Any]:
 @transaction.atomic
 def _thin(containers: list[int]) -> None:
     full = Series.objects.filter(pk__in=containers).order_by("pk").select_for_update()
-    for pk, older, recent in full.values_list("pk", "older", "recent"):
-        thinned = points.thinned(points.read(older, recent))
-        Series.objects.filter(pk=pk).update(older=points.as_lines(thinned), recent="")
+    thinned = {
+        pk: {"older": points.as_lines(points.thinned(points.read(older, recent)))}
+        for pk, older, recent in full.values_list("pk", "older", "recent")
+    }
+    sql.run_by_id(_REPLACE, thinned)

@@ -32,7 +32,8 @@ class FiguresPoint(Serializer):
 class Booking(Serializer):
     cpus = IntegerField()
     memory_mib = IntegerField()
-    gpus = IntegerField()
+    gpus = IntegerField(help_text="Whole ones.")
+    gpu_share_mib = IntegerField(allow_null=True)
 
 
 class _OfAContainer(Serializer):

@@ -73,7 +73,7 @@ def measure(jobs: QuerySet[Application]) -> Use:
         gpu_busy_seconds=Sum("series__gpu_busy_seconds"),
         booked_cpus=Max("cpus"),
         booked_memory_mib=Max("memory_mib"),
-        booked_gpus=Max("gpus"),
+        booked_gpus=Max(Greatest("gpus", "gpu_indexes__len")),  # a share counts as one
         booked_share_mib=Max("gpu_share_mib"),
         outgrown_mib=Max("memory_mib", filter=Q(ending=Ending.OUT_OF_MEMORY)),
         too_little_memory_mib=Max(

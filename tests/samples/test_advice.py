@@ -123,3 +123,14 @@ def test_more_than_any_node_has_is_never_advised(pool, node):
     for had_gib, options in ((200, "--memory 256G"), (256, "")):
         job = ran(pool, peak_mib=1, memory_mib=had_gib * 1024, ending=Ending.OUT_OF_MEMORY)
         assert advice.for_jobs(job.cluster)["options"] == options
+
+
+@pytest.mark.parametrize(
+    ("ending", "option"),
+    [(Ending.EXITED, "--gpu-share 6G"), (Ending.OUT_OF_GPU_MEMORY, "--gpu-share 41G")],
+)
+def test_a_share_of_a_gpu_is_lowered_or_raised(pool, node, ending, option):
+    fair = {"cpus": 2, "memory_mib": 4096, "time_limit_seconds": 3600, "gpu_share_mib": 32768}
+    job = ran(pool, peak_mib=3000, ending=ending, loads=[99], gpu_mib=4500, **fair)
+    assert advice.for_jobs(job.cluster)["options"] == option
+    assert option in advice.notice(job.cluster.owner_id, JobSpec(command=list(TRAIN), **fair))

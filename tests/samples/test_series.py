@@ -77,7 +77,7 @@ def test_a_jobs_series_stays_after_it_ends(pool, alice):
     pool.finish(job)
     (container,) = alice.read(f"figures/{job.job_id}/")["containers"]
     first, *_, last = container["points"]
-    assert container["booked"] == {"cpus": 2, "memory_mib": 4096, "gpus": 2}
+    assert container["booked"] == {"cpus": 2, "memory_mib": 4096, "gpus": 2, "gpu_share_mib": None}
     assert sum(point["seconds"] for point in container["points"]) == 3620
     assert (first["seconds"] > last["seconds"], first["cpus"], last["memory_mib"]) == (
         True,
