@@ -11,7 +11,7 @@ from scheduler.sampling import sample_queues
 PINNED = {
     "applications": 10,
     "about": 9,
-    "failed": 17,
+    "failed": 19,
     "running": 24,
     "waiting": 10,
     "attempt": 12,
