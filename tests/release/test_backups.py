@@ -37,6 +37,9 @@ def api(folder, clusters):
 def as_far_as(known, answer):
     """The answer without the fields that were added since `known` was recorded."""
     if isinstance(known, dict) and isinstance(answer, dict):
+        if known.get("state") == "RUNNING" and "run_seconds" in known:  # 1.0.0 gave none
+            assert answer["run_seconds"] >= 0
+            answer = answer | {"run_seconds": None}
         return {key: as_far_as(known[key], answer[key]) for key in answer if key in known}
     if isinstance(known, list) and isinstance(answer, list) and len(known) == len(answer):
         return [as_far_as(*pair) for pair in zip(known, answer, strict=True)]
