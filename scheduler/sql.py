@@ -102,7 +102,12 @@ WITH used AS (
     FROM jobs_usage WHERE hour > now() - make_interval(secs => 10 * %(half_life)s + 3600)
   UNION ALL
     SELECT g.queue_id, k.owner_id, coalesce((g.needs_json ->> 'cpus')::int, {DEFAULT_SPEC.cpus}),
-           g.memory_mib, coalesce((g.needs_json ->> 'gpus')::int, {DEFAULT_SPEC.gpus}),
+           g.memory_mib,
+           CASE WHEN g.needs_json -> 'gpu_share_mib' IS NULL
+                THEN coalesce((g.needs_json ->> 'gpus')::int, {DEFAULT_SPEC.gpus})
+                ELSE (SELECT avg(gpu_fraction) FROM jobs_container WHERE attempt_id = (
+                    SELECT id FROM jobs_attempt WHERE application_id = j.id AND ended_at IS NULL))
+           END,
            coalesce((g.needs_json ->> 'nodes')::int, {DEFAULT_SPEC.nodes})
                * %(half_life)s / ln(2) * (1 - power(0.5,
                    least(extract(epoch FROM now() - j.state_since)::float8 / %(half_life)s, 10)))

@@ -1,11 +1,14 @@
 """Shares, models and cards out of service, from a submission to the rows that hold them."""
 
+from datetime import timedelta
+
 import pytest
+from django.utils import timezone
 
 from clustermgr.control import membership, why
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import Gpu, GpuUse, NodeStatus
-from jobs.models import Container
+from jobs.models import Application, Container
 from scheduler import queue_report
 from scheduler.models import SchedulerSettings
 
@@ -27,6 +30,10 @@ def test_shares_fill_one_card_and_count_as_their_fractions(pool):
     report = queue_report.report()
     assert (node.node.booked.gpus, report.root.used.gpus) == (1, 1)
     assert report.portions(report.root)[3:5] == ("GPUs", 87.5)
+    Application.objects.update(state_since=timezone.now() - timedelta(hours=1))
+    pool.scheduler.read_past_usage()
+    cpus, _, gpus = pool.scheduler.past_usage["root.default", "alice"]
+    assert gpus / cpus == pytest.approx(1.75 / 3, rel=0.01)
 
 
 def test_a_drained_card_and_a_faulty_one_get_no_work_until_they_are_back(pool):
