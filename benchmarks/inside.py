@@ -1,11 +1,13 @@
 """Filling a running cluster's database with more than this machine could really run."""
 
+import itertools
 import os
 
 import django
 import msgspec
 
-from clustermgr.core.messages import NodeFacts
+from clustermgr.core.abilities import Ability
+from clustermgr.core.messages import Gpu, NodeFacts
 from clustermgr.core.resources import Resources
 from clustermgr.core.specs import Submission
 
@@ -16,17 +18,19 @@ def attach(cluster):
     django.setup()
 
 
-def facts(name, cpus):
+def facts(name, cpus, gpus=0):
     attributes = {"Machine": name, "OpSys": "LINUX", "Arch": "X86_64"}
     return NodeFacts(
         agent_version="1.0.0",
         boot_id="boot",
-        capacity=Resources(cpus, 65536),
+        capacity=Resources(cpus, 65536, gpus),
+        gpus=[Gpu(index, model="NVIDIA A100", memory_mib=81920) for index in range(gpus)],
+        abilities=[Ability.GPU_SHARES.value] if gpus else [],
         attributes=attributes,
     )
 
 
-def add_nodes(count, cpus):
+def add_nodes(count, cpus, gpus=0):
     from nodes.models import Node
 
     Node.objects.bulk_create(
@@ -36,7 +40,8 @@ def add_nodes(count, cpus):
             state="RUNNING",
             cpus=cpus,
             memory_mib=65536,
-            facts_json=msgspec.to_builtins(facts(name, cpus)),
+            gpus=gpus,
+            facts_json=msgspec.to_builtins(facts(name, cpus, gpus)),
             heard_at_listening_seconds=1e9,  # no agent will ever be heard from
         )
         for number in range(count)
@@ -51,8 +56,12 @@ def choose_scheduler(kind):
     settings.save()
 
 
-def add_waiting_jobs(clusters, jobs_each, queue_count):
-    """Job clusters of 50 users and four sizes, spread over the queues."""
+def add_waiting_jobs(clusters, jobs_each, queue_count, **needs):
+    return list(itertools.islice(submissions(jobs_each, queue_count, **needs), clusters))
+
+
+def submissions(jobs_each, queue_count, **needs):
+    """Job clusters of 50 users and four sizes, spread over the queues, as they are asked for."""
     from django.contrib.auth.models import User
 
     from clustermgr.accounts.models import UnixIdentity
@@ -64,11 +73,12 @@ def add_waiting_jobs(clusters, jobs_each, queue_count):
     paths = [Queue.objects.create(path=f"root.q{n}", parent=root).path for n in range(queue_count)]
     users = [User.objects.create(username=f"user{n}") for n in range(50)]
     UnixIdentity.objects.bulk_create(UnixIdentity(user=u, account=u.username) for u in users)
-    for number in range(clusters):
+    for number in itertools.count():
         submission = Submission(
             command=["/bin/true"],
             count=jobs_each,
             memory_mib=512 * (1 + number % 4),
             queue=paths[number % queue_count],
+            **needs,
         )
-        submit(submission, users[number // 3 % len(users)])
+        yield submit(submission, users[number // 3 % len(users)])

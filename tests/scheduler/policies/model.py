@@ -96,7 +96,7 @@ class Model:
         self.memory = self.plan = None
         self.make_plan = plan
         self._changed = set()
-        self._attempts = itertools.count(1)
+        self._attempts, self._groups = itertools.count(1), itertools.count(1)
 
     def add_nodes(self, count, *size, **fields):
         return [self.add_node(*size, **fields) for _ in range(count)]
@@ -120,7 +120,7 @@ class Model:
 
     def submit(self, jobs=1, queue="default", user="ann", *, seconds=math.inf, **fields):
         needs = Needs(**{k: fields.pop(k) for k in Needs.__struct_fields__ if k in fields})
-        number = len(self.groups) + 1
+        number = next(self._groups)
         view = GroupView(
             **{"id": number, "cluster": number, "account": user} | fields,
             queue=f"root.{queue}",
