@@ -62,6 +62,23 @@ WITH taken AS (
 SELECT group_id, attempt_id FROM taken ORDER BY group_id, index
 """)
 
+# With the leases of their GPUs, which need their ids. bulk_create would cost more than placing.
+INSERT_CONTAINERS = PlannedOnce("""
+WITH made AS (
+    INSERT INTO jobs_container (attempt_id, rank, node_id, node_version, cpus, memory_mib, gpus,
+                                standby, gpu_indexes, gpu_share_mib, gpu_fraction)
+    SELECT attempt_id, rank, node_id, node_version, cpus, memory_mib, gpus,
+           standby, coalesce(gpu_indexes, '{}'), gpu_share_mib, gpu_fraction
+    FROM json_to_recordset(%(rows)s::json) AS c(
+        attempt_id bigint, rank smallint, node_id bigint, node_version bigint, cpus int,
+        memory_mib int, gpus int, standby boolean, gpu_indexes smallint[], gpu_share_mib int,
+        gpu_fraction float8)
+    RETURNING id, node_id, gpu_indexes, gpu_share_mib
+)
+INSERT INTO jobs_gpulease (container_id, node_id, index, share_mib)
+SELECT id, node_id, unnest(gpu_indexes), gpu_share_mib FROM made
+""")
+
 # Containers (c) with their attempts (t) and jobs (j). OFFSET 0 keeps each a lookup by key.
 CONTAINERS_WITH_JOBS = """jobs_container AS c,
      LATERAL (SELECT * FROM jobs_attempt WHERE id = c.attempt_id OFFSET 0) AS t,

@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import F
+from msgspec import Struct
 
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import NodeState
@@ -12,7 +13,7 @@ from clustermgr.web.queries import ID_IN_IDS, Compiled
 from jobs import sql
 from jobs.lifecycle.ledger import Ledger
 from jobs.lifecycle.stages import Stage
-from jobs.models import Container, GpuLease
+from jobs.models import GpuLease
 from nodes.models import Node
 
 _LOCK_RUNNING_NODES = Compiled(
@@ -43,6 +44,22 @@ class Start(NamedTuple):
     seats: Sequence[Seat]
     standby: bool = False
     gpu_share_mib: int | None = None
+
+
+class _NewContainer(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """A row for `sql.INSERT_CONTAINERS`."""
+
+    attempt_id: int
+    rank: int
+    node_id: int
+    node_version: int
+    cpus: int
+    memory_mib: int
+    gpus: int
+    standby: bool
+    gpu_indexes: tuple[int, ...] = ()
+    gpu_share_mib: int | None = None
+    gpu_fraction: float | None = None
 
 
 def place(ledger: Ledger, starts: Sequence[Start]) -> int:
@@ -112,52 +129,39 @@ def _lease(cards: Cards, start: Start) -> bool:
 
 
 def _claim(room: dict[int, Resources], start: Start) -> bool:
-    nodes = [seat.node_id for seat in start.seats]
-    if not all(node in room for node in nodes):
-        return False
-    if start.standby:
-        return True
-    if not all(start.request.fits_in(room[node]) for node in nodes):
-        return False
-    for node in nodes:
-        room[node] -= start.request
+    for seat in start.seats:
+        left = room.get(seat.node_id)
+        if left is None or not (start.standby or start.request.fits_in(left)):
+            return False
+    for seat in () if start.standby else start.seats:
+        room[seat.node_id] -= start.request
     return True
 
 
 def _add_containers(
     ledger: Ledger, made: list[tuple[int, Start]], versions: dict[int, int]
 ) -> None:
-    rows: list[dict[str, Any]] = []
+    rows = []
     for attempt_id, start in made:
-        for rank, seat in enumerate(start.seats):
-            rows.append(
-                {
-                    "attempt_id": attempt_id,
-                    "rank": rank,
-                    "node_id": seat.node_id,
-                    "node_version": versions[seat.node_id] + 1,  # once the ledger has closed
-                    "cpus": start.request.cpus,
-                    "memory_mib": start.request.memory_mib,
-                    "gpus": start.request.gpus,
-                    "gpu_indexes": seat.gpu_indexes,
-                    "gpu_share_mib": start.gpu_share_mib,
-                    "gpu_fraction": start.gpu_share_mib
-                    and start.gpu_share_mib / seat.gpu_memory_mib,
-                    "standby": start.standby,
-                }
+        request, share = start.request, start.gpu_share_mib
+        for rank, (node_id, indexes, card_mib) in enumerate(start.seats):
+            row = _NewContainer(
+                attempt_id=attempt_id,
+                rank=rank,
+                node_id=node_id,
+                node_version=versions[node_id] + 1,  # once the ledger has closed
+                cpus=request.cpus,
+                memory_mib=request.memory_mib,
+                gpus=request.gpus,
+                standby=start.standby,
+                gpu_indexes=indexes,
+                gpu_share_mib=share,
+                gpu_fraction=share and share / card_mib,
             )
+            rows.append(row)
             if not start.standby:
-                ledger.book(seat.node_id, start.request, 1)
-    sql.insert_rows(Container, rows)
-    for node_id in {row["node_id"] for row in rows}:
+                ledger.book(node_id, request, 1)
+    if rows:
+        sql.run(sql.INSERT_CONTAINERS, rows=sql.as_json(rows))
+    for node_id in {row.node_id for row in rows}:
         ledger.tell(node_id)
-
-    if with_gpus := [row["attempt_id"] for row in rows if row["gpu_indexes"]]:
-        holders = Container.objects.filter(attempt__in=with_gpus)
-        GpuLease.objects.bulk_create(
-            GpuLease(node_id=node_id, index=index, container_id=pk, share_mib=share_mib)
-            for pk, node_id, indexes, share_mib in holders.values_list(
-                "pk", "node_id", "gpu_indexes", "gpu_share_mib"
-            )
-            for index in indexes
-        )

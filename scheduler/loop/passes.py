@@ -115,12 +115,15 @@ class Scheduler:
 
     def _start(self, placement: Placement) -> Start:
         group = self.cluster.groups[placement.group]
-        share, seats = group.needs.gpu_share_mib, []
-        for node, indexes in zip(placement.nodes, placement.gpus, strict=True):
-            cards = self.cluster.nodes[node].facts.gpus if share else ()
-            size = sum(gpu.memory_mib for gpu in cards if gpu.index in indexes)
-            seats.append(Seat(node, indexes, size))
-        return Start(group.cluster, group.id, group.request, seats, gpu_share_mib=share)
+        share = group.needs.gpu_share_mib
+        seats = list(map(Seat, placement.nodes, placement.gpus))
+        if share:
+            seats = [seat._replace(gpu_memory_mib=self._card_size(seat)) for seat in seats]
+        return Start(group.cluster, group.id, group.request, seats, False, share)
+
+    def _card_size(self, seat: Seat) -> int:
+        cards = self.cluster.nodes[seat.node_id].facts.gpus
+        return next(gpu.memory_mib for gpu in cards if gpu.index in seat.gpu_indexes)
 
     def _preempt(self, plan: Plan) -> None:
         notices = {notice.attempt: notice for notice in plan.notices}

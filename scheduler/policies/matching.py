@@ -22,6 +22,8 @@ class Probe(NamedTuple):
 
     function: Callable[..., Hashable]
     arguments: tuple[Any, ...] = ()
+    # All that the answer depends on, if most nodes have that in common: one is asked for them all.
+    reads: Callable[[NodeView], Hashable] | None = None
 
     def __call__(self, node: NodeView) -> Any:
         return self.function(node, *self.arguments)
@@ -49,7 +51,7 @@ def checks(needs: Needs, request: Resources, account: str | None, now: float = 0
     found = []
 
     def add(complaint: str, function: Callable[..., bool], *arguments: object) -> None:
-        found.append(Check(Probe(function, arguments), complaint))
+        found.append(Check(Probe(function, arguments, _READS.get(function)), complaint))
 
     if needs.host:
         add(f"are not {needs.host}", _is_named, needs.host.removesuffix(":0").lower())
@@ -183,6 +185,18 @@ def _runs_as(node: NodeView, account: str | None) -> bool:
     if node.facts.shared_account:
         return True
     return account is not None and node.facts.account in (None, account)
+
+
+def _accounts(node: NodeView) -> Hashable:
+    return node.facts.shared_account, node.facts.account
+
+
+def cards_of(node: NodeView) -> Hashable:
+    kinds = tuple([(gpu.model, gpu.memory_mib) for gpu in node.facts.gpus])
+    return node.facts.picks_gpus, node.capacity.gpus, kinds
+
+
+_READS: dict[object, Callable[[NodeView], Hashable]] = {_runs_as: _accounts, _has_gpus: cards_of}
 
 
 def _runs_images(node: NodeView) -> bool:

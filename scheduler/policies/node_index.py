@@ -10,7 +10,7 @@ from clustermgr.core.states import NodeState
 from nodes.conditions import condition
 from scheduler.policies.cards import GpuWish
 from scheduler.policies.matching import Probe, largest_container
-from scheduler.policies.node_sets import Levels, NodeSet, Rooms, members
+from scheduler.policies.node_sets import Levels, NodeSet, Rooms, lowest, members
 from scheduler.policies.sites import Site
 from scheduler.policies.snapshot import ContainerView, NodeView, Vector
 from scheduler.policies.vectors import GPUS, NOTHING, add, vector
@@ -78,8 +78,12 @@ class NodeIndex:
         """The nodes, by what the probe says of them."""
         if probe not in self._answers:
             found: dict[Any, NodeSet] = defaultdict(int)
-            for node, site in self.sites.items():
-                found[probe(site.view)] |= 1 << node
+            if probe.reads:  # each new user would cost 20 ms on 10,000 nodes
+                for alike in self.answers(Probe(probe.reads)).values():
+                    found[probe(self.sites[lowest(alike)].view)] |= alike
+            else:
+                for node, site in self.sites.items():
+                    found[probe(site.view)] |= 1 << node
             self._answers[probe] = dict(found)
         return self._answers[probe]
 

@@ -24,7 +24,9 @@ NODES_TRIED = 6
 class _Search:
     """A walk over the nodes that had room when it began, best first."""
 
-    def __init__(self, nodes: Iterator[int]) -> None:
+    node: int | None = None
+
+    def begin(self, nodes: Iterator[int]) -> None:
         self._nodes = nodes
         self.advance()
 
@@ -42,7 +44,8 @@ class Round:
         self._not_overtaken: list[Claim] = []  # those of them that have not tried to reserve
         self._their_nodes: NodeSet = 0
         self._over_user_limit: dict[QueueBalance, list[Claim]] = defaultdict(list)
-        self._searches: dict[object, _Search] = {}
+        self._searches: dict[object, _Search] = defaultdict(_Search)
+        self._search_of: dict[Claim, _Search] = {}
         self._served: set[QueueBalance] = set()
 
     def run(self, memory: Memory) -> None:
@@ -124,20 +127,19 @@ class Round:
         board, shape = self._board, claim.shape
         if shape.needs.nodes > 1 or shape.is_particular or board.index.lending:
             return board.find(claim)
-        # Not by shape: each Unix account has its own, though most could use the same nodes.
-        wish = shape.amounts, shape.needs.time_limit_seconds, claim.nodes, *shape.tiers
-        if search := self._searches.get(wish):
-            for _ in range(NODES_TRIED):
-                node = search.node
-                if node is None or node in self._reservations.by_node:
-                    break
-                site = board.index.sites[node]
-                if covers(
-                    site.unkept if site.keep and not shape.gpus else site.free, shape.amounts
-                ):
-                    return (node,)
-                search.advance()
-        search = self._searches[wish] = _Search(board.candidates(claim))
+        if (search := self._search_of.get(claim)) is None:
+            # Not by shape: each Unix account has its own, though most could use the same nodes.
+            wish = shape.amounts, shape.needs.time_limit_seconds, claim.nodes, *shape.tiers
+            search = self._search_of[claim] = self._searches[wish]
+        for _ in range(NODES_TRIED):
+            node = search.node
+            if node is None or node in self._reservations.by_node:
+                break
+            site = board.index.sites[node]
+            if covers(site.unkept if site.keep and not shape.gpus else site.free, shape.amounts):
+                return (node,)
+            search.advance()
+        search.begin(board.candidates(claim))
         return () if search.node is None else (search.node,)
 
     def _wants_another(self, claim: Claim) -> bool:

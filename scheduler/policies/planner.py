@@ -16,7 +16,7 @@ from scheduler.policies.plans import Code, Placement, Preemption, Reason
 from scheduler.policies.snapshot import Snapshot
 
 # A plan is applied in one transaction, so this bounds how long a newcomer waits for the next.
-MAX_PLACEMENTS = 4000
+MAX_PLACEMENTS = 6000
 
 
 class Plan(Struct, frozen=True, kw_only=True):

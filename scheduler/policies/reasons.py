@@ -53,7 +53,7 @@ def by_room(board: Board, group: GroupView, shape: Shape, claims: Sequence[Claim
     if holds and holds[0].reservation.nodes:
         reserving = _reserving(board, shape, min(holds, key=lambda hold: hold.start))
         return obstacles.with_advice(reserving, board.index, shape, usable)
-    alike = shape, usable, with_room, board.reservations.nodes
+    alike = shape.likeness, usable, with_room, board.reservations.nodes
     if (reason := board.explained.get(alike)) is None:
         reason = _without_room(board, shape, usable, with_room)
         reason = board.explained[alike] = obstacles.with_advice(reason, board.index, shape, usable)

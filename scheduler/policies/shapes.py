@@ -43,7 +43,9 @@ class Shape:
         self.gpus = wish = wish_of(group.needs)
         self.is_particular = bool(wish and wish.is_particular)
         self.leaves_kept_room = not (wish or group.needs.preemptible)
-        self._card_size = Probe(_smallest_card, (wish,)) if wish and wish.share_mib else None
+        self._card_size: Probe | None = None
+        if wish and wish.share_mib:
+            self._card_size = Probe(_smallest_card, (wish,), matching.cards_of)
         self.expires: float | None = None
         now -= now % CLOCK_STEP_SECONDS
         try:
@@ -58,6 +60,7 @@ class Shape:
         self.usable: dict[str, NodeSet] = {}  # those that are available, by partition, home first
         self.complaints: list[tuple[str, int]] = []  # about all the other nodes
         self.tiers: list[NodeSet] = []  # the usable nodes, best first
+        self.likeness = object()  # the same for shapes whose accounts make no difference
         self.last_reason: tuple[object, Reason] | None = None
 
     def refresh(self, index: NodeIndex, shared_labels: frozenset[str]) -> None:
@@ -138,6 +141,7 @@ class Shapes:
     def __init__(self, index: NodeIndex) -> None:
         self._index = index
         self._known: dict[object, Shape] = {}
+        self._likenesses: dict[object, object] = {}
         self._shared_labels: frozenset[str] = frozenset()
 
     def of(
@@ -145,7 +149,7 @@ class Shapes:
     ) -> list[Shape]:
         if shared_labels != self._shared_labels:
             self._known, self._shared_labels = {}, shared_labels
-        shapes = []
+        shapes: list[Shape] = []
         for group in groups:
             key = group.needs, group.request, group.account
             shape = self._known.get(key)
@@ -153,14 +157,20 @@ class Shapes:
                 shape = self._known[key] = Shape(group, now)
             if shape.version != self._index.version:
                 shape.refresh(self._index, shared_labels)
+                made = (complaint for complaint in shape.complaints if complaint[1])
+                outcome = group.needs, group.request, *made, *shape.usable.items()
+                shape.likeness = self._likenesses.setdefault(outcome, object())
             shapes.append(shape)
         self._forget_unused(shapes)
         return shapes
 
     def _forget_unused(self, in_use: list[Shape]) -> None:
         """Keep a good many spares: the next submission is often like an earlier one."""
-        if max(len(self._known), self._index.probes_kept) > 8 * len(in_use) + 200:
-            wanted = set(in_use)
+        if (
+            max(len(self._known), len(self._likenesses), self._index.probes_kept)
+            > 8 * len(in_use) + 200
+        ):
+            wanted, self._likenesses = set(in_use), {}
             self._known = {key: shape for key, shape in self._known.items() if shape in wanted}
             probes = {probe for shape in wanted for probe in shape.probes()}
             self._index.forget_all_but(probes | {PARTITION, UNAVAILABILITY, _LAST_RESORT})
