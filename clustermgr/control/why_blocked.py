@@ -89,5 +89,5 @@ def _at_the_root(link: Link) -> str:
         )
     if status is Status.FAILED:
         retry = f"`clustermgr retry {dependency.jobs}`"
-        return f"{jobs} {'have' if others else 'has'} failed, and must first succeed in {retry}."
+        return f"{jobs} {'have' if others else 'has'} failed. Fix the cause, then {retry}."
     return f"{jobs} {'are' if others else 'is'} held until `clustermgr release {dependency.jobs}`."
