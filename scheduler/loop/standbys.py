@@ -7,6 +7,7 @@ the job. So a node gets as many standbys as its slots will use up before the nex
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from jobs.lifecycle.placement import Seat, Start
 from scheduler.loop.reading import ClusterReader, GroupRow
@@ -15,15 +16,22 @@ from scheduler.policies.planner import Plan
 SHORT_JOB_SECONDS = 0.4
 SUPPLY_SECONDS = 0.4  # well within the second after which a keeper expires a standby
 MEMORY_SECONDS = 0.3  # how quickly the measured pace follows a change
+LEAST_KNOWN = 0.1  # so that one job that fails at once does not look like a flood
 MAX_PER_NODE = 500
 MAX_PER_PASS = 2000
 
 
+class _Pace(NamedTuple):
+    ended: int  # jobs, so far
+    rate: float = 0.0  # a moving average that started at zero
+    known: float = 0.0  # how much of that average was observed
+
+
 class Paces:
-    """How many jobs each slot of a job cluster has lately been ending per second."""
+    """How many jobs a job cluster has lately been ending per second."""
 
     def __init__(self) -> None:
-        self._clusters: dict[int, tuple[int, float]] = {}  # jobs ended so far, and per second
+        self._clusters: dict[int, _Pace] = {}
         self._at = 0.0
 
     def observe(self, groups: Iterable[GroupRow], now: float) -> None:
@@ -31,17 +39,18 @@ class Paces:
         kept = math.exp(-elapsed / MEMORY_SECONDS)
         before, self._clusters = self._clusters, {}
         for group in groups:
-            ended, rate = before.get(group.cluster, (group.cluster_ended, 0.0))
+            ended, rate, known = before.get(group.cluster) or _Pace(group.cluster_ended, known=1)
             rate = rate * kept + (group.cluster_ended - ended) / elapsed * (1 - kept)
-            self._clusters[group.cluster] = (group.cluster_ended, rate)
+            self._clusters[group.cluster] = _Pace(group.cluster_ended, rate, 1 - (1 - known) * kept)
 
     def begin(self, groups: Iterable[GroupRow]) -> None:
         """Their first jobs may have ended by the next pass."""
         for group in groups:
-            self._clusters.setdefault(group.cluster, (group.cluster_ended, 0.0))
+            self._clusters.setdefault(group.cluster, _Pace(group.cluster_ended))
 
     def rate(self, group: GroupRow) -> float:
-        return self._clusters.get(group.cluster, (0, 0.0))[1]
+        pace = self._clusters.get(group.cluster)
+        return pace.rate / max(pace.known, LEAST_KNOWN) if pace else 0.0
 
     def is_short(self, group: GroupRow) -> bool:
         slots = max(group.cluster_running, 1)

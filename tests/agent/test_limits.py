@@ -172,6 +172,7 @@ def test_a_job_runs_below_our_own_cgroup_with_its_share_of_the_cpus(needs_cgroup
     (slot,) = (each for each in base.glob("clustermgr-*/slot-*") if pid in cgroups.pids_in(each))
     name, weight = ("cpu.weight", 300) if version == 2 else ("cpu.shares", 3072)
     assert int(Path(slot, name).read_text()) == weight
+    wait_until(lambda: int(Path(slot.parent, name).read_text()) >= weight)  # once it has lasted
     job.stop().wait()
     wait_until(lambda: not slot.exists())
 

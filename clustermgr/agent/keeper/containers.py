@@ -114,6 +114,10 @@ class Containers:
             if sample := run.take_sample():
                 self._outbox.add_sample(sample, now)
         self._slots.check(table, now)
+        # Very short jobs wait on the agent, and on a head that shares the machine. With their own
+        # weight they starved both, and their slots stood empty for a third of the time.
+        lasting = (run for run in self._runs.values() if run.has_lasted(now))
+        self._slots.weigh(sum(run.task.kind.cpus for run in lasting))
         due = [self._slots.due_at, *(run.due_at for run in self._runs.values())]
         self.check_at = max(now + CHECK_SECONDS, 0 if self._standbys else min(due))
 

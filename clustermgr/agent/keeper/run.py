@@ -57,6 +57,9 @@ class Run:
             due += [limit_at, self._forewarning.due_at, self._forewarning.preempt_at]
         return min(due)
 
+    def has_lasted(self, now: float) -> bool:
+        return now >= self._began + FIRST_MEASURE_SECONDS
+
     def follow(self, desired: Desired, now: float) -> None:
         """Do as the server wants, however often it says so."""
         for number in desired.signals[self._signals_sent :]:

@@ -36,6 +36,7 @@ class Slots:
         self._state, self._events, self._hierarchy = state, events, hierarchy
         self._on_message, self._on_output, self._on_gone = on_message, on_output, on_gone
         self.denies_devices = bool(hierarchy and hierarchy.can_deny_devices())
+        self._weight = 0
         self._numbers = itertools.count(1)
         self._idle: defaultdict[SlotKind, list[Slot]] = defaultdict(list)
         self._retiring: dict[Slot, float] = {}  # and since when
@@ -64,7 +65,6 @@ class Slots:
         self._events.watch(slot.channel.socket.fileno(), partial(self._hear, slot))
         for stream, pipe in slot.pipes.items():
             self._events.watch(pipe, partial(self._read, slot, stream))
-        self._weigh()
         return slot
 
     def give_back(self, slot: Slot, now: float) -> None:
@@ -91,6 +91,13 @@ class Slots:
                 del self._idle[kind]
         if self._retiring:
             self._clear_away(table)
+
+    def weigh(self, cpus: int) -> None:
+        """Or all jobs together would get no more CPU than one process outside the cgroup."""
+        if self._hierarchy and cpus != self._weight:
+            with suppress(OSError):
+                self._hierarchy.weigh(max(cpus, 1))
+                self._weight = cpus
 
     def close(self) -> None:
         for slot in self.forked:
@@ -126,13 +133,6 @@ class Slots:
                 self._events.unwatch(pipe)
             slot.close()
             del self._retiring[slot], self.forked[slot]
-            self._weigh()
-
-    def _weigh(self) -> None:
-        """Or all jobs together would get no more CPU than one process outside the cgroup."""
-        if self._hierarchy and self.forked:
-            with suppress(OSError):
-                self._hierarchy.weigh(sum(slot.kind.cpus for slot in self.forked))
 
     def _reap(self) -> bool:
         """Return whether any child is left."""
