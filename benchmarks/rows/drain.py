@@ -11,6 +11,8 @@ from tests.waiting import wait_until
 
 SLOTS = ("--cpus=8", "--memory=16G")
 NO_CGROUPS = {"CLUSTERMGR_NO_CGROUPS": "1"}
+# An expired standby leaves only a gap among the ids.
+ATTEMPTS = "SELECT (SELECT last_value FROM jobs_attempt_id_seq), count(*) FROM jobs_attempt"
 
 
 def rate(cluster, jobs):
@@ -27,19 +29,24 @@ def measure(scale):
     hyperqueue = jobs / statistics.median(taken) if all(taken) else None
     with Clusters() as start:
         cluster = start(*SLOTS, env=NO_CGROUPS)
-        plain, tenth = median_rate(cluster, jobs), median_rate(cluster, jobs // 10)
+        plain = median_rate(cluster, jobs)
         delay = second_users_delay(cluster, jobs)
     with Clusters() as start:
-        confined = median_rate(start(*SLOTS), jobs)
+        cluster = start(*SLOTS)
+        confined, tenth = median_rate(cluster, jobs), median_rate(cluster, jobs // 10)
+        ((made, ran),) = cluster.query(ATTEMPTS)
 
     work = f"Drain {jobs:,} /bin/true"
     yield Figure(f"{work}, no cgroups", plain, "/s", "HyperQueue", hyperqueue)
     yield Figure(f"{work}, with cgroups", confined, "/s", "HyperQueue", hyperqueue, at_least=2.5)
-    yield Figure(f"{work}, no cgroups", plain, "/s", "xargs -P8", peers.xargs_rate(jobs))
-    yield Figure(f"{work}, no cgroups", plain, "/s", "HTCondor", htcondor_rate(int(300 * scale)))
-    yield Figure(f"{work}, no cgroups", plain, "/s", "Slurm", slurm_rate(int(150 * scale)))
+    yield Figure(f"{work}, with cgroups", confined, "/s", "xargs -P8", peers.xargs_rate(jobs))
+    yield Figure(
+        f"{work}, with cgroups", confined, "/s", "HTCondor", htcondor_rate(int(300 * scale))
+    )
+    yield Figure(f"{work}, with cgroups", confined, "/s", "Slurm", slurm_rate(int(150 * scale)))
     xargs = peers.xargs_rate(jobs // 10)
     yield Figure(f"A tenth of that, {jobs // 10:,}", tenth, "/s", "xargs -P8", xargs, at_least=0.5)
+    yield Figure("Standbys that expire unused", 100 * (made - ran) / made, "%")
     yield Figure("A second user's job during that flood", delay, "s", at_most=2)
 
 
