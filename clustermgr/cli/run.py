@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from clustermgr.cli import run_options, wording
 from clustermgr.cli.guesses import options_given
 from clustermgr.cli.output import announce, notice, progress_bar, say, warn
-from clustermgr.cli.waiting import watch
 from clustermgr.client import submitting
 from clustermgr.client.client import Client
 from clustermgr.client.interruptions import uninterrupted
@@ -131,6 +130,8 @@ def send(client: Client, submission: Submission, *, terse: bool, wait: bool) -> 
         if signals or not (wait or terse):
             notice(f"Next: {_next_step(cluster.id, submission)}", "dim")
     if wait:
+        from clustermgr.cli.waiting import watch  # late: it loads while the job starts
+
         watch(cluster, with_output=not terse)
 
 

@@ -24,7 +24,7 @@ from clustermgr.control import (
 )
 from clustermgr.control.chores import Chore, Chores, while_jobs_live
 from clustermgr.web import queries
-from clustermgr.web.topics import SCHEDULER_CHANNEL
+from clustermgr.web.topics import NEW_JOBS, SCHEDULER_CHANNEL
 from nodes import clock
 from scheduler.loop.leadership import Deposed, Leadership
 from scheduler.loop.passes import Scheduler
@@ -34,6 +34,8 @@ from scheduler.sampling import SAMPLE_SECONDS, sample_queues
 log = logging.getLogger(__name__)
 RENEW_SECONDS = 2.0
 POLL_SECONDS, IDLE_POLL_SECONDS = 2.0, 15.0  # with jobs, and with none
+# Behind jobs that wait, new ones are planned in batches: a sixth less work here and in PostgreSQL.
+NEW_JOBS_SECONDS = 0.05
 RETRY_SECONDS = 0.5
 FAILED_PASS_SECONDS = 2.0
 BACK_OFF_SECONDS = 2
@@ -99,15 +101,18 @@ def _lead(leadership: Leadership, stop: threading.Event, slow_chores: Sequence[C
     if notifying := alerts.chores():
         chores.repeat(notifying)  # apart, so that a dead mail server holds nothing else up
     unblocking = None
-    renew_at = pass_at = look_at = time.monotonic()
+    renew_at = pass_at = new_jobs_at = look_at = time.monotonic()
     pass_seconds = 0.0
     try:
         while not stop.is_set():
-            if _wait_for_notice(min(renew_at, pass_at), stop) or time.monotonic() >= pass_at:
+            if notices := _wait_for_notices(min(renew_at, pass_at), stop):
+                pass_at = min(pass_at, new_jobs_at if notices == {NEW_JOBS} else 0)
+            if time.monotonic() >= pass_at:
                 started = time.monotonic()
                 plan = scheduler.run_pass()
                 pass_seconds = time.monotonic() - started
                 pass_at = started + _seconds_to_next_pass(plan, scheduler)
+                new_jobs_at = started + (NEW_JOBS_SECONDS if plan.reasons else 0)
                 # Letting a million jobs go would outlast the lease, so no pass waits for it.
                 if (ids := scheduler.cluster.decided) and not (
                     unblocking and unblocking.is_alive()
@@ -132,13 +137,13 @@ def _seconds_to_next_pass(plan: Plan, scheduler: Scheduler) -> float:
     return seconds if plan.wake_at is None else min(seconds, plan.wake_at - time.time())
 
 
-def _wait_for_notice(deadline: float, stop: threading.Event) -> bool:
-    """Any number of notices that have piled up count as one."""
+def _wait_for_notices(deadline: float, stop: threading.Event) -> set[str]:
+    """The payloads of all that have piled up."""
     with connection.wrap_database_errors:
         while not stop.is_set():
             left = max(deadline - time.monotonic(), 0)
-            if list(connection.connection.notifies(timeout=min(left, 1), stop_after=1)):
-                return True
+            if notices := list(connection.connection.notifies(timeout=min(left, 1), stop_after=1)):
+                return {notice.payload for notice in notices}
             if left <= 1:
                 break
-    return False
+    return set()

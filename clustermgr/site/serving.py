@@ -88,8 +88,8 @@ class Server:
         threads = self._agent_threads if scope["path"] == "/agent/sync" else self._threads
         loop = asyncio.get_running_loop()
         with body:
-            run_view = partial(loop.run_in_executor, threads, self._run_view, scope, body, length)
-            answer = await self._answer(run_view, receive)
+            view = partial(self._run_view, scope, body, length, {})
+            answer = await self._answer(partial(loop.run_in_executor, threads, view), receive)
         if self.shares_socket and not random.randrange(_REQUESTS_PER_CONNECTION):
             # Or those who left a server while it restarted would stay with the others for good.
             answer.headers.append(("Connection", "close"))
@@ -104,7 +104,7 @@ class Server:
         as_get = {**scope, "type": "http", "method": "GET", "scheme": scheme}
 
         def run_view() -> Awaitable[Answer]:
-            return self._in_thread(self._run_view, as_get, io.BytesIO(), 0)
+            return self._in_thread(self._run_view, as_get, io.BytesIO(), 0, {})
 
         async def status_now() -> int:
             return (await run_view()).status
@@ -156,11 +156,14 @@ class Server:
             self._parked.remove(woken)
         return woken.done() and woken.result() and not gone.done()
 
-    def _run_view(self, scope: HTTPScope, body: IO[bytes], length: int) -> Answer:
+    def _run_view(
+        self, scope: HTTPScope, body: IO[bytes], length: int, notes: dict[str, Any]
+    ) -> Answer:
         body.seek(0)
         query = quote_from_bytes(scope["query_string"], _PRINTABLE).encode()
         environ: Any = build_environ({**scope, "query_string": query}, cast(Any, body))
         environ["CONTENT_LENGTH"] = str(length)  # a chunked request declares none
+        longpoll.carry_over(environ, notes)
         headers: list[tuple[str, str]] = []
         last_notice = hub.last_notice
         response: HttpResponse | StreamingHttpResponse = self._handler(

@@ -14,6 +14,7 @@ from django.http import HttpRequest
 
 MAX_WAIT_SECONDS = 300
 _ENVIRON_KEY = "clustermgr.wait"
+_NOTES_KEY = "clustermgr.notes"
 _TOPICS_REMEMBERED = 50_000
 
 
@@ -26,6 +27,15 @@ def wait(request: HttpRequest, topics: Iterable[str], seconds: float) -> None:
     """Hold this request's answer back. The seconds count from the view's first run."""
     if seconds > 0:
         request.META[_ENVIRON_KEY] = Wait(tuple(topics), seconds)
+
+
+def notes(request: HttpRequest) -> dict[str, Any]:
+    """What a view's earlier runs for this request left for it, if they did something only once."""
+    return request.META.setdefault(_NOTES_KEY, {})
+
+
+def carry_over(environ: dict[str, Any], notes: dict[str, Any]) -> None:
+    environ[_NOTES_KEY] = notes
 
 
 def asked_for(environ: dict[str, Any], status: int) -> Wait | None:

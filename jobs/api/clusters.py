@@ -6,11 +6,11 @@ from rest_framework.response import Response
 
 from clustermgr.accounts.permissions import IsUser, IsUserOrPublicRead, caller, require_private
 from clustermgr.control import handover, why
-from clustermgr.control.submit import MAX_KEY_LENGTH, reserve_cluster_id, submit
+from clustermgr.control.submit import MAX_KEY_LENGTH, Submitted, reserve_cluster_id, submit
 from clustermgr.core.specs import JobSpec, Submission
 from clustermgr.core.states import Status
-from clustermgr.web import topics
-from clustermgr.web.api import as_objects, body, columns, query, shared
+from clustermgr.web import longpoll, topics
+from clustermgr.web.api import WaitQuery, as_objects, body, columns, query, shared
 from clustermgr.web.parsers import check_depth
 from jobs import summary
 from jobs.api import rows
@@ -47,19 +47,20 @@ class JobClusterViewSet(ListModelMixin, JobClusterExtras):
 
     @extend_schema(
         request=Submission,
-        parameters=[IDEMPOTENCY_KEY, FOLLOWER],
+        parameters=[IDEMPOTENCY_KEY, FOLLOWER, WaitQuery],
         responses={200: shapes.SubmittedSerializer, 201: shapes.SubmittedSerializer},
         examples=[OpenApiExample("One job", {"command": ["echo", "hi"]}, request_only=True)],
     )
     def create(self, request: Request) -> Response:
-        """Submit a job cluster. Only `command` is needed."""
-        key = request.headers.get(IDEMPOTENCY_KEY.name, "")
-        submission = body(request, Submission)
-        check_depth(change.fields for change in submission.changes)
-        followed = request.headers.get(FOLLOWER.name) == "1"
-        submitted = submit(submission, caller(request), idempotency_key=key, followed=followed)
+        """Submit a job cluster. Only `command` is needed. With `wait`, answer when it has ended."""
+        seconds = shared(WaitQuery).run_validation(request.query_params)["wait"]
+        notes = longpoll.notes(request)
+        submitted = notes["submitted"] = notes.get("submitted") or _submit(request)
         cluster = rows.find_cluster(submitted.cluster.pk)
-        cluster.notices, cluster.stuck = submitted.notices, Upstream(cluster).is_stuck
+        upstream = Upstream(cluster)
+        cluster.notices, cluster.stuck = submitted.notices, upstream.is_stuck
+        if _is_active(cluster):
+            upstream.wait(request, [topics.cluster(cluster.pk)], seconds)
         shown = shared(shapes.SubmittedSerializer).shown_to(request.user, cluster)
         return Response(shown, status=201 if submitted.created else 200)
 
@@ -74,12 +75,12 @@ class JobClusterViewSet(ListModelMixin, JobClusterExtras):
         """A job cluster and its counts. With `wait`, a long poll for its end or for a change."""
         asked = query(request, requests.ClusterQuery)
         cluster = rows.find_cluster(pk)
-        counts, upstream = cluster.status_counts, Upstream(cluster)
+        upstream = Upstream(cluster)
         cluster.stuck = upstream.is_stuck
         if asked["until"] == "changed":
             has_news = cluster.last_event > asked["after"]
         else:
-            has_news = not counts[Status.IDLE] and not counts[Status.RUNNING]
+            has_news = not _is_active(cluster)
         if not has_news:
             upstream.wait(request, [topics.cluster(cluster.pk)], asked["wait"])
         return Response(shared(shapes.OneJobClusterSerializer).shown_to(request.user, cluster))
@@ -188,3 +189,16 @@ class JobClusterViewSet(ListModelMixin, JobClusterExtras):
         cluster = rows.find_cluster(pk, bare=True)
         require_private(self.request.user, cluster.owner_id, what)
         return cluster
+
+
+def _submit(request: Request) -> Submitted:
+    key = request.headers.get(IDEMPOTENCY_KEY.name, "")
+    submission = body(request, Submission)
+    check_depth(change.fields for change in submission.changes)
+    followed = request.headers.get(FOLLOWER.name) == "1"
+    return submit(submission, caller(request), idempotency_key=key, followed=followed)
+
+
+def _is_active(cluster: JobCluster) -> bool:
+    counts = cluster.status_counts
+    return bool(counts[Status.IDLE] or counts[Status.RUNNING])

@@ -9,6 +9,7 @@ from django.db import transaction
 
 from clustermgr.core.placeholders import fill
 from clustermgr.core.states import EventType
+from clustermgr.web.topics import NEW_JOBS
 from jobs import sql
 from jobs.lifecycle.ledger import Ledger
 from jobs.lifecycle.requests import NOT_YET_DUE
@@ -53,6 +54,7 @@ def create(
     sql.insert_objects(groups)
 
     ledger = Ledger({cluster.pk: cluster})
+    ledger.why_woken = NEW_JOBS
     for rows in _batches(cluster, segments, items):
         sql.run(
             sql.INSERT_JOBS,

@@ -49,7 +49,7 @@ class Ledger:
         self._events: list[dict[str, Any]] = []
         self._changed_clusters: set[int] = set()
         self._topics: set[str] = set()
-        self.wakes_scheduler = True
+        self.wakes_scheduler, self.why_woken = True, ""
 
     def count(self, cluster_id: int, group_id: int, stage: Stage, change: int) -> None:
         cluster = self.clusters[cluster_id]
@@ -125,7 +125,9 @@ class Ledger:
             sql.inserting(Event, self._events),
             self._to_nodes(),
             self._to_usage(),
-            topics.notifying(self._topics, scheduler=changed and self.wakes_scheduler),
+            topics.notifying(
+                self._topics, scheduler=changed and self.wakes_scheduler, why=self.why_woken
+            ),
         )
 
     def _to_clusters(self) -> Write | None:

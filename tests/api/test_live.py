@@ -25,6 +25,15 @@ def submit(cluster, **submission):
     return call(cluster, "POST", "/api/v1/job-clusters/", submission)[1]["id"]
 
 
+def test_one_call_submits_once_and_waits(live, tmp_path):
+    submission = {"command": ["true"], "count": 3, "max_running": 1, "name": tmp_path.name}
+    assert call(live, "POST", "/api/v1/job-clusters/?wait=soon", submission)[0] == 400
+    status, ended = call(live, "POST", "/api/v1/job-clusters/?wait=300", submission)
+    assert (status, ended["counts"]["COMPLETED"]) == (201, 3)
+    named = "SELECT id FROM jobs_jobcluster WHERE name = %s"
+    assert live.query(named, [tmp_path.name]) == [(ended["id"],)]
+
+
 def test_a_job_is_submitted_awaited_and_read_in_three_calls(live):
     cluster = submit(live, command=["echo", "hi"])
     _, ended = call(live, "GET", f"/api/v1/job-clusters/{cluster}/?wait=300")
