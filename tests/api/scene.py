@@ -6,10 +6,11 @@ import re
 
 from django.db import connection, transaction
 from django.test import Client, override_settings
+from django.utils import timezone
 
 from clustermgr.accounts import tokens, users
 from clustermgr.accounts.models import Token
-from clustermgr.control import actions, dags
+from clustermgr.control import actions, dags, job_tokens
 from clustermgr.core.dags import NewDag
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.specs import Input, Submission
@@ -18,12 +19,14 @@ from clustermgr.schedules import keeping
 from jobs import files, output, selection
 from jobs.models import Result
 from nodes import labels
-from nodes.models import Installation
+from nodes.models import Installation, Node
+from scheduler.models import Queue
+from scheduler.models.settings import raise_revision
 from tests.pool import only
 
 # In everything that is the owner's and the administrators' alone.
 PRIVATE = "xyzzy"
-_WRITE = re.compile(r"INSERT INTO|DELETE FROM|^\s*UPDATE ", re.MULTILINE)
+_WRITE = re.compile(r'(?:INSERT INTO|DELETE FROM|(?:^|\()\s*UPDATE) "?(\w+)', re.MULTILINE)
 
 
 class Scene:
@@ -33,12 +36,13 @@ class Scene:
         self.client = Client(raise_request_exception=False)
         digest = hashlib.sha256(PRIVATE.encode()).hexdigest()
         files.store(digest, io.BytesIO(PRIVATE.encode()), pool.alice)
-        host = pool.add_node("busy")
+        host = self.host = pool.add_node("busy")
         cluster = pool.submit(
             *("/bin/train", PRIVATE),
             env={"KEY": PRIVATE},
             variables=["rate"],
             items=[[PRIVATE]] * 3,
+            host="busy",
             inputs=[Input(name=PRIVATE, digest=digest)],
         )
         running, failed, held = cluster.jobs.order_by("index")
@@ -48,6 +52,7 @@ class Scene:
         results = [ResultFile(PRIVATE, digest)]
         host.end(failed, None, Ending.CANNOT_START, message=PRIVATE, results=results)
         labels.add("spare")
+        Node.objects.filter(pk=pool.add_node("drained").node.pk).update(drained_at=timezone.now())
         carol = users.add("carol")
         carol.set_password("carol's password")
         carol.save()
@@ -84,10 +89,19 @@ class Scene:
                 user=pool.user("gone", is_active=False, is_superuser=True)
             ).secret,
         }
-        self.sessions = {}
+        self.sessions, self._savepoint = {}, None
         people = {"owner": pool.alice, "admin": pool.admin, "another user": pool.user("bob")}
+        people["queue manager"] = pool.user("maya")
         for name, user in people.items():
             self._admit(name, user)
+        Queue.objects.filter(path="root").update(administer_users=["maya", "mo"])
+        raise_revision()
+        jobs = {"owner's job": running, "ended job": failed}
+        jobs["admin's job"] = pool.submit_job(owner=pool.admin, host="busy")
+        jobs["queue manager's job"] = pool.submit_job(owner=pool.user("mo"), host="busy")
+        pool.schedule()
+        for name, job in jobs.items():
+            self.secrets[name] = job_tokens.secret_for(job.attempts.get().pk, Installation.load())
         for secret in self.secrets.values():
             tokens.find(secret)  # so that noting its first use is not taken for a write
 
@@ -103,13 +117,15 @@ class Scene:
     def fill(self, text):
         return re.sub(r"\{(\w+)\}", lambda match: str(self.names[match[1]]), text)
 
-    def call(self, caller, method, path, body=""):
-        """The response, with `text` and `wrote`. Whatever it changed is undone."""
-        self.client.cookies.clear()
+    def headers(self, caller):
         if caller in self.sessions:
-            self.client.cookies["sessionid"] = self.sessions[caller]
-        secret = self.secrets.get(caller)
-        headers = {"Authorization": f"Bearer {secret}"} if secret else {}
+            return {"Cookie": f"sessionid={self.sessions[caller]}"}
+        return {"Authorization": f"Bearer {self.secrets[caller]}"} if caller in self.secrets else {}
+
+    def call(self, caller, method, path, body=""):
+        """The response, with `shown` and the tables that it `wrote`. Its changes are undone."""
+        self.client.cookies.clear()
+        self._savepoint = self._savepoint or transaction.savepoint()
         statements = []
 
         def record(execute, statement, *arguments):
@@ -119,11 +135,14 @@ class Scene:
         is_form = re.match(r"\w+=", body)
         kind = "application/x-www-form-urlencoded" if is_form else "application/json"
         public_read = override_settings(PUBLIC_READ=caller == "monitor")
-        with public_read, transaction.atomic(), connection.execute_wrapper(record):
+        with public_read, connection.execute_wrapper(record):
             response = self.client.generic(
-                method, self.fill(path), self.fill(body), kind, headers=headers
+                method, self.fill(path), self.fill(body), kind, headers=self.headers(caller)
             )
             response.shown = response.getvalue().decode()
-            transaction.set_rollback(True)
-        response.wrote = any(map(_WRITE.search, statements))
+        response.wrote = {table for text in statements for table in _WRITE.findall(text)}
+        # Most calls are refused, and a savepoint for each would double their trips to PostgreSQL.
+        if response.wrote or response.status_code not in (401, 403):
+            transaction.set_rollback(False)
+            transaction.savepoint_rollback(self._savepoint)
         return response

@@ -1,22 +1,27 @@
 """Walks every route and method as every kind of caller, against the rules in route_rules.py."""
 
 import re
+from itertools import cycle
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from django.contrib.admindocs.views import extract_views_from_urlpatterns, simplify_regex
 from django.urls import get_resolver, resolve
 
-from tests.api.route_rules import NOT_FOUND_PATHS, RULES
+from tests.api.route_rules import FOR_JOBS, FOR_JOBS_TO_READ, NOT_FOUND_PATHS, RULES
 from tests.api.scene import PRIVATE
 
 METHODS = {"GET", "POST", "PUT", "PATCH", "DELETE"}
 API_PREFIXES = ("/api/", "/ws/", "/agent/")
 
 ADMINS = {"admin's token", "admin's read-only token", "admin's login"}
-OWNERS = {"owner's token", "owner's read-only token", "owner's login"}
-USERS = {"another user's token", "another user's login", *OWNERS, *ADMINS}
-STRANGERS = {"anonymous", "monitor", "join token", "invitation", "disabled user's token"}
+OWNERS = {"owner's token", "owner's read-only token", "owner's login", "owner's job"}
+# A job has its owner's rights over their own jobs, and none of an administrator's or manager's.
+JOBS = {"owner's job", "admin's job", "queue manager's job"}
+MANAGERS = {"queue manager's token", "queue manager's login"}
+USERS = {"another user's token", "another user's login", *MANAGERS, *OWNERS, *ADMINS, *JOBS}
+STRANGERS = {"anonymous", "monitor", "join token", "invitation"}
+STRANGERS |= {"disabled user's token", "ended job"}
 NODES = {"host's token", "another node's token"}
 CALLERS = USERS | STRANGERS | NODES
 ALLOWED = {
@@ -24,6 +29,7 @@ ALLOWED = {
     "PUBLIC": {"monitor", *USERS},
     "USER": USERS,
     "OWNER": OWNERS | ADMINS,
+    "MANAGER": MANAGERS | OWNERS | ADMINS,
     "WRITER": {caller for caller in OWNERS | ADMINS if "read-only" not in caller},
     "SELF": OWNERS,
     "ADMIN": ADMINS,
@@ -31,12 +37,7 @@ ALLOWED = {
     "HOST": {"host's token"},
     "JOIN": {"join token"},
 }
-
-# Where every user is let in, a few of them show it.
-WORTH_TRYING = {
-    "ANYONE": {"anonymous"},
-    "PUBLIC": CALLERS - OWNERS - ADMINS | {"owner's read-only token", "admin's login"},
-}
+A_FEW = {"owner's read-only token", "admin's login", "queue manager's token"}
 
 
 class Rule(NamedTuple):
@@ -45,7 +46,23 @@ class Rule(NamedTuple):
     path: str
     body: str = ""
 
+    @property
+    def is_for_jobs(self):
+        routes = FOR_JOBS + FOR_JOBS_TO_READ * (self.method == "GET")
+        return self.path.removeprefix("/api/v1/").startswith(routes)
+
+    def callers(self):
+        """Where every user is let in, a few of them show it, and one job where none is."""
+        if self.who == "ANYONE":
+            return {"anonymous"}
+        left_out = set() if self.is_for_jobs else JOBS - {"admin's job"} | {"ended job"}
+        if self.who in ("PUBLIC", "USER"):
+            left_out |= (OWNERS | ADMINS | MANAGERS) - JOBS - A_FEW
+        return CALLERS - left_out
+
     def allows(self, caller):
+        if caller in JOBS and not self.is_for_jobs:
+            return False
         if self.method == "GET":
             return caller in ALLOWED[self.who]
         if self.path.startswith(API_PREFIXES):
@@ -86,13 +103,16 @@ def test_every_route_has_a_rule(scene):
 def test_every_caller_gets_what_the_rules_say_and_sees_nothing_private(scene):
     broken = []
     for rule in rules():
-        for caller in sorted(WORTH_TRYING.get(rule.who, CALLERS)):
+        for caller in sorted(rule.callers()):
             response = scene.call(caller, rule.method, rule.path, rule.body)
             story = f"{rule.method} {rule.path} by {caller}: {response.status_code}"
             if rule.allows(caller) == is_refusal(response) or response.status_code in (405, 500):
                 broken.append(story)
             if response.wrote and not rule.allows(caller):
                 broken.append(f"{story}, but it wrote")
+            is_administrative = rule.who == "ADMIN" and response.wrote
+            if is_administrative and "django_admin_log" not in response.wrote:
+                broken.append(f"{story}, but it is not on record")
             if PRIVATE in response.shown and caller not in {*OWNERS, *ADMINS, "host's token"}:
                 broken.append(f"{story}, with something private")
     assert not broken, "\n".join(broken)
@@ -116,11 +136,13 @@ def test_a_method_without_a_rule_works_for_nobody(scene):
 
 def test_the_whole_admin_is_closed_to_all_but_an_administrators_login(scene):
     paths = {re.sub(r"<[^>]*>", "1", f"{text}/") for text, _ in all_routes()}
+    paths = {path for path in paths if path.startswith("/admin/")}
+    # One decorator guards them all, so the callers who are not even logged in take turns.
+    others = cycle(sorted(caller for caller in CALLERS if "login" not in caller))
     opened = [
         f"{method} {path} by {caller}"
         for path in sorted(paths - {"/admin/login/", "/admin/logout/"})
-        if path.startswith("/admin/")
-        for caller in ("monitor", "owner's login", "admin's read-only token", "host's token")
+        for caller in ("owner's login", next(others))
         for method in ("GET", "POST")
         if not is_refusal(scene.call(caller, method, path))
     ]

@@ -3,7 +3,7 @@
 import json
 import socket
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 import uvicorn
@@ -18,8 +18,9 @@ from clustermgr.core.frames import Frame, pack
 from clustermgr.site import background
 from clustermgr.site.serving import Server
 from clustermgr.tunnels import entering, relay
-from scheduler.models import Queue
 from tests.api.callers import client_of
+from tests.api.scene import Scene
+from tests.api.test_routes import ALLOWED, CALLERS
 from tests.waiting import wait_until
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -121,18 +122,22 @@ def test_each_entry_is_on_record_for_the_owner_alone(lab):
     assert client_of(lab.pool.user("bob")).get(path).status_code == 403
 
 
-def test_only_the_owner_and_administrators_get_in(lab):
-    pool = lab.pool
-    Queue.objects.update(administer_users=["bob"])
-    for secret in (
-        secret_of(pool.alice, read_only=True),
-        secret_of(pool.admin, read_only=True),
-        secret_of(pool.user("bob")),
-        lab.node.token,
-    ):
-        assert refusal(lab.enter, secret)[0] == 403
-    assert refusal(lab.enter, None)[0] == 401
-    assert (lab.node.sync().calls, entering.entries(lab.job)) == ([], [])
+def test_of_every_kind_of_caller_only_the_right_ones_open_either_websocket(lab, settings, tmp_path):
+    settings.MEDIA_ROOT, settings.PUBLIC_READ = tmp_path, True
+    scene = Scene(lab.pool)
+
+    def let_in(path):
+        for caller in sorted(CALLERS):
+            with suppress(InvalidStatus):
+                lab.dial(path, **scene.headers(caller))
+                yield caller
+
+    clients = set(let_in(scene.fill("/api/v1/tunnels/{application}/open/?purpose=exec")))
+    calls = scene.host.sync().calls
+
+    assert clients == ALLOWED["WRITER"]
+    assert len(calls) == len(clients)
+    assert list(let_in(f"/agent/tunnels/{calls[0].id}")) == ["host's token"]
 
 
 def test_a_login_gets_in_only_from_our_own_pages_and_until_it_ends(lab):
