@@ -53,8 +53,8 @@ _FROM_VARIABLES = {
     "SRUN_EXPORT_ENV": "export",
 }
 # Outside a job, these are the new job's and not the step's.
-_OF_THE_JOB = ("nodes", "nodelist", "exclude", "time", "ntasks", "ntasks-per-node")
-_OF_THE_JOB += amounts.GPU_OPTIONS
+_OF_THE_JOB = {"nodes", "nodelist", "exclude", "time", "ntasks", "ntasks-per-node"}
+_OF_THE_JOB.update(amounts.GPU_OPTIONS)
 
 warn = partial(commands.warn, "srun")
 _connection = cache(Connection.configured)

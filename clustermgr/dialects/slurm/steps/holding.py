@@ -11,7 +11,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clustermgr.client import submitting
 from clustermgr.client.connection import Connection, Row
@@ -42,7 +42,7 @@ class Held(NamedTuple):
     variables: dict[str, str]
 
     @asynccontextmanager
-    async def kept(self) -> AsyncIterator[asyncio.Future[object]]:
+    async def kept(self) -> AsyncIterator[asyncio.Future[Any]]:
         """Gives what is done once the job has ended."""
         watching = asyncio.gather(*map(_watch, self._places))
         try:

@@ -59,7 +59,7 @@ class Step(NamedTuple):
                 each = self.layout.gpus_per_task
                 gpus = seat.gpus[place * each : (place + 1) * each] if each else seat.gpus
                 words = [*batch_step.BASH, "\n".join(self._prelude(gpus)), "srun", *command]
-                yield Launch(number, seat.rank, words, env, self._fields(number, node))
+                yield Launch(number, seat.rank, words, env, self._file_fields(number, node))
 
     def _variables(self, options: Options) -> dict[str, str]:
         hosts = [self.job.hosts[seat.rank] for seat in self.seats]
@@ -91,7 +91,7 @@ class Step(NamedTuple):
             yield _GPUS.format(names=" ".join(VISIBLE_DEVICES[:2]), chosen=chosen)
         yield _EXECUTE
 
-    def _fields(self, number: int, node: int) -> dict[str, str]:
+    def _file_fields(self, number: int, node: int) -> dict[str, str]:
         job, env = self.job, self.env
         return {
             "j": job.slurm_id,

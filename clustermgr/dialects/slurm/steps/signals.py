@@ -63,5 +63,5 @@ class Child:
     def _wait(self, in_the_loop: Callable[..., object]) -> None:
         code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         exit = Exit(signal=-code) if code < 0 else Exit(code)
-        with suppress(RuntimeError):
-            in_the_loop(lambda: self.exit.done() or self.exit.set_result(exit))
+        with suppress(RuntimeError):  # the loop has ended
+            in_the_loop(self.exit.set_result, exit)

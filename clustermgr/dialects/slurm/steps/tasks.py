@@ -82,15 +82,12 @@ class LocalTask:
             self._signal_group(number)
 
     async def finish(self) -> Exit:
-        exit, *_ = await asyncio.gather(
-            self._wait(), *map(_copy, self._pipes, self._pipes.values())
-        )
-        return exit
+        await asyncio.gather(self._wait(), *map(_copy, self._pipes, self._pipes.values()))
+        return self._child.exit.result()
 
-    async def _wait(self) -> Exit:
-        exit = await asyncio.shield(self._child.exit)
+    async def _wait(self) -> None:
+        await asyncio.shield(self._child.exit)
         self._signal_group(signal.SIGKILL)  # as in Slurm, what a task leaves ends with it
-        return exit
 
     def _signal_group(self, number: int) -> None:
         with suppress(OSError):
