@@ -66,17 +66,18 @@ def test_a_warning_reaches_either_the_script_or_the_tasks_once(shell, prefix, he
     assert (shell.ended(job)["status"], shell.read("out")) == ("COMPLETED", heard)
 
 
-class TestOnTwoNodes:
-    @pytest.fixture(scope="class")
-    def cluster(self):
-        with Clusters() as start:
-            cluster = start("--cpus=2", "--gpus=2")
-            cluster.add_agent("--cpus=2", "--gpus=2")
-            yield cluster
+@pytest.fixture(scope="module")
+def two_nodes():
+    with Clusters() as start:
+        cluster = start("--cpus=2", "--gpus=2")
+        cluster.add_agent("--cpus=2", "--gpus=2")
+        yield cluster
 
+
+class TestOnTwoNodes:
     @pytest.fixture
-    def shell(self, cluster, tmp_path):
-        return Shell(cluster, tmp_path)
+    def shell(self, two_nodes, tmp_path):
+        return Shell(two_nodes, tmp_path)
 
     def test_the_script_runs_once_and_its_tasks_on_both(self, shell):
         job = shell.submit(
@@ -111,9 +112,9 @@ class TestOnTwoNodes:
         assert (len(seen), {gpu for _, gpu in seen}) == (4, {"0", "1"}), shell.read("out")
 
     def test_tasks_outlast_the_server_and_still_get_signals(self, shell):
-        task = 'trap "echo heard; exit 3" USR1; touch up$SLURM_PROCID; sleep 100 & wait'
+        task = 'trap "echo heard; exit 3" USR1; echo up; sleep 100 & wait'
         job = shell.submit("-N 2", f"srun -l bash -c '{task}' & {UNTIL_GO}; kill -USR1 $!; wait $!")
-        wait_until(lambda: len(list(shell.folder.glob("up?"))) == 2)
+        wait_until(lambda: shell.read("out").count("up") == 2)
         shell.cluster.part("server").kill()
         wait_until(lambda: "Reconnecting" in shell.read("out"))
         (shell.folder / "go").touch()

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import time
 
 import submitit
@@ -9,6 +10,9 @@ class Long:
 
     def __call__(self, saved=None):
         if not saved:
+            # A limit that was so short from the start could come before submitit listens.
+            job = f"JobId={os.environ['SLURM_JOB_ID']}"
+            subprocess.run(["scontrol", "update", job, "TimeLimit=2"], check=True)
             time.sleep(300)
         return f"carried on from {saved}, restart {os.environ['SLURM_RESTART_COUNT']}"
 
@@ -20,8 +24,7 @@ executor = submitit.AutoExecutor("logs", cluster="slurm")
 executor.update_parameters(timeout_min=5, mem_gb=1, slurm_array_parallelism=2, name="squares")
 squares = executor.map_array(lambda number: number**2, [1, 2, 3])
 failing = executor.submit(lambda: 1 / 0)
-# The warning comes some seconds after the start. It kills a job that has yet to listen for it.
-executor.update_parameters(slurm_signal_delay_s=295)
+executor.update_parameters(slurm_signal_delay_s=119)
 long = executor.submit(Long())
 
 print([job.result() for job in squares], [job.job_id.partition("_")[2] for job in squares])
