@@ -5,18 +5,23 @@ import time
 import submitit
 
 
+def set_time_limit(minutes):
+    job = f"JobId={os.environ['SLURM_JOB_ID']}"
+    subprocess.run(["scontrol", "update", job, f"TimeLimit={minutes}"], check=True)
+
+
 class Long:
     """Its first run lasts until the warning before its time limit."""
 
     def __call__(self, saved=None):
         if not saved:
             # A limit that was so short from the start could come before submitit listens.
-            job = f"JobId={os.environ['SLURM_JOB_ID']}"
-            subprocess.run(["scontrol", "update", job, "TimeLimit=2"], check=True)
+            set_time_limit(minutes=2)
             time.sleep(300)
         return f"carried on from {saved}, restart {os.environ['SLURM_RESTART_COUNT']}"
 
     def checkpoint(self, saved=None):
+        set_time_limit(minutes=5)
         return submitit.helpers.DelayedSubmission(self, "the first run")
 
 
