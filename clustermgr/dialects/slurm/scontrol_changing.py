@@ -1,6 +1,8 @@
 """`scontrol hold`, `release`, `requeue` and `update`."""
 
+import os
 import re
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -114,6 +116,9 @@ def _check_requeue(chosen: list[Job], jobs: list[Job]) -> None:
         raise Refused("Job is pending execution")
     if not all(job.of.requeue for job in chosen):
         raise Refused(_DISABLED)
+    if "SLURM_JOB_ID" in os.environ:
+        # A job that requeues itself can be stopped before we have answered it.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 _CHANGES: dict[str, Change] = {"hold": _hold, "uhold": _hold, "release": _release}

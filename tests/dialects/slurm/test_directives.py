@@ -22,7 +22,7 @@ def read(lines):
 def test_directives_are_split_as_slurm_splits_them():
     options, warnings = read(
         "\n# a remark\n#SBATCH -J 'two words' --mem 1G  # why\n##SBATCH --hold\n# SBATCH --hold\n"
-        '#SBATCH\t--comment="a # b" -c2\n#SBATCH --time=5 --job-n=later\n'
+        '#SBATCH\t--comment="a # b" -c2\n#SBATCH--time=5 --job-n=later\n'
     )
     assert options == {
         "job-name": "later",
@@ -66,6 +66,11 @@ def test_mistakes_are_named(lines, error):
         read(lines)
 
 
+def test_a_script_whose_lines_end_in_a_carriage_return_is_not_taken_for_one_line():
+    with pytest.raises(BadInput, match="Mac line breaks"):
+        directives.script_text(b"#!/bin/sh\r#SBATCH -c 2\rtrue\r")
+
+
 @pytest.mark.parametrize(
     ("flags", "nodes", "cpus", "gpus", "memory_mib"),
     [
@@ -92,6 +97,11 @@ def test_what_each_node_books(flags, nodes, cpus, gpus, memory_mib):
 def test_gpus_of_a_type(flag):
     got = amounts.work_out(SYNTAX.read([flag])[0], 0, lambda: NODES)
     assert (got.gpu_model, got.gpus) == ("a100", 2)
+
+
+def test_shards_are_no_whole_gpu():
+    got = amounts.work_out(SYNTAX.read(["--gres=shard:a100:10"])[0], 0, lambda: NODES)
+    assert (got.gpu_model, got.gpus, got.shards) == ("a100", 0, 10)
 
 
 @pytest.mark.parametrize(

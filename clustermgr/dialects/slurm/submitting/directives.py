@@ -47,7 +47,7 @@ def warning_for(command: Sequence[str]) -> str | None:
 
 
 def script_text(data: bytes) -> str:
-    """The first three errors are in Slurm's words."""
+    """Where Slurm refuses it too, the error is in Slurm's words."""
     if not data.strip():
         raise BadInput("Batch script is empty!")
     if b"\r\n" in data:
@@ -55,6 +55,8 @@ def script_text(data: bytes) -> str:
             "Batch script contains DOS line breaks (\\r\\n) instead of expected UNIX line breaks "
             "(\\n). Convert it with dos2unix."
         )
+    if b"\r" in data.partition(b"\n")[0]:
+        raise BadInput("Batch script contains Mac line breaks (\\r). Convert it with mac2unix.")
     if not re.match(rb"(\xef\xbb\xbf)?#![ \t]*\S", data):
         raise BadInput(
             "This does not look like a batch script.  The first line must start with #! followed "
