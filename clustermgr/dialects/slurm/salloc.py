@@ -58,7 +58,7 @@ async def _run(
         passing = asyncio.create_task(_pass_signals_on(child))
         await asyncio.wait([child.exit, ended], return_when=asyncio.FIRST_COMPLETED)
         if is_revoked := ended.done():
-            say(f"Job allocation {held.job.slurm_id} has been revoked.")
+            say(f"Job allocation {held.job.slurm_id} has been revoked. {held.mishap() or ''}")
             if "kill-command" in options:
                 _signal(child, last_signal)
         status = sessions.status_of(await child.exit)

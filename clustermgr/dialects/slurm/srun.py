@@ -116,8 +116,14 @@ def _in_new_job(options: Options, command: list[str]) -> int:
 
 async def _run_and_release(running: Running, held: "Held") -> int:
     async with held.kept():
-        status = await running.run()
+        try:
+            status = await running.run()
+        except Refused as error:  # as when the job has ended
+            commands.complain("srun", error)
+            status = 1
         await held.release(status)
+    if status and (mishap := held.mishap()):
+        commands.complain("srun", f"job {held.job.slurm_id}: {mishap}")
     return status
 
 

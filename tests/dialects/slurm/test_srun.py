@@ -1,5 +1,6 @@
 """srun and salloc on a real cluster, through the installed commands."""
 
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 from tests.dialects.slurm import transcripts
 from tests.dialects.slurm.shell import Shell
-from tests.live import Clusters
+from tests.live import CLUSTERMGR, Clusters
 from tests.tunnels.terminals import PROMPT, Screen, plain_shell
 from tests.waiting import wait_until
 
@@ -33,6 +34,12 @@ def test_an_interrupted_srun_takes_its_waiting_job_with_it(shell):
         job = srun.stderr.readline().split()[2]
         srun.send_signal(signal.SIGTERM)
     assert shell.job(job)["status"] == "REMOVED"
+
+
+def test_srun_says_what_ended_its_job(shell):
+    edit = f"{shlex.join(CLUSTERMGR)} edit $SLURM_JOB_ID --time 1s >/dev/null"
+    said = shell(f"! srun bash -c {shlex.quote(f'{edit}; exec sleep 100')} 2>&1")
+    assert "time limit" in said.splitlines()[-1]
 
 
 def test_at_a_terminal_salloc_gives_a_shell_and_srun_a_terminal_in_its_job(shell):

@@ -74,18 +74,18 @@ def node_names(connection: Connection, job: str) -> list[str]:
 
 def hosts_of(connection: Connection, job: str) -> list[str]:
     """Programs connect to these, so a node's address stands in for a name that leads nowhere."""
-    hosts, addresses = [], set[str]()
-    for name in node_names(connection, job):
-        address = connection.get(f"nodes/{name}/")["facts"]["address"] or name
-        hosts.append(name if address in addresses or _leads_to(name, address) else address)
-        addresses.add(address)
-    return hosts
+    names = node_names(connection, job)
+    addresses = [connection.get(f"nodes/{name}/")["facts"]["address"] or name for name in names]
+    is_one_machine = len(set(addresses)) == 1
+    return [
+        name if address in addresses[:rank] or _resolves(name, is_one_machine) else address
+        for rank, (name, address) in enumerate(zip(names, addresses, strict=True))
+    ]
 
 
-def _leads_to(name: str, address: str) -> bool:
+def _resolves(name: str, loopback_will_do: bool) -> bool:
     """Debian gives a machine's own name a loopback address, which is no use to its peers."""
     try:
-        found = socket.gethostbyname(name)
+        return not socket.gethostbyname(name).startswith("127.") or loopback_will_do
     except (OSError, UnicodeError):
         return False
-    return address.startswith("127.") or not found.startswith("127.")

@@ -11,7 +11,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from clustermgr.client import submitting
 from clustermgr.client.connection import Connection, Row
@@ -22,7 +22,7 @@ from clustermgr.core.errors import BadInput, ClusterError, Refused
 from clustermgr.core.frames import Frame, Open, Purpose
 from clustermgr.core.placeholders import literal
 from clustermgr.core.specs import filled
-from clustermgr.core.states import Status
+from clustermgr.core.states import Ending, Status
 from clustermgr.dialects.slurm import commands
 from clustermgr.dialects.slurm.steps import allocation, signals
 from clustermgr.dialects.slurm.steps.allocation import Allocation
@@ -42,9 +42,9 @@ class Held(NamedTuple):
     variables: dict[str, str]
 
     @asynccontextmanager
-    async def kept(self) -> AsyncIterator[asyncio.Future[Any]]:
+    async def kept(self) -> AsyncIterator[asyncio.Future[None]]:
         """Gives what is done once the job has ended."""
-        watching = asyncio.gather(*map(_watch, self._places))
+        watching = asyncio.create_task(self._watch())
         try:
             yield watching
         finally:
@@ -57,12 +57,21 @@ class Held(NamedTuple):
             async with asyncio.timeout(RELEASE_SECONDS):
                 await asyncio.gather(*(_tell(place, status) for place in self._places))
 
+    def mishap(self) -> str | None:
+        """What ended the job, if not the status that we gave it."""
+        path = f"applications/{self.job.job}/"
+        row = self.connection.get(path, wait=RELEASE_SECONDS, while_status=Status.RUNNING)
+        return None if row["ending"] == Ending.EXITED else row["diagnostics"]
+
+    async def _watch(self) -> None:
+        await asyncio.gather(*map(_stay_attached, self._places))
+
     @property
     def _places(self) -> list[Place]:
         return [Place(self.connection, self.job.job, rank) for rank in range(len(self.job.hosts))]
 
 
-async def _watch(place: Place) -> None:
+async def _stay_attached(place: Place) -> None:
     with suppress(ClusterError):
         await sessions.Attachment(place, lambda outage: None).watch(sessions.ignore)
 
