@@ -46,9 +46,9 @@ def _row(node: Row, card: Row) -> list[object]:
 
 
 def _booked(card: Row) -> str:
-    taken = (
-        format_size(card["shared_mib"]) if card["shared_mib"] else "all" if card["jobs"] else "none"
-    )
+    taken = "all" if card["jobs"] else "none"
+    if card["shared_mib"]:
+        taken = format_size(card["shared_mib"])
     return f"{taken} of {format_size(card['memory_mib'])}" if card["memory_mib"] else taken
 
 

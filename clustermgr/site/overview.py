@@ -10,7 +10,7 @@ from django.utils.functional import SimpleLazyObject
 
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import ACTIVE_NODE_STATES, NodeState
-from jobs.models import JobCluster
+from jobs.models import GpuLease, JobCluster
 from nodes.models import Node
 from nodes.totals import Totals, totals_by
 from scheduler.models import Lease, SchedulerSettings
@@ -32,6 +32,10 @@ class Overview:
     @property
     def waiting(self) -> int:
         return self.jobs["accepted"] + self.jobs["submitted"] - self.jobs["held"]
+
+    @property
+    def shared_gpus(self) -> float:
+        return GpuLease.objects.in_shares() if self.capacity.gpus else 0
 
     @property
     def node_count(self) -> int:

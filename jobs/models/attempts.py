@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import Q
 
 from clustermgr.core.needs import Needs
-from clustermgr.core.resources import Resources
+from clustermgr.core.resources import Resources, asked_for
 from clustermgr.core.states import Ending
 from jobs.models.applications import Application
 from jobs.models.choices import choices
@@ -160,6 +160,16 @@ class Container(models.Model):
     def booked(self) -> Resources:
         return Resources(self.cpus, self.memory_mib, self.gpus)
 
+    @property
+    def booked_in_words(self) -> str:
+        return asked_for(self.booked, self.gpu_share_mib, None)
+
+
+class GpuLeaseQuerySet(models.QuerySet["GpuLease"]):
+    def in_shares(self) -> float:
+        """How many GPUs their shares come to."""
+        return self.aggregate(gpus=models.Sum("container__gpu_fraction", default=0))["gpus"]
+
 
 class GpuLease(models.Model):
     """A live holder of a GPU, or of a share of it. The row goes when the container ends."""
@@ -168,6 +178,8 @@ class GpuLease(models.Model):
     index = models.PositiveSmallIntegerField()
     container = models.ForeignKey(Container, models.CASCADE, related_name="gpu_leases")
     share_mib = models.PositiveIntegerField(null=True, blank=True, help_text="None: the whole GPU.")
+
+    objects = GpuLeaseQuerySet.as_manager()
 
     class Meta:
         verbose_name = "GPU lease"

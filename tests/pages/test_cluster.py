@@ -180,3 +180,15 @@ def test_one_gpu_is_drained_and_resumed_and_a_faulty_one_says_why(pool, alice, a
     assert "n1, GPU 1 Test GPU 16 GiB \N{EN DASH} drained" in words(alice.get("/cluster/nodes"))
     admin.post("/cluster/node/n1/resume?gpu=1")
     assert (agent.node.withheld_gpus, agent.node.state) == ({}, "RUNNING")
+
+
+def test_shares_of_a_gpu_count_as_booked(pool, alice):
+    pool.add_node(gpus=2)
+    job = pool.submit_job(gpu_share_mib=4096, gpu_model="test")
+    pool.schedule()
+    for page in ("nodes", "node/n1"):
+        text = words(alice.get(f"/cluster/{page}"))
+        assert "GPUs booked 0 of 2 and 0.25 in shares" in text
+        assert f"job {job} of alice, 4 GiB" in text
+    assert "1 CPU, 512 MiB, 4 GiB of a GPU" in text
+    assert "4 GiB of a GPU (test)" in words(alice.get(f"/cluster/app/{job}"))

@@ -9,8 +9,8 @@ from clustermgr.accounts import tokens
 from scheduler.sampling import sample_queues
 
 PINNED = {
-    "applications": 10,
-    "about": 9,
+    "applications": 11,
+    "about": 10,
     "failed": 19,
     "running": 24,
     "waiting": 10,
@@ -18,10 +18,10 @@ PINNED = {
     "container": 10,
     "job clusters": 4,
     "job cluster": 21,
-    "nodes": 11,
-    "node": 8,
+    "nodes": 12,
+    "node": 9,
     "labels": 4,
-    "scheduler": 13,
+    "scheduler": 14,
     "queue": 13,
     "usage": 7,
     "submit": 2,
