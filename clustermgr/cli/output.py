@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, NamedTuple
 
 import click
@@ -15,6 +16,7 @@ from clustermgr.core.errors import ClusterError
 
 # Control characters, which could drive the terminal; marks that reorder text; lone surrogates.
 _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_ROWS_PER_WRITE = 500
 _GAP = "  "
 _NARROWEST_CUT = 16
 
@@ -90,6 +92,20 @@ def print_json(value: Any) -> None:
     import json
 
     write(json.dumps(value, indent=2, default=str))
+
+
+def print_json_list(rows: Iterable[Any]) -> None:
+    """As `print_json` would, but holding only a few rows at a time.
+
+    If reading them fails, the list is left open, so that a part cannot pass for the whole.
+    """
+    import json
+
+    remaining, before = iter(rows), "["
+    while some := list(islice(remaining, _ROWS_PER_WRITE)):
+        write(before + json.dumps(some, indent=2, default=str)[1:-2], nl=False)
+        before = ","
+    write("[]" if before == "[" else "\n]")
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut: str = "") -> None:

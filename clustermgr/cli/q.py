@@ -8,7 +8,14 @@ import click
 from clustermgr.cli import wording
 from clustermgr.cli.completion import complete_queue, complete_user
 from clustermgr.cli.options import COUNT, DURATION, json_option, words_option
-from clustermgr.cli.output import Styled, notice, print_json, print_table, write_bytes
+from clustermgr.cli.output import (
+    Styled,
+    notice,
+    print_json,
+    print_json_list,
+    print_table,
+    write_bytes,
+)
 from clustermgr.cli.selection import (
     IDS,
     PAGE_SIZE,
@@ -91,7 +98,7 @@ def q(
             cluster_of(connection, jobs)
         rows = (row for jobs in ranges for row in rows_of(connection, jobs, cause=cause, **filters))
         if as_json:
-            print_json(list(islice(rows, limit)))
+            print_json_list(islice(rows, limit))
         else:
             print_jobs(rows, limit or ROWS_SHOWN)
         return

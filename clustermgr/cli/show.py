@@ -6,7 +6,15 @@ import click
 
 from clustermgr.cli import wording
 from clustermgr.cli.options import json_option
-from clustermgr.cli.output import Styled, print_fields, print_json, print_table, printable, say
+from clustermgr.cli.output import (
+    Styled,
+    print_fields,
+    print_json,
+    print_json_list,
+    print_table,
+    printable,
+    say,
+)
 from clustermgr.cli.q import print_jobs
 from clustermgr.cli.selection import IDS, cluster_of, rows_of, select
 from clustermgr.client import follower
@@ -48,7 +56,7 @@ def show(id: str, as_json: bool) -> None:
     jobs, cluster = ranges[0], clusters[0]
     if len(ranges) > 1 or jobs.first != jobs.last:
         rows = (row for jobs in ranges for row in rows_of(connection, jobs))
-        print_json(list(rows)) if as_json else print_jobs(rows)
+        print_json_list(rows) if as_json else print_jobs(rows)
     elif cluster.get("is_dag") and (dag := _private(connection, f"dags/{cluster['id']}/")):
         from clustermgr.cli.dags import print_nodes  # late: few job clusters are DAGs
 
