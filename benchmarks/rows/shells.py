@@ -38,6 +38,7 @@ def sshd(desk):
         f"ListenAddress=127.0.0.1:{port}",
         f"AuthorizedKeysFile={key}.pub",
         "StrictModes=no",
+        f"SetEnv=HOME={desk.folder}",  # or the account's own start-up files would be timed
     )
     options = [f"-o{each}" for each in (*settings, "PidFile=none")]
     with subprocess.Popen([SSHD, "-D", "-f", os.devnull, "-h", key, *options]) as server:

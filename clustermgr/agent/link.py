@@ -4,7 +4,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from io import BufferedReader
 from typing import IO, TypeVar
@@ -12,6 +12,7 @@ from typing import IO, TypeVar
 import msgspec
 
 from clustermgr.agent.replies import read_reply
+from clustermgr.core.bundles import Bundle, SmallFile
 from clustermgr.core.errors import Forbidden, NotFound, Refused, Unreachable
 from clustermgr.core.http import Connection, message_in, proxy_limit
 from clustermgr.core.messages import JoinReply, JoinRequest, SyncReply, SyncRequest
@@ -105,12 +106,36 @@ class Link:
             status, body = self.connection.request(
                 "PUT", f"/agent/files/{digest}", chunks, headers, TRANSFER_SILENCE_SECONDS
             )
-            try:
-                self._check(status, body)
-            except TooLarge:
-                what = f"a file of {format_size(size / 2**20)}"
-                raise Refused(proxy_limit(self.url, what)) from None
+            self._check_upload(status, body, size)
         return digest
+
+    def download_small(self, digests: list[str]) -> dict[str, bytes]:
+        """Those of them that are small, and came whole. `download` says what ails any other."""
+        path = f"/agent/files/small?digests={','.join(digests)}"
+        with suppress(Refused), self._transferring(digests[0]):
+            status, body = self.connection.request("GET", path, timeout=TRANSFER_SILENCE_SECONDS)
+            self._check(status, body)
+            return {
+                file.digest: file.content
+                for file in self._decode(msgspec.json.Decoder(Bundle).decode, body).files
+                if hashlib.sha256(file.content).hexdigest() == file.digest
+            }
+        return {}
+
+    def upload_small(self, files: list[SmallFile]) -> None:
+        sent = msgspec.json.encode(Bundle(files))
+        with self._transferring(files[0].digest):
+            status, body = self.connection.request(
+                "POST", "/agent/files/small", sent, _JSON, TRANSFER_SILENCE_SECONDS
+            )
+            self._check_upload(status, body, len(sent))
+
+    def _check_upload(self, status: int, body: bytes, size: int) -> None:
+        try:
+            self._check(status, body)
+        except TooLarge:
+            what = f"a file of {format_size(size / 2**20)}"
+            raise Refused(proxy_limit(self.url, what)) from None
 
     @contextmanager
     def _transferring(self, digest: str) -> Iterator[None]:

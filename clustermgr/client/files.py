@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from clustermgr.core.bundles import SMALL_BYTES, Bundle, Packer, SmallFile
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.specs import Input
 from clustermgr.core.units import format_size, plural
@@ -155,21 +156,46 @@ class Uploads:
                     done += len(chunk)
                     show(done)
 
+            small = [each for each in missing if self.sources[each].size <= SMALL_BYTES]
+            is_worth_bundling = len(small) > 1 and not connection.is_outdated
+            sent = self._send_small(connection, small, counted) if is_worth_bundling else set()
             for digest in missing:
-                source = self.sources[digest]
-                headers = {
-                    "Content-Length": str(source.size),
-                    "Content-Type": "application/octet-stream",
-                }
-                body = counted(_content(source, digest))
+                if digest not in sent:
+                    source = self.sources[digest]
+                    _send_one(connection, source, digest, counted(_content(source, digest)))
+
+    def _send_small(
+        self,
+        connection: "Connection",
+        digests: list[str],
+        counted: Callable[[Iterable[bytes]], Iterator[bytes]],
+    ) -> set[str]:
+        """Those that were taken. The rest go one by one, so that a refusal names its file."""
+        packer, sent = Packer(), set[str]()
+        for digest in digests:
+            packer.add(SmallFile(digest, b"".join(counted(_content(self.sources[digest], digest)))))
+            if packer.is_full or digest == digests[-1]:
+                files = packer.take()
                 try:
-                    with connection.stream("PUT", f"files/{digest}/", body, headers=headers) as put:
-                        b"".join(put[1])
-                except _Unreadable:
-                    raise
-                except (BadInput, Refused) as error:
-                    size = format_size(source.size / 2**20)
-                    raise type(error)(f"Cannot send {source.path} ({size}). {error}") from None
+                    connection.post("files/small/", Bundle(files))
+                except (BadInput, Refused):
+                    break
+                sent.update(file.digest for file in files)
+        return sent
+
+
+def _send_one(
+    connection: "Connection", source: _Source, digest: str, body: Iterator[bytes]
+) -> None:
+    headers = {"Content-Length": str(source.size), "Content-Type": "application/octet-stream"}
+    try:
+        with connection.stream("PUT", f"files/{digest}/", body, headers=headers) as (_, answer):
+            b"".join(answer)
+    except _Unreadable:
+        raise
+    except (BadInput, Refused) as error:
+        size = format_size(source.size / 2**20)
+        raise type(error)(f"Cannot send {source.path} ({size}). {error}") from None
 
 
 def _content(source: _Source, digest: str) -> Iterator[bytes]:

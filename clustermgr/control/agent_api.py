@@ -5,7 +5,6 @@ from typing import cast
 
 import msgspec
 from django.contrib.auth.decorators import login_not_required
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
@@ -20,6 +19,7 @@ from clustermgr.accounts.models import Token
 from clustermgr.accounts.permissions import HasJoinToken, HasNodeToken
 from clustermgr.control import membership
 from clustermgr.control.sync import can_wait, sync
+from clustermgr.core.bundles import Bundle
 from clustermgr.core.errors import Forbidden, NotFound, Unreachable
 from clustermgr.core.messages import JoinRequest, SyncRequest
 from clustermgr.quotas import room
@@ -28,7 +28,6 @@ from clustermgr.web import errors, limits, longpoll, topics
 from clustermgr.web.parsers import decode
 from clustermgr.web.queries import Argument, Compiled
 from jobs import files
-from jobs.models import Result
 from nodes.models import Node
 
 _NODE = Compiled(Node.objects.filter(token=Argument("token"), retired=False))
@@ -92,25 +91,39 @@ def _answer_sync(request: HttpRequest, node: Node) -> HttpResponse:
     return HttpResponse(msgspec.json.encode(reply), content_type="application/json")
 
 
-class FileView(AgentView):
-    def get(self, request: Request, digest: str) -> HttpResponseBase:
-        """An input of a job that is on this node, or what that job saved when it was evicted."""
-        live = membership.live_on(self.node())
-        saved = Result.objects.filter(file=digest).values("container__attempt__application")
-        is_needed = Q(attempt__application__cluster__files=digest) | Q(
-            attempt__application__in=saved
-        )
-        if not live.filter(is_needed).exists():
-            raise NotFound(f"No job on this node has the input {digest}.")
-        return files.download(digest)
+class _FilesView(AgentView):
+    def needed(self, digests: list[str]) -> set[str]:
+        return files.needed_by(membership.live_on(self.node()), digests)
 
-    def put(self, request: Request, digest: str) -> Response:
+    def require_room(self, size: int) -> None:
         live = membership.live_on(self.node())
         owners = set(live.values_list("attempt__application__cluster__owner", flat=True))
         if not owners:
             raise Forbidden("No job is on this node, so it has no results to send.")
-        room.require_for_result(limits.declared_length(request._request), owners)
+        room.require_for_result(size, owners)
+
+
+class FileView(_FilesView):
+    def get(self, request: Request, digest: str) -> HttpResponseBase:
+        if not self.needed([digest]):
+            raise NotFound(f"No job on this node has the input {digest}.")
+        return files.download(digest)
+
+    def put(self, request: Request, digest: str) -> Response:
+        self.require_room(limits.declared_length(request._request))
         files.store(digest, request)
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+
+class SmallFilesView(_FilesView):
+    def get(self, request: Request) -> Response:
+        digests = files.digests_in(request.query_params.get("digests", ""))
+        return Response(files.read_small(self.needed(digests)))
+
+    def post(self, request: Request) -> Response:
+        bundle = decode(request.read(), Bundle)
+        self.require_room(sum(len(file.content) for file in bundle.files))
+        files.store_small(bundle)
         return Response(status=status.HTTP_204_NO_CONTENT)
 
 
@@ -131,5 +144,6 @@ urlpatterns = [
     path("join", JoinView.as_view(), name="agent-join"),
     path("sync", sync_view, name="agent-sync"),
     re_path(r"^files/(?P<digest>[0-9a-f]{64})$", FileView.as_view(), name="agent-file"),
+    path("files/small", SmallFilesView.as_view(), name="agent-small-files"),
     path("tunnels/<str:call>", TunnelView.as_view(), name="agent-tunnel"),
 ]

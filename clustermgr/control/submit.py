@@ -26,7 +26,7 @@ from clustermgr.samples import advice
 from clustermgr.web.queries import Argument, Compiled
 from jobs import files, sql
 from jobs.lifecycle.creation import Segment, create
-from jobs.models import Application, Dependency, JobCluster, JobGroup, StoredFile
+from jobs.models import Application, Dependency, JobCluster, JobGroup
 from jobs.notices import asked_for
 from scheduler.admission import Admission
 from scheduler.models import Queue
@@ -152,7 +152,10 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     cluster.notify, about_telling = asked_for(submission, cluster.owner)
     create(cluster, segments, submission.items, application_id)
     if digests:
-        cluster.files.set(StoredFile.objects.filter(pk__in=digests))
+        sql.insert_rows(
+            JobCluster.files.through,
+            [{"jobcluster_id": cluster.pk, "storedfile_id": digest} for digest in digests],
+        )
     for dependency in waits.dependencies:
         dependency.cluster = cluster
     Dependency.objects.bulk_create(waits.dependencies)

@@ -11,8 +11,6 @@ MAX_FILE_BYTES = 2**40
 FILE_ROUTES = ("/api/v1/files/", "/agent/files/")
 _LARGER_BODIES = {
     "/api/v1/job-clusters": 256 * MIB,
-    "/api/v1/files/missing": MAX_BODY_BYTES,
-    **dict.fromkeys(FILE_ROUTES, MAX_FILE_BYTES),
     "/agent/sync": 64 * MIB,
 }
 
@@ -20,6 +18,8 @@ _LARGER_BODIES = {
 def body_limit(method: str, path: str) -> int:
     if method not in ("POST", "PUT"):
         return MAX_BODY_BYTES
+    if method == "PUT" and path.startswith(FILE_ROUTES):
+        return MAX_FILE_BYTES
     limits = (limit for prefix, limit in _LARGER_BODIES.items() if path.startswith(prefix))
     return next(limits, MAX_BODY_BYTES)
 

@@ -62,14 +62,23 @@ class OutputChunk(models.Model):
         return f"{self.stream} of container {self.container_id} from {self.offset}"
 
 
+class StoredFileManager(models.Manager["StoredFile"]):
+    def get_queryset(self) -> models.QuerySet["StoredFile"]:
+        return super().get_queryset().defer("content")
+
+
 class StoredFile(models.Model):
-    """An input or a result in Django's storage, named by its SHA-256."""
+    """An input or a result, named by its SHA-256."""
 
     digest = models.CharField(max_length=64, primary_key=True)
     size = models.PositiveBigIntegerField()
     # Knowing a digest is not enough to use a file: one must have uploaded it.
     uploaders = models.ManyToManyField(User, blank=True, related_name="stored_files")
     uploaded_at = models.DateTimeField(default=timezone.now, db_index=True)
+    # Small files that come together stay here, where one commit makes them all safe.
+    content = models.BinaryField(null=True, help_text="None if it is in Django's storage.")
+
+    objects = StoredFileManager()
 
     def __str__(self) -> str:
         return self.digest[:12]

@@ -82,6 +82,7 @@ def _about(request: HttpRequest, job: Application, container: Container | None) 
             container.results.for_owners()
             .exclude(file=None)
             .select_related("file")
+            .defer("file__content")
             .order_by("path")
         )
         context["results"] = results[:RESULTS_SHOWN]

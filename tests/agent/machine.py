@@ -16,6 +16,7 @@ from clustermgr.agent.executor import Orders, Start
 from clustermgr.agent.local.executor import LocalExecutor
 from clustermgr.agent.local.identity import account_name
 from clustermgr.agent.local.options import Options
+from clustermgr.core.bundles import SMALL_BYTES
 from clustermgr.core.errors import NotFound, Unreachable
 from clustermgr.core.messages import ClusterSpec, Desired, Launch
 from clustermgr.core.resources import Resources
@@ -52,6 +53,18 @@ class FileStore:
     def upload(self, file):
         self._answer()
         return self.add(file.read())
+
+    def download_small(self, digests):
+        self._answer()
+        there = {digest: self.files[digest] for digest in digests if digest in self.files}
+        small = {digest: each for digest, each in there.items() if len(each) <= SMALL_BYTES}
+        self.downloads += small
+        return small
+
+    def upload_small(self, files):
+        self._answer()
+        for file in files:
+            self.add(file.content)
 
     def _answer(self):
         if not self.reachable:

@@ -53,7 +53,7 @@ def test_a_checkpoint_is_saved_whole_or_not_at_all(machine, monkeypatch, spoil):
 def test_a_file_that_is_both_checkpoint_and_result_is_sent_once(new_machine):
     machine, sent = new_machine(), []
     machine.store.upload = lambda file: sent.append(file) or machine.store.add(file.read())
-    job = machine.run("echo 1 > model; exit 1", checkpoint=["model"])
+    job = machine.run("seq 99999 > model; exit 1", checkpoint=["model"])
     assert (going_home(job), len(saved(job)), len(sent)) == (["model"], 1, 1)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from clustermgr.agent.files import collector, scratch
 from clustermgr.agent.files.cache import Cache
+from clustermgr.core.errors import Refused
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.sharing import Origin, this_machine
 from clustermgr.core.specs import Input, ReturnOutputs, Transfer
@@ -169,6 +170,35 @@ def test_a_common_input_travels_once_and_no_job_can_spoil_it(machine):
     jobs = [machine.run(script, inputs=[Input("shared", digest)]) for _ in range(6)]
     assert {job.wait() and job.text().encode() for job in jobs} == {machine.store.files[digest]}
     assert machine.store.downloads.count(digest) == 1
+
+
+def test_small_inputs_travel_once_and_one_that_a_crash_spoilt_comes_again(tmp_path):
+    store = FileStore()
+    cache, digests = Cache(tmp_path, store), [store.add(each) for each in (b"a", b"b", b"c")]
+    assert cache.read_small(digests) == cache.read_small(digests) == store.files
+    assert store.downloads == digests
+    for spoilt in sorted(tmp_path.iterdir())[:2]:
+        spoilt.write_bytes(b"")
+    assert (cache.read_small(digests), len(store.downloads)) == (store.files, 5)
+
+
+def test_a_small_result_that_is_refused_is_named_and_the_others_come_back(new_machine):
+    machine = new_machine()
+    take = machine.store.upload_small
+
+    def refuse_one(files):
+        if any(file.content == b"b\n" for file in files):
+            raise Refused("There is no room.")
+        take(files)
+
+    machine.store.upload_small = refuse_one
+    report = machine.run(
+        "for f in a b c d e; do echo $f > $f; done", transfer=Transfer.ALWAYS
+    ).wait()
+    assert report.ending is Ending.TRANSFER_FAILED
+    assert report.message == 'the output "b" cannot be returned: There is no room.'
+    came_back = {file.path: machine.store.files[file.digest] for file in report.results}
+    assert came_back == {name: f"{name}\n".encode() for name in "acde"}
 
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):

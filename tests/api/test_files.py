@@ -1,15 +1,18 @@
 import hashlib
 import io
 
+import msgspec
 import pytest
 from django.core.files.storage import default_storage
 
+from clustermgr.core.bundles import SMALL_BYTES, Bundle, SmallFile
 from clustermgr.core.messages import ResultFile
-from clustermgr.core.specs import ReturnOutputs
+from clustermgr.core.specs import Input, ReturnOutputs
 from clustermgr.core.states import Ending
+from clustermgr.quotas.use import kept_by
 from jobs import files
 from jobs.models import StoredFile
-from tests.api.callers import error_of
+from tests.api.callers import client_with, error_of
 
 CONTENT = b"\x00some bytes\xff"
 DIGEST = hashlib.sha256(CONTENT).hexdigest()
@@ -77,3 +80,52 @@ def test_results_are_listed_in_order_without_what_an_eviction_saved(pool, alice,
     assert alice.read(path, after=file["id"])["results"] == [folder]
     assert alice.get(f"files/{file['digest']}/").getvalue() == CONTENT
     assert bob.get(f"files/{DIGEST}/").status_code == 404
+
+
+def bundle(*contents):
+    files = [SmallFile(hashlib.sha256(each).hexdigest(), each) for each in contents]
+    return msgspec.to_builtins(Bundle(files))
+
+
+def small(client, *digests, route="files/small/"):
+    answer = client.get(f"{route}?digests={','.join(digests)}")
+    return {file.content for file in msgspec.json.decode(answer.content, type=Bundle).files}
+
+
+def test_small_files_travel_together_and_are_files_like_any_other(pool, alice, bob):
+    large, alone = bytes(SMALL_BYTES + 1), b"sent by an older client"
+    digests = [hashlib.sha256(each).hexdigest() for each in (CONTENT, b"", large, alone)]
+    for _ in range(2):
+        assert alice.post("files/small/", bundle(CONTENT, b"", CONTENT)).status_code == 204
+    assert kept_by(pool.alice.pk).file_bytes == len(CONTENT)
+    upload(alice, large, digests[2])
+    upload(alice, alone, digests[3])
+    assert small(alice, *digests, "0" * 64) == {CONTENT, b"", alone}
+    assert (missing(alice), alice.get(f"files/{DIGEST}/").getvalue()) == ([], CONTENT)
+    assert (missing(bob), small(bob, *digests)) == ([DIGEST], set())
+
+    files.delete(StoredFile.objects.get(pk=DIGEST))
+    assert (small(alice, DIGEST), missing(alice)) == (set(), [DIGEST])
+
+
+def test_a_bundle_with_a_flaw_is_refused_whole(alice, settings):
+    damaged = bundle(b"one", b"two")
+    damaged["files"][1]["digest"] = DIGEST
+    for flawed in (damaged, bundle(b"one", bytes(SMALL_BYTES + 1))):
+        assert alice.post("files/small/", flawed).status_code == 400
+    settings.FILES_QUOTA_MIB = 1
+    too_much = bundle(*(bytes([byte]) * SMALL_BYTES for byte in range(17)))
+    assert "CLUSTERMGR_FILES_QUOTA" in alice.post("files/small/", too_much).text
+    assert not StoredFile.objects.exists()
+    for digests in ("", "abc", ",".join([DIGEST] * 101)):
+        assert alice.get(f"files/small/?digests={digests}").status_code == 400
+
+
+def test_a_node_gets_only_the_small_files_of_its_own_jobs(pool, alice):
+    busy = pool.add_node()
+    alice.post("files/small/", bundle(CONTENT, b"another"))
+    pool.submit(inputs=[Input("in", DIGEST)])
+    pool.schedule()
+    every = StoredFile.objects.values_list("pk", flat=True)
+    for node, given in ((busy, {CONTENT}), (pool.add_node("idle"), set())):
+        assert small(client_with(node.token), *every, route="/agent/files/small") == given

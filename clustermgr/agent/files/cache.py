@@ -1,11 +1,13 @@
 """Inputs, kept by digest so that a sweep's common files reach each node once."""
 
+import hashlib
 import os
 import re
 import shutil
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -18,6 +20,7 @@ MAX_SHARE_OF_FREE = 0.25
 # Trimming reads the whole folder, so it waits until this much has been added.
 TRIM_AFTER_BYTES = 64 * 2**20
 _LEAST_BYTES = 16 * 1024  # what even a tiny file is counted as, which bounds their number
+_DIGEST = re.compile("[0-9a-f]{64}")
 
 
 class Cache:
@@ -29,11 +32,12 @@ class Cache:
         self._fetches: weakref.WeakValueDictionary[str, threading.Semaphore] = (
             weakref.WeakValueDictionary()
         )
+        self._bundling = threading.Lock()
         self._added_bytes = TRIM_AFTER_BYTES
 
     def open(self, digest: str) -> IO[bytes]:
         """Several threads that want one file share its download."""
-        if not re.fullmatch("[0-9a-f]{64}", digest):
+        if not _DIGEST.fullmatch(digest):
             raise Refused("it was never uploaded.")
         with self._guard:
             fetching = self._fetches.setdefault(digest, threading.Semaphore())
@@ -53,10 +57,47 @@ class Cache:
             os.fsync(draft.fileno())  # or a power cut could leave a wrong file under a good name
             file = open(draft.name, "rb")  # noqa: SIM115  (an open file outlives its trimming)
             os.link(draft.name, self._folder / digest)
-            self._added_bytes += max(draft.tell(), _LEAST_BYTES)
+        self._count(os.fstat(file.fileno()).st_size)
+        return file
+
+    def read_small(self, digests: Iterable[str]) -> dict[str, bytes]:
+        """Those of a few files that are small, and worth a bundle. `open` gives any other."""
+        found: dict[str, bytes] = {}
+        if len(missing := self._read_bundled(filter(_DIGEST.fullmatch, digests), found)) > 1:
+            with self._bundling:  # a sibling job may be fetching the same
+                if missing := self._read_bundled(missing, found):
+                    found |= self._fetch_bundle(missing)
+        return found
+
+    def _read_bundled(self, digests: Iterable[str], found: dict[str, bytes]) -> list[str]:
+        """Return those that are not here in any form."""
+        missing = []
+        for digest in dict.fromkeys(digests):
+            with suppress(FileNotFoundError), open(self._bundled(digest), "rb", 0) as file:
+                if hashlib.sha256(content := file.read()).hexdigest() == digest:
+                    os.utime(file.fileno())
+                    found[digest] = content
+            if digest not in found and not os.path.exists(f"{self._folder}/{digest}"):
+                missing.append(digest)
+        return missing
+
+    def _fetch_bundle(self, digests: list[str]) -> dict[str, bytes]:
+        contents = self._link.download_small(digests)
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        for digest, content in contents.items():
+            with open(self._bundled(digest), "wb", 0) as file:
+                file.write(content)
+            self._count(len(content))
+        return contents
+
+    def _bundled(self, digest: str) -> str:
+        """Such a file is checked at each reading, which costs far less than syncing it once."""
+        return f"{self._folder}/{digest}.small"
+
+    def _count(self, size: int) -> None:
+        self._added_bytes += max(size, _LEAST_BYTES)
         if self._added_bytes >= TRIM_AFTER_BYTES:
             self.trim()
-        return file
 
     def trim(self, max_bytes: int = MAX_BYTES) -> None:
         """Drop the files that were used longest ago."""

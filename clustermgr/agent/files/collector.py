@@ -2,15 +2,15 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from enum import Enum, auto
-from io import BufferedReader
 from itertools import islice
 from pathlib import PurePosixPath
 
 from clustermgr.agent.files.confined import Found, Unfit, find_inside
 from clustermgr.agent.files.harvest import STREAM_FILES, Harvest
+from clustermgr.agent.files.sender import Sender
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import ResultFile
 
@@ -19,8 +19,6 @@ MAX_DEPTH = 100
 NAMES_IN_A_NOTE = 5
 PYTHON_CACHE = "__pycache__"  # no result, and every job of a sweep would write over the others'
 NOT_MADE = "the job did not make it"
-
-Upload = Callable[[BufferedReader], str]
 
 
 def unreturnable_note(names: list[str]) -> str:
@@ -46,9 +44,9 @@ class _Kind(Enum):
 
 
 class Collector:
-    def __init__(self, harvest: Harvest, upload: Upload, *, in_place: bool) -> None:
+    def __init__(self, harvest: Harvest, sender: Sender, *, in_place: bool) -> None:
         """`in_place` keeps names and places, for files that go back into a scratch folder."""
-        self._harvest, self._upload = harvest, upload
+        self._harvest, self._sender = harvest, sender
         self._remaps = {} if in_place else harvest.remaps
         self._keep_paths = in_place or harvest.preserve_relative_paths
         self.results: dict[str, ResultFile] = {}
@@ -77,13 +75,21 @@ class Collector:
         for path in map(PurePosixPath, self._harvest.checkpoint):
             self._take(str(path), str(path), follow=True)
 
+    def finish(self) -> None:
+        """Only now is it known which of the small files the server takes."""
+        refusals = self._sender.flush()
+        for target, file in list(self.results.items()):
+            if file.digest in refusals:
+                del self.results[target]
+                self._complain(target, refusals[file.digest])
+
     def oldest_first(self) -> list[ResultFile]:
         return sorted(self.results.values(), key=lambda file: self._changed_at.get(file.path, 0))
 
     def _take_what_is_new(self) -> None:
         try:
             with self._find(".") as folder:
-                names = sorted(set(os.listdir(folder.handle)) - set(STREAM_FILES))
+                names = [each for each in self._touched_in(folder, "") if each not in STREAM_FILES]
         except (OSError, Unfit):
             self._complain(".", "the job's folder was removed or closed")
             return
@@ -121,7 +127,7 @@ class Collector:
                 if stat.S_ISDIR(status.st_mode) and found.is_link:
                     raise Unfit
                 if stat.S_ISDIR(status.st_mode) and name.count("/") <= MAX_DEPTH:
-                    children = sorted(os.listdir(found.handle))
+                    children = self._touched_in(found, f"{name}/")
         except (OSError, Unfit):
             yield name, _Kind.UNFIT
             return
@@ -131,6 +137,19 @@ class Collector:
             yield name, _Kind.EMPTY_FOLDER
         for child in children or ():
             yield from self._news_in(f"{name}/{child}")
+
+    def _touched_in(self, folder: Found, prefix: str) -> list[str]:
+        """Its names, less the inputs that are as they came: finding each takes 10 times as long."""
+
+        def is_as_staged(entry: os.DirEntry[str]) -> bool:
+            return (
+                prefix + entry.name in self._harvest.inputs
+                and entry.is_file(follow_symlinks=False)
+                and entry.stat(follow_symlinks=False).st_mtime == self._harvest.staged_at
+            )
+
+        with os.scandir(folder.handle) as entries:
+            return sorted(entry.name for entry in entries if not is_as_staged(entry))
 
     def _take(self, name: str, target: str, depth: int = 0, *, follow: bool = False) -> None:
         """With `follow`, a link to a folder, such as `latest`, is taken as a copy of it."""
@@ -146,7 +165,9 @@ class Collector:
                 if stat.S_ISREG(found.status.st_mode):
                     with open(found.handle, "rb") as file:
                         executable = bool(found.status.st_mode & stat.S_IXUSR)
-                        self.results[target] = ResultFile(target, self._upload(file), executable)
+                        self.results[target] = ResultFile(
+                            target, self._sender.add(file), executable
+                        )
                     self._changed_at[target] = found.status.st_mtime_ns
                 elif depth and found.is_link and not follow:  # it could lead back to its own parent
                     raise Unfit("it is a link to a folder")

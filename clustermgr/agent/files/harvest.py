@@ -37,12 +37,13 @@ def stream_files(spec: JobSpec) -> tuple[str | None, str | None]:
 
 def harvest_for(spec: JobSpec, folder: Path, uid: int, staged_at: int = 0) -> Harvest:
     named = zip(stream_files(spec), (spec.stdout, spec.stderr), strict=True)
-    inputs = [PurePosixPath(entry.name) for entry in spec.inputs]
+    inputs = {os.path.normpath(entry.name) for entry in spec.inputs}
+    folders = [PurePosixPath(name) for name in set(map(os.path.dirname, inputs)) if name]
     return Harvest(
         folder=str(folder),
         uid=uid,
         staged_at=staged_at,
-        inputs={str(place) for path in inputs for place in (path, *path.parents[:-1])},
+        inputs=inputs | {str(place) for path in folders for place in (path, *path.parents[:-1])},
         streams={file: path for file, path in named if file and path and file in STREAM_FILES},
         outputs=spec.outputs,
         remaps=spec.output_remaps,

@@ -6,13 +6,15 @@ import pwd
 import shutil
 import subprocess
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from clustermgr.agent.executor import CannotRun
 from clustermgr.agent.files.cache import Cache
 from clustermgr.agent.files.confined import is_our_folder
 from clustermgr.agent.files.harvest import Harvest, harvest_for
+from clustermgr.core.bundles import MOST_ASKED
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.specs import Input, JobSpec
@@ -45,9 +47,10 @@ def stage(
         undo.callback(remove, folder)
         # A job may pick its newest checkpoint by time, so those files keep their order.
         times = [staged_at] * len(spec.inputs) + [*range(staged_at - len(restored), staged_at)]
-        for entry, changed_at in zip((*spec.inputs, *restored), times, strict=True):
+        entries = _with_small_contents([*spec.inputs, *restored], cache)
+        for (entry, content), changed_at in zip(entries, times, strict=True):
             try:
-                _place(entry, folder, spec, cache, changed_at)
+                _place(entry, content, folder, spec, cache, changed_at)
             except Refused as error:
                 message = f'the input "{entry.name}" cannot be put in place: {error}'
                 raise CannotRun(message, Ending.TRANSFER_FAILED) from None
@@ -60,6 +63,15 @@ def stage(
     harvest = harvest_for(spec, folder, owner.pw_uid if owner else os.geteuid(), staged_at)
     harvest.inputs -= {entry.name for entry in restored}
     return harvest
+
+
+def _with_small_contents(
+    entries: list[Input], cache: Cache
+) -> Iterator[tuple[Input, bytes | None]]:
+    for start in range(0, len(entries), MOST_ASKED):
+        some = entries[start : start + MOST_ASKED]
+        contents = cache.read_small(entry.digest for entry in some if entry.digest)
+        yield from ((entry, contents.get(entry.digest or "")) for entry in some)
 
 
 def _restored(spec: JobSpec, saved: list[ResultFile]) -> list[Input]:
@@ -78,29 +90,33 @@ def _restored(spec: JobSpec, saved: list[ResultFile]) -> list[Input]:
 
 
 def _stays_inside(name: str) -> bool:
-    path = PurePosixPath(name)
-    return (
-        bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
-    )
+    parts = set(name.split("/")) - {"", "."}
+    return bool(parts) and not name.startswith("/") and ".." not in parts and "\0" not in name
 
 
-def _place(entry: Input, folder: Path, spec: JobSpec, cache: Cache, changed_at: int) -> None:
+def _place(
+    entry: Input, content: bytes | None, folder: Path, spec: JobSpec, cache: Cache, changed_at: int
+) -> None:
+    """Without pathlib, which would cost more than a small file's system calls."""
     if not _stays_inside(entry.name):
         raise Refused("its name leads out of the job's folder.")
-    path = folder / entry.name
+    path, is_file = os.path.normpath(f"{folder}/{entry.name}"), entry.digest or entry.url
     try:
-        (path.parent if entry.digest or entry.url else path).mkdir(parents=True, exist_ok=True)
-        if not entry.digest and not entry.url:
+        if not os.path.isdir(needed := os.path.dirname(path) if is_file else path):
+            os.makedirs(needed)
+        if not is_file:
             return
-        with path.open("wb") as copy:  # the starter downloads a URL into its empty file
-            if entry.digest:
+        with open(path, "wb") as copy:  # the starter downloads a URL into its empty file
+            if content is not None:
+                copy.write(content)
+            elif entry.digest:
                 with cache.open(entry.digest) as original:
                     shutil.copyfileobj(original, copy, 2**20)
     except OSError as error:
         if error.errno in _NAME_ERRORS:
             raise Refused(f"{error.strerror}.") from None
         raise
-    path.chmod(0o755 if entry.executable or entry.name == spec.executable_input else 0o644)
+    os.chmod(path, 0o755 if entry.executable or entry.name == spec.executable_input else 0o644)
     os.utime(path, (changed_at, changed_at))
 
 

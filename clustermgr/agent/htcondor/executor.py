@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from clustermgr.agent.executor import Listener, Orders, cause_of, failed_start
 from clustermgr.agent.files.cache import Cache
+from clustermgr.agent.files.sender import Sender
 from clustermgr.agent.htcondor.description import describe
 from clustermgr.agent.htcondor.job_ads import JobAd, JobStatus
 from clustermgr.agent.htcondor.node import PoolNode, PoolOptions
@@ -214,7 +215,7 @@ class PoolExecutor:
             self._pool.retrieve([sandbox.container for sandbox, _ in completed])
         for sandbox, report in completed:
             try:
-                sandbox.collect(report, self._link.upload)
+                sandbox.collect(report, Sender(self._link))
             except Unreachable:
                 raise
             except Exception as error:

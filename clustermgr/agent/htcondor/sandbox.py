@@ -11,8 +11,9 @@ from msgspec import DecodeError, Struct, msgpack
 from clustermgr.agent.executor import Start
 from clustermgr.agent.files import results, scratch
 from clustermgr.agent.files.cache import Cache
-from clustermgr.agent.files.collector import Upload, unreturnable_note
+from clustermgr.agent.files.collector import unreturnable_note
 from clustermgr.agent.files.harvest import STREAM_FILES, harvest_for
+from clustermgr.agent.files.sender import Sender
 from clustermgr.agent.htcondor import description, scripts
 from clustermgr.core.messages import OUTPUT_KEPT_BYTES, OutputPiece, Report
 from clustermgr.core.private_files import write_private
@@ -82,7 +83,7 @@ class Sandbox:
             (self.job_folder / name).write_text(text, encoding="utf-8")
             (self.job_folder / name).chmod(0o700)
 
-    def collect(self, report: Report, upload: Upload) -> None:
+    def collect(self, report: Report, sender: Sender) -> None:
         """Complete the report of a job that ran, from what was retrieved of it."""
         back = self.job_folder / scripts.BACK
         for note, ending in _ENDING_OF_NOTE.items():
@@ -103,7 +104,7 @@ class Sandbox:
             (files / ours).unlink(missing_ok=True)
             (files / ours).hardlink_to(self.job_folder / theirs)
         # No file has the time of staging, as only the new and the changed came back.
-        results.collect(harvest_for(self.spec, files, uid=os.geteuid()), report, upload)
+        results.collect(harvest_for(self.spec, files, uid=os.geteuid()), report, sender)
 
     def output(self) -> Iterator[OutputPiece]:
         """The start and the end of each stream that came back."""

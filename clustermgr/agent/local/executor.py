@@ -10,8 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
-from io import BufferedReader
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -23,6 +22,7 @@ from clustermgr.agent.files import results, scratch
 from clustermgr.agent.files.cache import Cache
 from clustermgr.agent.files.harvest import Harvest
 from clustermgr.agent.files.scratch_root import ScratchRoot
+from clustermgr.agent.files.sender import Sender
 from clustermgr.agent.keeper.keepers import Introduction, Keepers
 from clustermgr.agent.keeper.wire import UNREADABLE, FromKeeper, Task, ToKeeper
 from clustermgr.agent.link import Link
@@ -218,15 +218,12 @@ class LocalExecutor:
 
     def _harvest(self, harvest: Harvest, report: Report) -> None:
         try:
-            results.collect(harvest, report, self._upload)
+            results.collect(harvest, report, Sender(self._link, self._retry_until_reachable))
         except _Abandoned:
             return
         except Exception as error:
             report.ending, report.message = Ending.TRANSFER_FAILED, cause_of(error)
         self._listener([report], [])
-
-    def _upload(self, file: BufferedReader) -> str:
-        return self._retry_until_reachable(partial(self._link.upload, file))
 
     def _retry_until_reachable(self, transfer: Callable[[], T]) -> T:
         pause = RETRY_SECONDS

@@ -85,16 +85,20 @@ def bring_home(connection: Connection, ticket: Ticket, *, retry_failed: bool) ->
     if retry_failed and progress.failed_results:
         progress.failed_results = [old for old in progress.failed_results if not delivered(old)]
         ticket.save(progress)
-    for result in results.listing(connection, ticket.cluster_id, progress.last_result):
-        progress.failed_results = [
-            old
-            for old in progress.failed_results
-            if (old["index"], old["path"]) != (result["index"], result["path"])
-        ]
-        if not delivered(result) and len(progress.failed_results) < _MOST_FAILURES_KEPT:
-            progress.failed_results.append({**result, "problem": problems[-1]})
-        progress.last_result = result["id"]
-        ticket.save(progress)
+    listed = results.listing(connection, ticket.cluster_id, progress.last_result)
+    for batch in results.in_batches(connection, listed):
+        for result in batch:
+            progress.failed_results = [
+                old
+                for old in progress.failed_results
+                if (old["index"], old["path"]) != (result["index"], result["path"])
+            ]
+            if not delivered(result) and len(progress.failed_results) < _MOST_FAILURES_KEPT:
+                progress.failed_results.append({**result, "content": None, "problem": problems[-1]})
+            progress.last_result = result["id"]
+            # Saving costs more than a small file does.
+            if result is batch[-1] or result.get("content") is None:
+                ticket.save(progress)
     return problems
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -61,18 +62,24 @@ def fetch(
                 latest[place(result)] = result
             except Undeliverable as cause:
                 fetched.problems.append(results.problem(jobs.cluster, result, cause))
-    done = 0
-    total = sum(result["size"] or 0 for result in latest.values())
+    wanted = {
+        result["id"]: target
+        for target, result in latest.items()
+        if not (followed and os.path.lexists(target))
+    }
+    missing, done = [result for result in latest.values() if result["id"] in wanted], 0
+    total = sum(result["size"] or 0 for result in missing)
     with progress_bar(f"Fetching job cluster {jobs.cluster}", total, in_bytes=True) as show:
-        for target, result in latest.items():
+        for result in chain.from_iterable(results.in_batches(connection, missing)):
+            target = wanted[result["id"]]
             try:
-                if not (followed and os.path.lexists(target)):
-                    start = earlier_output(connection, jobs.cluster, result)
-                    results.download(connection, result, target, start)
-                fetched.paths.append(target)
+                start = earlier_output(connection, jobs.cluster, result)
+                results.download(connection, result, target, start)
             except Undeliverable as cause:
+                del latest[target]
                 fetched.problems.append(results.problem(jobs.cluster, result, cause))
             show(done := done + (result["size"] or 0))
+    fetched.paths = list(latest)
     fetched.problems = list(dict.fromkeys(fetched.problems))
     if is_at_home and not followed and jobs.first is None and cluster["ended_at"]:
         results.confirm(connection, cluster, fetched.problems)  # its ticket is lost

@@ -4,10 +4,14 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 
+import msgspec
+
 from clustermgr.client.connection import Connection
+from clustermgr.core.bundles import MOST_ASKED, SMALL_BYTES, Bundle
 from clustermgr.core.errors import NotFound
 from clustermgr.core.specs import JobSpec
 
@@ -27,6 +31,18 @@ def listing(connection: Connection, cluster_id: int, after: int = 0) -> Iterator
         if len(page) < PAGE_SIZE:
             return
         after = page[-1]["id"]
+
+
+def in_batches(connection: Connection, results: Iterable[Result]) -> Iterator[list[Result]]:
+    """A few at a time, the small ones with their `content`."""
+    remaining = iter(results)
+    while batch := list(islice(remaining, MOST_ASKED)):
+        small = {each["digest"] for each in batch if each["digest"] and each["size"] <= SMALL_BYTES}
+        if len(small) > 1 and not connection.is_outdated:
+            answer = connection.get("files/small/", digests=",".join(small))
+            contents = {file.digest: file.content for file in msgspec.convert(answer, Bundle).files}
+            batch = [{**each, "content": contents.get(each["digest"])} for each in batch]
+        yield batch
 
 
 def confirm(connection: Connection, cluster: Mapping[str, Any], problems: list[str]) -> None:
@@ -99,6 +115,9 @@ def download(
 
 
 def content_of(connection: Connection, result: Result) -> Iterator[bytes]:
+    if (content := result.get("content")) is not None:
+        yield content
+        return
     with connection.stream("GET", f"files/{result['digest']}/") as (_, chunks):
         yield from chunks
 

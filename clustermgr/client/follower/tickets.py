@@ -87,9 +87,10 @@ class Destinations:
         self.has_only_files = not (self.has_log or parents_of(submission))
         text = f"{submission.folder} {submission.log}".replace(placeholder("cluster"), "")
         differs = any({"folder", "log"} & change.fields.keys() for change in submission.changes)
+        self.spec = lru_cache(maxsize=8)(self._spec)  # it is asked for each of a job's files
         self._one_for_all = None if differs or "{" in text else self.spec(0)
 
-    def spec(self, index: int, rank: int = 0) -> JobSpec:
+    def _spec(self, index: int, rank: int = 0) -> JobSpec:
         submission, spec = self.submission, self.shared
         position = bisect_right(submission.changes, index, key=lambda change: change.first)
         if position and index <= submission.changes[position - 1].last:

@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from clustermgr.agent.files.cache import Cache
+from clustermgr.agent.files.sender import Sender
 from clustermgr.core.errors import BadInput
 from clustermgr.core.messages import Report
 from clustermgr.core.specs import UNLIMITED, Input, OutputMode
@@ -39,7 +40,7 @@ def on_pool(machine):
         ran = subprocess.run([*prefix, "/bin/sh", scripts.RUN], stdout=subprocess.PIPE, **there)
         subprocess.run([f"./{scripts.PACK}"], check=True, **there)
         report = Report(1, started_at=1, ending=Ending.EXITED, exit_code=ran.returncode)
-        sandbox.collect(report, machine.store.upload)
+        sandbox.collect(report, Sender(machine.store))
         files = {result.path: machine.store.files.get(result.digest) for result in report.results}
         return report, ran.stdout.decode(), files
 
