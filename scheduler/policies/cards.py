@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,6 +11,9 @@ from clustermgr.core.needs import Needs
 from scheduler.policies.snapshot import ContainerView, NodeView
 
 _FRACTION_STEP = 2**-32
+# Whether a card is free, the MiB left on it, and its index. The least is the best, since that
+# keeps whole cards, and large ones, free.
+Offer = tuple[bool, int, int]
 
 
 class GpuWish(NamedTuple):
@@ -77,23 +80,26 @@ class Cards:
             return self.count_free(beside) >= wish.cards
         return len(self.offers(wish, beside)) >= wish.cards
 
-    def offers(self, wish: GpuWish, beside: Iterable[ContainerView]) -> list[tuple[bool, int, int]]:
-        """Each card that would do: whether it is free, the MiB left on it, and its index.
-
-        The least of them is the best, since that keeps whole cards, and large ones, free.
-        """
-        booked: dict[int, float] = {}
-        for each in beside:
-            for index in each.gpus:
-                booked[index] = booked.get(index, 0) + (each.share_mib or math.inf)
-        may_open = self._count - len(self._outside.union(booked)) >= wish.cards
-        found = []
-        for gpu in self.usable:
-            taken = booked.get(gpu.index, 0)
-            has_room = 0 < wish.share_mib <= gpu.memory_mib - taken if taken else may_open
-            if has_room and wish.suits(gpu):
-                found.append((not taken, gpu.memory_mib - int(taken), gpu.index))
+    def offers(self, wish: GpuWish, beside: Iterable[ContainerView]) -> list[Offer]:
+        """Each card that would do."""
+        booked = _booked(beside)
+        found = self._joinable(wish, booked) if wish.share_mib else []
+        if self._count - len(self._outside.union(booked)) >= wish.cards:
+            suited = filter(wish.suits, self.usable) if wish.is_particular else self.usable
+            found += [(True, g.memory_mib, g.index) for g in suited if g.index not in booked]
         return found
+
+    def joinable(self, wish: GpuWish, beside: Iterable[ContainerView]) -> list[Offer]:
+        """Those of them that are shared already."""
+        return self._joinable(wish, _booked(beside))
+
+    def _joinable(self, wish: GpuWish, booked: Mapping[int, float]) -> list[Offer]:
+        return [
+            (False, gpu.memory_mib - int(booked[gpu.index]), gpu.index)
+            for gpu in (self.usable if booked else ())
+            if booked.get(gpu.index, math.inf) + wish.share_mib <= gpu.memory_mib
+            and wish.suits(gpu)
+        ]
 
     def are_overbooked(self, indexes: Collection[int], by: Sequence[ContainerView]) -> bool:
         """Whether those containers cannot all be on these cards, or on the node."""
@@ -105,3 +111,12 @@ class Cards:
 
     def memory_mib(self, index: int) -> int:
         return next(gpu.memory_mib for gpu in self._listed if gpu.index == index)
+
+
+def _booked(containers: Iterable[ContainerView]) -> dict[int, float]:
+    """The MiB that are booked of each card in use. Infinite for one that is held whole."""
+    booked: dict[int, float] = {}
+    for each in containers:
+        for index in each.gpus:
+            booked[index] = booked.get(index, 0) + (each.share_mib or math.inf)
+    return booked

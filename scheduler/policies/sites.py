@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from scheduler.policies.cards import Cards, GpuWish
+from scheduler.policies.cards import Cards, GpuWish, Offer
 from scheduler.policies.snapshot import ContainerView, NodeView, Vector
 from scheduler.policies.vectors import CPUS, GPUS, MEMORY, add, covers, plus, total_of, vector
 
@@ -54,6 +54,10 @@ class Site:
     def has_gpus(self, wish: GpuWish, beside: Iterable[ContainerView]) -> bool:
         return self.cards is not None and self.cards.fit(wish, beside)
 
+    def has_shared_gpu(self, wish: GpuWish) -> bool:
+        """Whether a share could join others, and leave the free cards free."""
+        return bool(self.cards and self.cards.joinable(wish, self.containers))
+
     def would_hold(
         self, amounts: Vector, wish: GpuWish | None, free: Vector, beside: Iterable[ContainerView]
     ) -> bool:
@@ -79,12 +83,15 @@ class Site:
         """
         if self.cards is None or self.view.facts.picks_gpus:
             return ()
+        if wish.share_mib and not shunned and not cleared and not self.yielding:
+            offers = self.cards.joinable(wish, beside) or self.cards.offers(wish, beside)
+            return (min(offers)[2],)
         offers = sorted(self.cards.offers(wish, beside))
         if self.yielding or shunned or cleared:
             idle = {index for *_, index in self.cards.offers(wish, [*beside, *self.yielding])}
             lent = [index for each in self.yielding if not each.stopping for index in each.gpus]
 
-            def cost(offer: tuple[bool, int, int]) -> tuple[bool, bool, bool, int]:
+            def cost(offer: Offer) -> tuple[bool, bool, bool, int]:
                 is_free, _, index = offer
                 victims = 0 if index in idle else 1 + lent.count(index)
                 return index not in cleared, index in shunned, is_free, victims
