@@ -1,6 +1,6 @@
 """Caps per user, outside the pass: what a user has, what is refused, and their exceptions."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -19,16 +19,17 @@ from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
 from clustermgr.core.states import State
-from jobs.models import Application, JobGroup
+from jobs.models import Application, Container, JobGroup
 from scheduler.models import CapException, Queue
 from scheduler.policies.caps import KEYS, cap_text, job_size, where_text
+from scheduler.policies.cards import exact
 from scheduler.policies.shares import lineage
 from scheduler.policies.wording import listed
 from scheduler.queues.fields import CapAmounts
 from scheduler.queues.tree import Tree
 
 WAITING = "waiting"  # every job that has yet to run, held ones too
-Holdings = Counter[tuple[str, str]]  # by queue and kind of cap
+Holdings = defaultdict[tuple[str, str], float]  # by queue and kind of cap
 
 
 def holdings(user: User, *, waiting: bool) -> Holdings:
@@ -41,12 +42,18 @@ def holdings(user: User, *, waiting: bool) -> Holdings:
     }
     states = [State.RUNNING, *((State.SUBMITTED, State.ACCEPTED) if waiting else ())]
     jobs = Application.objects.filter(group__in=counted, state__in=states)
-    held: Holdings = Counter()
+    held: Holdings = defaultdict(float)
     for pk, state, count in jobs.values_list("group", "state").annotate(jobs=Count("*")):
         group = counted[pk]
         each = zip(KEYS, job_size(group.needs, group.request), strict=True)
         for key, amount in each if state == State.RUNNING else [(WAITING, 1)]:
-            held.update({(path, key): amount * count for path in lineage(group.queue.path)})
+            for path in lineage(group.queue.path):
+                held[path, key] += amount * count
+    if sharing := [pk for pk, group in counted.items() if group.needs.gpu_share_mib]:
+        shares = Container.objects.filter(attempt__application__group__in=sharing, ended_at=None)
+        for pk, fraction in shares.values_list("attempt__application__group", "gpu_fraction"):
+            for path in lineage(counted[pk].queue.path):
+                held[path, "gpus"] += exact(fraction or 0)
     return held
 
 
@@ -55,11 +62,13 @@ def check_fits(tree: Tree, queue: Queue, user: User, needs: Needs, request: Reso
     size = dict(zip(KEYS, job_size(needs, request), strict=True))
     for path, caps in tree.caps_on(queue, user.username).items():
         for key, most in caps.items():
-            if size.get(key, 0) > most:
+            is_share = key == "gpus" and needs.gpu_share_mib
+            if size.get(key, 0) > most or (is_share and not most):
+                asked = "a share of one" if is_share else cap_text(key, size[key])
                 idle = "" if needs.interactive else ", or use idle room with --preemptible"
                 raise Refused(
                     f"The cap of {user} is {cap_text(key, most)}{where_text(path)}, but this job "
-                    f"needs {cap_text(key, size[key])}. Ask for less{idle}."
+                    f"needs {asked}. Ask for less{idle}."
                 )
 
 
@@ -76,7 +85,8 @@ def check_waiting(tree: Tree, user: User, arriving: Mapping[Queue, int]) -> None
         before = holdings(user, waiting=True)
         after = before.copy()
         for queue, jobs in arriving.items():
-            after.update({(path, WAITING): jobs for path in lineage(queue.path)})
+            for path in lineage(queue.path):
+                after[path, WAITING] += jobs
         _check_growth(user, limits, before, after)
 
 

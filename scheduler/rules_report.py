@@ -10,7 +10,8 @@ from jobs.models import JobGroup
 from scheduler import caps, queue_report
 from scheduler.models import Queue
 from scheduler.policies.caps import cap_text
-from scheduler.policies.wording import listed
+from scheduler.policies.vectors import GPUS
+from scheduler.policies.wording import amount_text, listed
 from scheduler.queues.statements import MAY_SUBMIT, SHARE, Statements
 from scheduler.queues.tree import Tree
 
@@ -63,9 +64,10 @@ def _uses(report: queue_report.Report, queue: Queue) -> dict[str, str]:
     if (shown := report.queues.get(queue.path)) is None:
         return {}
     part = report.portions(shown)
+    shares = f", and {amount_text(GPUS, shown.shared_gpus)} in shares" if shown.shared_gpus else ""
     return {
         SHARE: f"{part.used_percent:.0f}% of the {part.used_most}" if shown.used else "nothing",
-        "Maximum": str(shown.held) if shown.held else "nothing",
+        "Maximum": f"{shown.held}{shares}" if shown.held else "nothing",
         "Running at once": f"{len(shown.running_clusters):,}",
     }
 

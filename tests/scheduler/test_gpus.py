@@ -5,12 +5,14 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from clustermgr.control import membership, why
+from clustermgr.control import actions, membership, why
+from clustermgr.control.edits import Edit
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import Gpu, GpuUse, NodeStatus
 from jobs.models import Application, Container
-from scheduler import queue_report
-from scheduler.models import SchedulerSettings
+from scheduler import queue_report, queues
+from scheduler.models import Queue, SchedulerSettings
+from tests.pool import whole
 
 
 def cards_in_use():
@@ -22,11 +24,11 @@ def test_shares_fill_one_card_and_count_as_their_fractions(pool):
     node = pool.add_node(gpus=2)
     pool.submit(count=2, gpu_share_mib=6144, memory_mib=1)
     pool.schedule()
-    whole = pool.submit(count=2, gpus=1, memory_mib=1, cpus=1)
+    larger = pool.submit(count=2, gpus=1, memory_mib=1, cpus=1)
     pool.schedule()
 
     assert cards_in_use() == [(0, 0.375), (0, 0.375), (1, None)]
-    assert "not enough free GPUs" in why.explain(whole.jobs.get(index=1)).text
+    assert "not enough free GPUs" in why.explain(larger.jobs.get(index=1)).text
     report = queue_report.report()
     assert (node.node.booked.gpus, report.root.used.gpus) == (1, 1)
     assert report.portions(report.root)[3:5] == ("GPUs", 87.5)
@@ -81,3 +83,18 @@ def test_room_is_kept_from_the_moment_that_it_is_set(pool):
     assert [(jobs, each.code) for jobs, each in why.explain_cluster(sweep)] == [
         (2, "kept_for_gpus")
     ]
+
+
+def test_running_shares_are_held_to_a_cap_when_they_are_moved(pool):
+    pool.add_node(gpus=2)
+    root = queues.find("root")
+    Queue.objects.create(path="root.one", parent=root, max_per_user={"gpus": 1})
+    Queue.objects.create(path="root.none", parent=root, max_per_user={"gpus": 0})
+    first, second = (pool.submit(gpu_share_mib=12288, queue="default") for _ in range(2))
+    pool.schedule()
+
+    actions.edit(whole(first), pool.alice, Edit(queue="one"))
+    with pytest.raises(Refused, match=r"would add 0\.75 GPUs to 0\.75 GPUs"):
+        actions.edit(whole(second), pool.alice, Edit(queue="one"))
+    with pytest.raises(Refused, match=r"is 0 GPUs in queue root\.none, but this job needs a share"):
+        pool.submit(gpu_share_mib=1024, queue="none")
