@@ -5,96 +5,30 @@ import time
 from collections import Counter, defaultdict
 
 import msgspec
-from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from clustermgr.core.messages import NodeFacts, NodeStatus
-from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
-from clustermgr.core.states import NodeState
 from jobs import sql as jobs_sql
 from nodes.conditions import SILENT
 from nodes.models import NodeLabel
 from scheduler import queues, sql
+from scheduler.loop.rows import (
+    UNKNOWN_NEEDS,
+    ContainerRow,
+    GroupRow,
+    NodeRow,
+    State,
+    Unreadable,
+    decode,
+)
 from scheduler.policies.backlog import Backlog
 from scheduler.policies.cards import exact
 from scheduler.policies.config import DEFAULT_PARTITION
 from scheduler.policies.snapshot import ContainerView, GroupView, NodeView, Vector
 from scheduler.policies.vectors import NOTHING, plus
 
-
-class GroupRow(Struct, array_like=True):
-    id: int
-    cluster: int
-    queue: str
-    user: str
-    account: str | None
-    priority: int
-    needs: Needs
-    memory_mib: int
-    waiting: int
-    standby: int
-    running: int
-    max_running: int | None
-    cluster_size: int
-    cluster_running: int
-    cluster_ended: int
-    reason: str
-    expected_start: float | None
-
-    @property
-    def request(self) -> Resources:
-        return Resources(self.needs.cpus, self.memory_mib, self.needs.gpus)
-
-
-class _ContainerRow(Struct, array_like=True, gc=False):
-    attempt: int
-    group: int
-    standby: bool
-    cpus: int
-    memory_mib: int
-    gpus: int
-    gpu_indexes: tuple[int, ...]
-    gpu_share_mib: int | None
-    gpu_fraction: float | None
-    started_at: float
-    stopping: bool
-
-
-class _NodeRow(Struct, array_like=True):
-    id: int
-    name: str
-    state: NodeState
-    retired: bool
-    label: str | None
-    cpus: int
-    memory_mib: int
-    gpus: int
-    booked_cpus: int
-    booked_memory_mib: int
-    booked_gpus: int
-    facts: Raw
-    status: Raw
-    withheld_gpus: dict[str, str]
-    is_silent: bool
-    containers: list[_ContainerRow]
-
-
-class _State(Struct):
-    """One result of `sql.CLUSTER_STATE`."""
-
-    horizon: int
-    revision: int | None
-    groups: list[GroupRow]
-    accounts: dict[str, str | None]
-    nodes: list[_NodeRow]
-    decided: list[int]
-
-
-_STATE = msgspec.json.Decoder(_State)
 _STATUS = msgspec.json.Decoder(NodeStatus)
-_ID, _CLUSTER, _NEEDS = map(GroupRow.__struct_fields__.index, ("id", "cluster", "needs"))
-_UNKNOWN_NEEDS = Needs(requeue=False)  # its running jobs are left alone
 # Retention could delete a job cluster before its end was read, which leaves no row to say so.
 AUDIT_SECONDS = 30
 log = logging.getLogger(__name__)
@@ -111,7 +45,7 @@ class ClusterReader:
         self.nodes: dict[int, NodeView] = {}
         self.changed_nodes: set[int] = set()
         self.decided: list[int] = []  # job clusters whose dependencies are met, or never can be
-        self.unreadable: dict[int, tuple[int, Exception]] = {}  # by group, with its job cluster
+        self.unreadable: Unreadable = {}
         # By group, then by node: how many of its containers are there.
         self.siblings: defaultdict[int, Counter[int]] = defaultdict(Counter)
         self.standbys: dict[int, Counter[int]] = {}  # by node, then by group
@@ -183,7 +117,7 @@ class ClusterReader:
         self.active.pop(group_id, None)
         self.backlog.discard(group_id)
 
-    def _follow_renames(self, state: _State) -> bool:
+    def _follow_renames(self, state: State) -> bool:
         """Return whether to read again, since rows that were not written now say something else."""
         before = self._groups_since, self._nodes_since
         if state.accounts != self._accounts:
@@ -209,17 +143,14 @@ class ClusterReader:
             if jobs_sql.run(sql.COUNT_GROUPS, ids=ids)[0][0] < len(self.groups):
                 self._groups_since = 0
 
-    def _read(self) -> _State:
+    def _read(self) -> State:
         text = jobs_sql.run(
             sql.CLUSTER_STATE,
             groups_since=self._groups_since,
             nodes_since=self._nodes_since,
             users=jobs_sql.as_json(list(self._accounts)),
         )[0][0]
-        try:
-            state, faulty = _STATE.decode(text), {}
-        except msgspec.ValidationError:
-            state, faulty = _decode_around_faults(text)
+        state, faulty = decode(text)
         if self.unreadable:
             read = {row.id for row in state.groups}
             kept = (self.unreadable.keys() & self.groups.keys()) - read
@@ -227,7 +158,7 @@ class ClusterReader:
         self.unreadable = faulty
         return state
 
-    def _replace_node(self, row: _NodeRow) -> bool:
+    def _replace_node(self, row: NodeRow) -> bool:
         """Return whether anything that a policy sees of it has changed."""
         old, new = self.nodes.get(row.id), self._node_view(row)
         self.standbys[row.id] = Counter(each.group for each in row.containers if each.standby)
@@ -240,7 +171,7 @@ class ClusterReader:
             self._count(new, 1)
         return True
 
-    def _node_view(self, row: _NodeRow) -> NodeView | None:
+    def _node_view(self, row: NodeRow) -> NodeView | None:
         raw = bytes(row.facts)
         if row.retired or raw == b"null":
             return None
@@ -266,8 +197,8 @@ class ClusterReader:
             disk_free_mib=status.disk_free_mib,
         )
 
-    def _container_view(self, row: _ContainerRow) -> ContainerView:
-        needs = self.groups[row.group].needs if row.group in self.groups else _UNKNOWN_NEEDS
+    def _container_view(self, row: ContainerRow) -> ContainerView:
+        needs = self.groups[row.group].needs if row.group in self.groups else UNKNOWN_NEEDS
         limit = needs.time_limit_seconds
         return ContainerView(
             attempt=row.attempt,
@@ -297,17 +228,6 @@ class ClusterReader:
                 del used[node.partition]
             if not siblings:
                 del self._used[group], self.siblings[group]
-
-
-def _decode_around_faults(text: str) -> tuple[_State, dict[int, tuple[int, Exception]]]:
-    state = msgspec.json.decode(text)
-    faulty: dict[int, tuple[int, Exception]] = {}
-    for row in state["groups"]:
-        try:
-            msgspec.convert(row, GroupRow)
-        except msgspec.ValidationError as error:
-            faulty[row[_ID]], row[_NEEDS] = (row[_CLUSTER], error), _UNKNOWN_NEEDS
-    return _STATE.decode(msgspec.json.encode(state)), faulty
 
 
 def _closed_gpus(facts: NodeFacts, status: NodeStatus, withheld: dict[str, str]) -> dict[int, str]:

@@ -8,7 +8,8 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from clustermgr.core.needs import Needs
-from scheduler.loop.reading import ClusterReader, GroupRow
+from scheduler.loop.reading import ClusterReader
+from scheduler.loop.rows import GroupRow
 
 # Counted from when the last of its siblings on other nodes ended, as each of those frees a slot.
 PATIENCE_SECONDS = 60

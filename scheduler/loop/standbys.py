@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jobs.lifecycle.placement import Seat, Start
-from scheduler.loop.reading import ClusterReader, GroupRow
+from scheduler.loop.reading import ClusterReader
+from scheduler.loop.rows import GroupRow
 from scheduler.policies.planner import Plan
 
 SHORT_JOB_SECONDS = 0.4
