@@ -8,67 +8,35 @@ import traceback
 from collections import Counter, defaultdict
 from itertools import pairwise
 
+from benchmarks.faults import feature_checks
+from benchmarks.faults.evidence import name_of, was_cut_off
 from benchmarks.faults.lab import NODE_TIMEOUT_SECONDS
+from benchmarks.faults.machines import CARD_MIB
+from benchmarks.faults.workload import COMMANDS, MIX, SAVED, SHARE_MIB
 from clustermgr.core.states import Ending, EventType, State, Stream
 from jobs import files, output
-from jobs.models import Application, Container, Event, JobCluster
+from jobs.models import Event
 from tests.pool import check_invariants
 
 # A node's silence is timed from its last recorded heartbeat, which came before the fault.
 SILENCE_THAT_MAY_LOSE_A_NODE = 0.65 * NODE_TIMEOUT_SECONDS
-
-
-class Evidence:
-    def __init__(self, orders, faults, runs, bookings):
-        self.orders, self.faults, self.runs = orders, faults, runs
-        self.bookings = bookings  # by moment, the ids of the containers that booked room
-        self.order_of = {order.cluster_id: order for order in orders}
-        self.jobs = list(Application.objects.order_by("pk"))
-        self.containers = {}  # with the same keys as the runs
-        self.attempts = defaultdict(list)  # by job id, in order
-        rows = Container.objects.select_related("node", "attempt__application")
-        for container in rows.order_by("attempt__number"):
-            attempt = container.attempt
-            self.containers[attempt.application.job_id, attempt.number, container.rank] = container
-            if container.rank == 0:
-                self.attempts[attempt.application.job_id].append(attempt)
-
-    def faults_during(self, container):
-        began, ended = container.attempt.placed_at.timestamp(), container.ended_at.timestamp()
-        return [
-            fault
-            for fault in self.faults
-            if fault.node == container.node.name
-            and fault.began_at is not None
-            and fault.began_at <= ended
-            and began <= fault.over_at
-        ]
-
-    def silence_since(self, fault):
-        """With that of the faults which it overlaps or follows."""
-        began = fault.began_at
-        alike = [
-            other
-            for other in self.faults
-            if other.node == fault.node and other.kind.silences_node and other.began_at
-        ]
-        for other in sorted(alike, key=lambda other: -other.over_at):
-            if other.over_at + 1 >= began:
-                began = min(began, other.began_at)
-        return fault.over_at - began
+TIME_TOLERANCE_SECONDS = 3
+LONGEST_TAIL_SECONDS = 40  # what a job leaves running is given time, and its files are collected
+# Another program runs job.sh for these, and needs room on the node's disk.
+WRAPPED = ("calls", "batch")
 
 
 def nothing_is_lost_or_stuck(evidence):
-    stored = {cluster.pk: cluster for cluster in JobCluster.objects.all()}
     for order in evidence.orders:
-        cluster = stored.pop(order.cluster_id, None)
-        if order.cluster_id and not (cluster and cluster.jobs.count() == order.count):
-            yield f"Job cluster {order.cluster_id} was acknowledged, and is not all there"
-    for cluster in stored.values():
-        yield f"Job cluster {cluster.pk} was never acknowledged: a repeat made a second one"
+        count = len(evidence.jobs_of(order))
+        if count > order.count:
+            yield f"{order.key} has {count} jobs: a repeat made a second job cluster"
+        elif count < order.count and (order.cluster_id or order.kind in COMMANDS):
+            yield f"{order.key} was acknowledged, and is not all there"
+    for pk in evidence.clusters.keys() - evidence.order_of.keys():
+        yield f"Job cluster {pk} was never acknowledged: a repeat made a second one"
     for job in evidence.jobs:
-        order = evidence.order_of.get(job.cluster_id)
-        expected = State.FAILED if order and order.kind == "doomed" else State.FINISHED
+        expected = State.FAILED if _must_fail(job, evidence) else State.FINISHED
         if job.state != expected:
             why = job.diagnostics or job.group.reason
             yield f"{job} is {job.state}, not {expected}. {why}"
@@ -76,32 +44,48 @@ def nothing_is_lost_or_stuck(evidence):
             yield f"{job} failed, and does not say how"
 
 
+def _must_fail(job, evidence):
+    """A shell is not run again, and a batch job has no retry for a full disk to use."""
+    kind, last = evidence.kind_of(job), evidence.last_container(job)
+    if kind == "shell" and last:
+        return last.ending == Ending.LOST
+    if kind == "batch" and last and last.exit_code:
+        return evidence.met_a_full_disk(last, on_head=False)
+    return kind == "doomed"
+
+
 def every_run_is_on_record(evidence):
     for key, run in evidence.runs.items():
         container = evidence.containers.get(key)
         if len(run.starts) > 1:
-            yield f"{_name(key)} started {len(run.starts)} times"
+            yield f"{name_of(key)} started {len(run.starts)} times"
         elif container is None or container.ending in (Ending.NEVER_STARTED, Ending.NODE_FAULT):
-            yield f"{_name(key)} ran, but the database says that it did not"
+            yield f"{name_of(key)} ran, but the database says that it did not"
     for key, container in evidence.containers.items():
         written = evidence.runs[key].exit_code if key in evidence.runs else None
-        if container.ending == Ending.EXITED and container.exit_code != written:
-            yield f"{_name(key)} wrote exit code {written}, but has {container.exit_code} on record"
+        if container.ending != Ending.EXITED or container.exit_code == written:
+            continue
+        is_wrapped = evidence.kind_of(key[0]) in WRAPPED and container.exit_code
+        if not (is_wrapped and evidence.met_a_full_disk(container, on_head=False)):
+            yield f"{name_of(key)} wrote exit code {written}, but has {container.exit_code} on record"
 
 
 def nothing_runs_again_without_cause(evidence):
     for job, attempts in evidence.attempts.items():
         for earlier, later in pairwise(attempts):
-            if earlier.succeeded or not earlier.diagnostics or earlier.ended_at > later.placed_at:
+            is_late = (
+                evidence.true_times(earlier.ended_at)[0] > evidence.true_times(later.placed_at)[1]
+            )
+            if earlier.succeeded or not earlier.diagnostics or is_late:
                 yield f"{job} ran again, with no failure of attempt {earlier.number} on record"
             old, new = (evidence.runs.get((job, each.number, 0)) for each in (earlier, later))
             overlap = old and new and old.last_seen_at > new.starts[0]
-            if overlap and "was silent" not in evidence.containers[job, earlier.number, 0].message:
+            if overlap and not was_cut_off(evidence.containers[job, earlier.number, 0]):
                 yield f"{job} ran twice at once, though attempt {earlier.number} was not cut off"
     for key, container in evidence.containers.items():
         if container.ended_at and not _is_explained(container, evidence):
             ended = f"{container.ending} on {container.node.name} ({container.message})"
-            yield f"{_name(key)} ended as {ended}, and no fault accounts for that"
+            yield f"{name_of(key)} ended as {ended}, and no fault accounts for that"
 
 
 def _is_explained(container, evidence):
@@ -113,8 +97,10 @@ def _is_explained(container, evidence):
         case Ending.STOPPED:
             return container.attempt.containers.exclude(ending=Ending.STOPPED).exists()
         case Ending.NODE_FAULT:
-            return any(fault.kind.target == "disk" for fault in faults)
-        case Ending.LOST if "was silent" in container.message:
+            return evidence.met_a_full_disk(container, on_head=False)
+        case Ending.TRANSFER_FAILED:
+            return any(evidence.met_a_full_disk(container, on_head=on) for on in (False, True))
+        case Ending.LOST if was_cut_off(container):
             return any(
                 evidence.silence_since(fault) > SILENCE_THAT_MAY_LOSE_A_NODE
                 for fault in faults
@@ -130,21 +116,29 @@ def one_result_counts(evidence):
         Event.objects.filter(type=EventType.JOB_TERMINATED).values_list("cluster", "first")
     )
     for job in evidence.jobs:
-        if job.state not in (State.FINISHED, State.FAILED):
+        attempts, kind = evidence.attempts[job.job_id], evidence.kind_of(job)
+        if job.state not in (State.FINISHED, State.FAILED) or not attempts:  # a DAG has none
             continue
-        attempts = evidence.attempts[job.job_id]
         if ends[job.cluster_id, job.index] != 1:
             yield f"{job} ended {ends[job.cluster_id, job.index]} times"
-        failures = sum(each.ending == Ending.EXITED for each in attempts[:-1])
+        earlier = (evidence.containers[job.job_id, each.number, 0] for each in attempts[:-1])
+        failures = sum(
+            each.attempt.ending == Ending.TRANSFER_FAILED
+            or (each.attempt.ending == Ending.EXITED and each.exit_code != SAVED)
+            for each in earlier
+        )
         if job.retries_used != failures:
             yield f"{job} used {job.retries_used} retries for {failures} failures of its own"
-        container = evidence.containers[job.job_id, attempts[-1].number, 0]
-        signature = f"{job} {attempts[-1].number} 0\n".encode()
-        if (printed := output.read(container, Stream.STDOUT).data) != signature:
+        container, signature = evidence.last_container(job), evidence.signature(job).encode()
+        printed = output.read(container, Stream.STDOUT).data
+        # A command gets its job's output itself. On a full disk, the head marks what it cut.
+        is_cut = b"clustermgr" in printed and evidence.met_a_full_disk(container, on_head=True)
+        if printed != signature and kind not in ("shell", *WRAPPED) and not is_cut:
             yield f"{job} has the output {printed}, not {signature}"
-        order = evidence.order_of.get(job.cluster_id)
-        wants_file = order and order.kind == "files" and job.state == State.FINISHED
-        if wants_file and not _returned(container, order.input + signature):
+        wants_file = kind == "files" and job.state == State.FINISHED
+        if wants_file and not _returned(
+            container, evidence.order_of[job.cluster_id].input + signature
+        ):
             yield f"{job} did not return the file that its last attempt made"
 
 
@@ -162,7 +156,7 @@ def no_node_is_overbooked(evidence):
         booked = defaultdict(list)
         for key in map(keys.get, ids):
             if not _is_sending_results(evidence, key, at):
-                booked[evidence.containers[key].node].append(_name(key))
+                booked[evidence.containers[key].node].append(name_of(key))
         for node, names in booked.items():
             if len(names) > node.cpus:
                 yield f"{node.name} had {len(names)} of {node.cpus} CPUs booked at {at}: {names}"
@@ -171,9 +165,9 @@ def no_node_is_overbooked(evidence):
 def _is_sending_results(evidence, key, at):
     """Its end waits for its files, so the standby that took its slot may be heard of first."""
     run = evidence.runs.get(key)
-    order = evidence.order_of.get(evidence.containers[key].attempt.application.cluster_id)
     has_exited = run and run.exit_code is not None and run.last_seen_at < at
-    return has_exited and order and order.kind == "files"
+    kind = evidence.kind_of(key[0])
+    return has_exited and (kind == "calls" or (kind in MIX and "transfer" in MIX[kind].asks))
 
 
 def no_node_runs_more_than_it_has(evidence):
@@ -181,18 +175,36 @@ def no_node_runs_more_than_it_has(evidence):
     changes = defaultdict(list)
     for key, run in evidence.runs.items():
         if container := evidence.containers.get(key):
+            mib = SHARE_MIB if evidence.kind_of(key[0]) == "sharing" else CARD_MIB
             changes[container.node] += [
-                (run.starts[0], False, run.gpus),
-                (run.last_seen_at, True, run.gpus),
+                (run.starts[0], False, run.gpus, mib),
+                (run.last_seen_at, True, run.gpus, mib),
             ]
     for node, moments in changes.items():
-        running = Counter()
-        for at, leaves, gpus in sorted(moments):
-            running[gpus] += -1 if leaves else 1
-            if not leaves and running.total() > node.cpus:
-                yield f"{node.name} ran {running.total()} jobs on {node.cpus} CPUs at {at}"
-            if not leaves and gpus and running[gpus] > 1:
+        running, given_mib = 0, Counter()
+        for at, leaves, gpus, mib in sorted(moments):
+            running += -1 if leaves else 1
+            given_mib[gpus] += -mib if leaves else mib
+            if not leaves and running > node.cpus:
+                yield f"{node.name} ran {running} jobs on {node.cpus} CPUs at {at}"
+            if not leaves and gpus and given_mib[gpus] > CARD_MIB:
                 yield f"{node.name} gave GPU {gpus} twice at {at}"
+
+
+def run_times_are_true(evidence):
+    """A node's clock may be stepped. The head's is the measure, so its steps do show."""
+    for key, run in evidence.runs.items():
+        container = evidence.containers.get(key)
+        if container and container.ending == Ending.EXITED and container.started_at:
+            seconds = (container.ended_at - container.started_at).total_seconds()
+            traced = run.last_seen_at - run.starts[0]
+            is_stepped = any(
+                f.kind.steps_clock and not f.node for f in evidence.faults_during(container)
+            )
+            if not (
+                is_stepped or -TIME_TOLERANCE_SECONDS < seconds - traced < LONGEST_TAIL_SECONDS
+            ):
+                yield f"{name_of(key)} ran for {traced:.0f} s, but has {seconds:.0f} s on record"
 
 
 def the_books_agree(evidence):
@@ -202,10 +214,6 @@ def the_books_agree(evidence):
         yield f"{traceback.extract_tb(error.__traceback__)[-1].line} {error}"
 
 
-def _name(key):
-    return "{} attempt {} rank {}".format(*key)
-
-
 CHECKS = (
     nothing_is_lost_or_stuck,
     every_run_is_on_record,
@@ -213,5 +221,7 @@ CHECKS = (
     one_result_counts,
     no_node_is_overbooked,
     no_node_runs_more_than_it_has,
+    run_times_are_true,
     the_books_agree,
+    *feature_checks.CHECKS,
 )

@@ -6,14 +6,31 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from benchmarks.faults.lab import NODE_TIMEOUT_SECONDS, NODES, PATIENCE_SECONDS
-from clustermgr.client.connection import retry_while_away
+import psutil
+
+from benchmarks.faults import workload
+from benchmarks.faults.lab import NODE_TIMEOUT_SECONDS
+from benchmarks.faults.machines import NODES, PATIENCE_SECONDS
 from clustermgr.core.errors import Unreachable
 from tests.waiting import wait_until
 
+# Seconds. Back by more than the lease and the node time-out, but not so far that a run never ends.
+HEAD_STEPS = (-20, -7, 15, 600)
+NODE_STEPS = (-3600, -60, -20, 20, 3600)
+
 
 def kill_server(lab, fault):
-    wait_until(lambda: lab.cluster.part("server")).kill()
+    _a_server(lab, fault).kill()
+    _wait_for_answer(lab)
+
+
+def freeze_server(lab, fault):
+    server = _a_server(lab, fault)
+    server.suspend()
+    try:
+        time.sleep(fault.chance * NODE_TIMEOUT_SECONDS / 4)
+    finally:
+        server.resume()
     _wait_for_answer(lab)
 
 
@@ -48,6 +65,57 @@ def freeze_scheduler(lab, fault):
         _wait_for_successor(lab, fault, epoch)
     finally:
         leader.resume()
+
+
+def fill_head_disk(lab, fault):
+    try:
+        until = time.monotonic() + 2 + 3 * fault.chance
+        while time.monotonic() < until:
+            lab.disk.fill()  # again, for what PostgreSQL has given back
+            time.sleep(0.2)
+    finally:
+        lab.disk.empty()
+    _wait_for_answer(lab)
+    lab.leader()
+
+
+def step_head_clock(lab, fault):
+    """That of PostgreSQL, the servers and the schedulers."""
+    lab.clock.step(HEAD_STEPS[int(fault.chance * len(HEAD_STEPS))])
+    lab.leader()
+
+
+def upgrade_head(lab, fault):
+    lab.upgrade_head()
+    workload.prepare(lab)
+
+
+def kill_runners(lab, fault):
+    """Each is started again by the loop around it, a few times at most."""
+    for process in psutil.process_iter(["cmdline", "name"]):
+        is_runner = "clustermgr.dialects.dag" in (process.info["cmdline"] or ())
+        if is_runner and process.info["name"] != "sh":
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def stop_webhook(lab, fault):
+    lab.webhook.is_up = False
+    time.sleep(1 + 4 * fault.chance)
+    lab.webhook.is_up = True
+
+
+def step_node_clock(lab, fault):
+    lab.machines[fault.node].clock.step(NODE_STEPS[int(fault.chance * len(NODE_STEPS))])
+    lab.wait_to_hear_from(fault.node)
+
+
+def upgrade_agent(lab, fault):
+    agent = lab.machines[fault.node].agent
+    agent.close()
+    agent.env.update(lab.today)
+    agent.start()
+    lab.wait_to_hear_from(fault.node)
 
 
 def kill_agent(lab, fault):
@@ -90,6 +158,11 @@ def fill_scratch_disk(lab, fault):
     _fill(lab, fault, lab.machines[fault.node].scratch)
 
 
+def _a_server(lab, fault):
+    name = "server 2" if lab.is_current and fault.delay_seconds > 0.4 else "server"
+    return wait_until(lambda: lab.cluster.part(name), PATIENCE_SECONDS)
+
+
 def _wait_for_answer(lab):
     def answers():
         with suppress(Unreachable):
@@ -100,7 +173,8 @@ def _wait_for_answer(lab):
 
 def _wait_for_successor(lab, fault, epoch):
     taken = "SELECT extract(epoch FROM taken_at)::float FROM scheduler_lease WHERE epoch > %s"
-    fault.takeover_seconds = lab.wait_for_row(taken, epoch)[0] - fault.began_at
+    taken_at = lab.wait_for_row(taken, epoch)[0]
+    fault.takeover_seconds = taken_at - (lab.clock.now() - time.time()) - fault.began_at
 
 
 def _partition(lab, fault, endure):
@@ -127,8 +201,7 @@ def _fill(lab, fault, disk):
         disk.empty()
     wait_until(lambda: not lab.query(noticed, fault.node, "%is full%"), PATIENCE_SECONDS)
     # As an administrator would. A node that failed to start a job otherwise sits out a minute.
-    resume = f"nodes/{fault.node}/resume/"
-    retry_while_away(lambda: lab.api.post(resume), until=time.monotonic() + PATIENCE_SECONDS)
+    lab.post(f"nodes/{fault.node}/resume/")
 
 
 class Kind(NamedTuple):
@@ -137,22 +210,34 @@ class Kind(NamedTuple):
     target: str  # faults with different targets, or on different nodes, may overlap
     silences_node: bool = False
     kills_jobs: bool = False
+    fills_disk: bool = False
+    steps_clock: bool = False
+    is_new: bool = False  # the oldest release was not made to bear it
 
 
 KINDS = (
-    Kind("kill -9 the server", kill_server, "head"),
+    Kind("kill -9 a server", kill_server, "head"),
+    Kind("freeze a server", freeze_server, "head"),
     Kind("kill -9 PostgreSQL", kill_postgresql, "head"),
     Kind("kill -9 up", kill_up, "head"),
     Kind("kill -9 the leading scheduler", kill_scheduler, "head"),
     Kind("freeze the leading scheduler", freeze_scheduler, "head"),
+    Kind("full disk on the head", fill_head_disk, "head", fills_disk=True, is_new=True),
+    Kind("step the head's clock", step_head_clock, "head", steps_clock=True, is_new=True),
+    Kind("kill -9 the DAGs' runners", kill_runners, "laptop", is_new=True),
+    Kind("the webhook is down", stop_webhook, "webhook", is_new=True),
+    Kind("step a node's clock", step_node_clock, "clock", steps_clock=True, is_new=True),
     Kind("kill -9 an agent", kill_agent, "processes", silences_node=True),
     Kind("kill -9 a keeper", kill_keeper, "processes", kills_jobs=True),
     Kind("kill -9 an agent and its keeper", kill_agent_and_keeper, "processes", True, True),
     Kind("short partition", short_partition, "network", silences_node=True),
     Kind("partition until LOST", long_partition, "network", silences_node=True),
-    Kind("full state disk", fill_state_disk, "disk"),
-    Kind("full scratch disk", fill_scratch_disk, "disk"),
+    Kind("full state disk", fill_state_disk, "disk", fills_disk=True),
+    Kind("full scratch disk", fill_scratch_disk, "disk", fills_disk=True),
 )
+UPGRADE_HEAD = Kind("upgrade the head", upgrade_head, "head")
+UPGRADE_AGENT = Kind("upgrade an agent", upgrade_agent, "processes", silences_node=True)
+_ON_NO_NODE = ("head", "laptop", "webhook")
 
 
 @dataclass
@@ -177,17 +262,26 @@ class Fault:
             self.over_at = time.time()
 
 
-def draw(count, random):
-    """From a deck that is shuffled when it runs out, so that even a short run has every kind."""
-    kinds = []
-    while len(kinds) < count:
-        kinds += random.sample(KINDS, len(KINDS))
+def draw(count, random, *, from_release=False):
+    """From a deck that is shuffled when it runs out, so that even a short run has every kind.
+
+    From the oldest release, the head is upgraded after a fifth, and then all agents but the last.
+    """
+
+    def deal(kinds, count):
+        decks = (random.sample(kinds, len(kinds)) for _ in range(count // len(kinds) + 1))
+        return [(kind, random.choice(NODES)) for deck in decks for kind in deck][:count]
+
+    dealt = []
+    if from_release:
+        dealt = deal([kind for kind in KINDS if not kind.is_new], count // 5)
+        dealt += [(UPGRADE_HEAD, None), *((UPGRADE_AGENT, node) for node in NODES[:-1])]
     return [
         Fault(
             kind,
-            node=None if kind.target == "head" else random.choice(NODES),
+            node=None if kind.target in _ON_NO_NODE else node,
             chance=random.random(),
             delay_seconds=random.uniform(0, 0.8),
         )
-        for kind in kinds[:count]
+        for kind, node in dealt + deal(KINDS, count - len(dealt))
     ]

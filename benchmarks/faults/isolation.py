@@ -12,26 +12,26 @@ import sys
 UNSHARE = ("unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child")
 # The first process inherits every orphan, and a shell that waits for its command reaps them.
 INIT = ("sh", "-c", 'trap : INT TERM; "$@"; exit', "init")
-MARK = "FAULT_RUN_IS_ISOLATED"
+TASK = "FAULT_RUN_TASK"
 
 
 def obstacle():
     """Why this machine cannot make a run, or None."""
     if os.geteuid() != 0:
         return "A fault run needs root, to make namespaces."
-    for program in ("ip", "unshare", "nsenter", "mount", "bash"):
+    for program in ("ip", "unshare", "setpriv", "nsenter", "mount", "bash", "cc"):
         if not shutil.which(program):
             return f"A fault run needs the program {program}."
     trial = subprocess.run([*UNSHARE, "true"], capture_output=True, text=True)
     return f"A fault run needs namespaces. {trial.stderr.strip()}" if trial.returncode else None
 
 
-def is_entered():
-    return MARK in os.environ and os.getppid() == 1
+def task():
+    """What `run_inside` was given, if this is the process inside."""
+    return os.environ.get(TASK) if os.getppid() == 1 else None
 
 
-def enter():
-    """Start this command again, inside."""
-    shutil.rmtree(os.environ["CLUSTERMGR_HOME"])  # exec runs no exit handlers
-    command = [*UNSHARE, *INIT, sys.executable, *sys.orig_argv[1:]]
-    os.execvpe(command[0], command, {**os.environ, MARK: "1"})
+def run_inside(task):
+    """Run this command again, inside, and return its status. It dies with this process."""
+    command = ["setpriv", "--pdeathsig=KILL", *UNSHARE, *INIT, sys.executable, *sys.orig_argv[1:]]
+    return subprocess.run(command, env={**os.environ, TASK: task}).returncode

@@ -16,5 +16,10 @@ case $kind in
 flaky) [ "$CLUSTERMGR_ATTEMPT" -gt 2 ] || end 3 ;;
 doomed) end 4 ;;
 files) { cat input && echo "$run"; } >result || end 5 ;;
+saving)
+    [ -e saves ] && read -r saves <saves
+    note found "${saves:=0}"
+    ((saves >= 2)) || { echo $((saves + 1)) >saves && end 85 || end 5; }
+    ;;
 esac
 end 0

@@ -1,149 +1,87 @@
 """The cluster under test. Make one only inside `isolation`."""
 
-import errno
+import json
+import os
+import shlex
 import shutil
-import subprocess
 import tempfile
+import threading
 import time
 from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
 import psycopg
 
-from tests.live import CLUSTERMGR, Installation, LiveCluster
+from benchmarks.faults import machines, sabotage
+from benchmarks.faults.machines import (
+    NODES,
+    PATIENCE_SECONDS,
+    SWITCH,
+    Clock,
+    Disk,
+    Machine,
+    Program,
+    shell,
+)
+from clustermgr.client.connection import retry_while_away
+from clustermgr.launcher import programs
+from clustermgr.launcher.home import Home
+from tests.live import Installation, LiveCluster
+from tests.release import released
 from tests.waiting import wait_until
 
-NODES = ("node1", "node2", "node3")
-NODE_CPUS = 4
 NODE_TIMEOUT_SECONDS = 12
-PATIENCE_SECONDS = 90
 SERVER_ADDRESS = "10.0.0.100"
-SWITCH = "switch"
+WEBHOOK_PORT = 8090
+HEAD_DISK_MIB = 400
 
 
-def shell(*command):
-    subprocess.run([*map(str, command)], check=True)
+class Webhook(ThreadingHTTPServer):
+    """Where the cluster's messages go."""
 
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            said = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if is_up := self.server.is_up:
+                self.server.received.append((time.time(), f"{said['title']}\n{said['message']}"))
+            self.send_response(200 if is_up else 503)
+            self.end_headers()
 
-class Program:
-    """A command that stays in the foreground. Its log spans its restarts."""
+        def log_message(self, *_):
+            pass
 
-    def __init__(self, installation, log, *arguments, prefix=()):
-        self.env, self.log, self.command = installation.env, log, [*prefix, *CLUSTERMGR, *arguments]
-        self.process = None
-
-    def start(self):
-        with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                self.command,
-                env=self.env,
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-
-    def kill(self):
-        assert self.process.poll() is None, f"The {self.log.stem} had already exited by itself"
-        self.process.kill()
-        self.process.wait()
-
-    def close(self):
-        if self.process:
-            self.process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                self.process.wait(PATIENCE_SECONDS)
-
-
-class Disk:
-    """A file system that is small enough to fill."""
-
-    def __init__(self, path, cleanup):
-        self.path = path
-        path.mkdir()
-        shell("mount", "-t", "tmpfs", "-o", "size=16m,mode=755", "tmpfs", path)
-        cleanup.callback(shell, "umount", "--lazy", path)
-
-    def fill(self):
-        """Take whatever is free now."""
-        with open(self.path / "filler", "ab", buffering=0) as filler:
-            try:
-                while True:
-                    filler.write(bytes(2**20))
-            except OSError as error:
-                if error.errno != errno.ENOSPC:
-                    raise
-
-    def empty(self):
-        (self.path / "filler").unlink()
-
-
-class Machine:
-    """An agent with its own network namespace and disks."""
-
-    def __init__(self, lab, name, code, cleanup):
-        self.name = name
-        folder = lab.folder / name
-        folder.mkdir()
-        self.state, self.scratch = Disk(folder / "state", cleanup), Disk(folder / "tmp", cleanup)
-        network = folder / "network"
-        network.touch()
-        shell("unshare", f"--net={network}", "true")
-        cleanup.callback(shell, "umount", network)
-        # Not `ip netns exec`, whose fresh /sys would hide the cgroups.
-        inside = ("nsenter", f"--net={network}")
-        shell("ip", "link", "add", name, "up", "type", "veth", "peer", "eth0", "netns", network)
-        shell(*inside, "ip", "address", "add", f"10.0.0.{NODES.index(name) + 1}/24", "dev", "eth0")
-        shell(*inside, "ip", "link", "set", "eth0", "up")
-        self.plug()
-
-        installation = Installation(self.state.path)
-        self.agent = Program(
-            installation,
-            lab.logs / f"agent-{name}.log",
-            *("agent", f"--join={code}", f"--name={name}", f"--scratch={self.scratch.path}"),
-            *(f"--cpus={NODE_CPUS}", "--memory=16G", "--gpus=1"),
-            prefix=inside,
-        )
-        (self.state.path / "agent").mkdir(mode=0o700)
-        keeper_log = lab.logs / f"keeper-{name}.log"  # off the disk that gets full
-        (self.state.path / "agent" / "keeper.log").symlink_to(keeper_log)
-        cleanup.callback(installation.run, "down")
-        cleanup.callback(self.agent.close)
-        self.agent.start()
-
-    def unplug(self):
-        """Packets vanish both ways, and the machine is told nothing."""
-        shell("ip", "link", "set", self.name, "nomaster")
-
-    def plug(self):
-        shell("ip", "link", "set", self.name, "master", SWITCH)
-
-    def keeper(self):
-        folder = str(self.state.path / "agent")
-        for process in psutil.process_iter(["name", "cmdline"]):
-            is_ours = folder in (process.info["cmdline"] or ())
-            if is_ours and process.info["name"] == "clustermgr-keep":
-                return process
-        return None
+    def __init__(self, cleanup):
+        super().__init__(("127.0.0.1", WEBHOOK_PORT), self.Handler)
+        self.is_up, self.received = True, []
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+        cleanup.callback(self.shutdown)
 
 
 class Lab:
-    def __init__(self, keep_logs_in=None):
-        self.keep_logs_in = keep_logs_in
+    """With `from_release`, all of it starts as the oldest release, and is upgraded by faults."""
+
+    def __init__(self, keep_logs_in=None, *, from_release=False, sabotaged=False):
+        self.keep_logs_in, self._sabotaged = keep_logs_in, sabotaged
+        self.is_current = not from_release  # of the head
 
     def __enter__(self):
         with ExitStack() as cleanup:
             self.folder = Path(tempfile.mkdtemp(prefix="clustermgr-faults-")).resolve()
             cleanup.callback(shutil.rmtree, self.folder)
             self.folder.chmod(0o755)
-            self.logs = self.folder / "logs"
-            self.logs.mkdir()
+            self.logs, self.work = self.folder / "logs", self.folder / "work"
+            self.logs.mkdir(), self.work.mkdir()
             if self.keep_logs_in:
                 cleanup.callback(shutil.copytree, self.logs, self.keep_logs_in, dirs_exist_ok=True)
-            self._start_server(cleanup)
+            self.today = self._todays_code()
+            self.code = self.today if self.is_current else released.env()
+            self._start_head(cleanup)
+            self.laptop = Installation(self.folder / "laptop", self.today)
+            self.laptop.home.mkdir()
+            shutil.copy(self.cluster.home / "client.toml", self.laptop.home)
+            cleanup.callback(self.laptop.run, "down")
             code = self.cluster.run("nodes", "add", "--terse").stdout.strip()
             self.machines = {name: Machine(self, name, code, cleanup) for name in NODES}
             for name in NODES:
@@ -154,13 +92,29 @@ class Lab:
     def __exit__(self, *_):
         self._cleanup.close()
 
-    def _start_server(self, cleanup):
+    def _todays_code(self):
+        (path := self.folder / "python").mkdir()
+        (path / "sitecustomize.py").write_text(machines.SITECUSTOMIZE)
+        if self._sabotaged:
+            sabotage.copy_product(path)
+        return {"PYTHONPATH": str(path)}
+
+    def _start_head(self, cleanup):
         shell("ip", "link", "set", "lo", "up")
         shell("ip", "link", "add", SWITCH, "up", "address", "02:00:00:00:00:01", "type", "bridge")
         shell("ip", "address", "add", f"{SERVER_ADDRESS}/24", "dev", SWITCH)
-        settings = {"CLUSTERMGR_NODE_TIMEOUT_SECONDS": str(NODE_TIMEOUT_SECONDS)}
-        self.cluster = LiveCluster(self.folder / "server", env=settings)
-        options = (f"--listen={SERVER_ADDRESS}", "--no-agent")
+        self.webhook, self.clock = Webhook(cleanup), Clock(self.folder / "head.clock")
+        self.disk = Disk(self.folder / "head", cleanup, HEAD_DISK_MIB)
+        settings = {
+            "CLUSTERMGR_NODE_TIMEOUT_SECONDS": str(NODE_TIMEOUT_SECONDS),
+            "CLUSTERMGR_NOTIFY_SERVICES": "webhook",
+            "CLUSTERMGR_NOTIFY_HOSTS": f"127.0.0.1:{WEBHOOK_PORT}",
+            "CLUSTERMGR_POSTGRES_BIN": str(self._postgres_on_the_clock()),
+        }
+        self.cluster = LiveCluster(
+            self.disk.path / "home", env=settings | self.code | self.clock.env
+        )
+        options = (f"--listen={SERVER_ADDRESS}", "--no-agent", *["--servers=2"] * self.is_current)
         self.up = Program(self.cluster, self.logs / "up.log", "up", *options)
         self.second_scheduler = Program(self.cluster, self.logs / "scheduler.log", "scheduler")
         cleanup.callback(self.cluster.run, "down")
@@ -170,6 +124,19 @@ class Lab:
         self.second_scheduler.start()
         self.api = self.cluster.client().connection
 
+    def _postgres_on_the_clock(self):
+        """`up` gives PostgreSQL none of its environment."""
+        real, folder = programs.newest(Home(self.folder)).folder, self.folder / "postgresql"
+        folder.mkdir()
+        for program in real.iterdir():
+            (folder / program.name).symlink_to(program)
+        variables = (f"{name}={value}" for name, value in self.clock.env.items())
+        start = shlex.join(["env", *variables, str(real / "postgres")])
+        (folder / "postgres").unlink()
+        (folder / "postgres").write_text(f'#!/bin/sh\nexec {start} "$@"\n')
+        os.chmod(folder / "postgres", 0o755)
+        return folder
+
     def start_up(self):
         def welcomes():
             return self.up.log.read_text().count("Ctrl-C") if self.up.log.exists() else 0
@@ -177,6 +144,20 @@ class Lab:
         before = welcomes()
         self.up.start()
         wait_until(lambda: welcomes() > before, PATIENCE_SECONDS)
+
+    def upgrade_head(self):
+        self.second_scheduler.close()
+        self.up.close()
+        self.cluster.env.update(self.today)
+        self.up.command.append("--servers=2")
+        self.start_up()
+        self.second_scheduler.start()
+        self.is_current = True
+
+    def post(self, path, body=None):
+        """For what may be repeated."""
+        until = time.monotonic() + PATIENCE_SECONDS
+        return retry_while_away(lambda: self.api.post(path, body), until=until)
 
     def query(self, statement, *parameters):
         """The rows; none while PostgreSQL is away."""
@@ -196,7 +177,7 @@ class Lab:
 
     def wait_to_hear_from(self, name):
         heard = "SELECT 1 FROM nodes_node WHERE name = %s AND heard_at > to_timestamp(%s)"
-        self.wait_for_row(f"{heard} AND state NOT IN ('NEW', 'LOST')", name, time.time())
+        self.wait_for_row(f"{heard} AND state NOT IN ('NEW', 'LOST')", name, self.clock.now())
 
     def leader(self):
         """The lease's epoch and its holder's process, once another scheduler stands by."""

@@ -5,6 +5,7 @@ import re
 import statistics
 import threading
 import time
+import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -13,14 +14,16 @@ from random import Random
 import psutil
 
 from benchmarks import inside
-from benchmarks.faults import faults, trace, workload
-from benchmarks.faults.lab import PATIENCE_SECONDS, Lab
+from benchmarks.faults import commands, faults, trace, workload
+from benchmarks.faults.lab import Lab
+from benchmarks.faults.machines import PATIENCE_SECONDS
 from tests.waiting import wait_until
 
 TAKEOVER_TARGET_SECONDS = 10
 BREACHES_SHOWN = 10
-THREADS = 32
+THREADS = 100
 LONGEST_BACKLOG = 300
+UNSENT = "SELECT 1 FROM notifications_message WHERE state = 'waiting' AND problem !~ 'at most'"
 
 
 class Watcher(threading.Thread):
@@ -37,22 +40,27 @@ class Watcher(threading.Thread):
         while not self.done.wait(0.2):
             rows = self.lab.query(self.LIVE)
             self.standbys.update(pk for pk, standby in rows if standby)
-            self.bookings[time.time()] = [pk for pk, standby in rows if not standby]
+            self.bookings[time.time()] = {pk for pk, standby in rows if not standby}
 
 
-def run(job_count, fault_count, seed, keep_logs_in):
-    """Print a report, and return whether every promise held."""
-    random, began = Random(seed), time.monotonic()
-    plan = faults.draw(fault_count, random)
-    batches = workload.batches(job_count, fault_count, random)
-    with Lab(keep_logs_in) as lab:
+def run(part, keep_logs_in):
+    """Print a report. Return the faults that struck, the number of jobs, and the breaches."""
+    random, began = Random(part.seed), time.monotonic()
+    plan = faults.draw(part.faults, random, from_release=part.from_release)
+    upgraded = (n for n, fault in enumerate(plan, 1) if fault.kind is faults.UPGRADE_HEAD)
+    batches = workload.batches(part.jobs, part.faults, random, new_from=next(upgraded, 0))
+    with Lab(keep_logs_in, from_release=part.from_release, sabotaged=part.sabotaged) as lab:
+        if lab.is_current:
+            workload.prepare(lab)
         trace_file = lab.logs / "trace"
         trace_file.touch()
         os.mkfifo(lab.folder / "silence")
         watcher = Watcher(lab)
         watcher.start()
         breaches = {"every part recovers": list(_storm(lab, plan, batches))}
+        breaches["the schedule is not stuck"] = list(_end_schedule(lab))
         _let_jobs_end(lab)
+        _lasting(lambda: lab.query(UNSENT))
         watcher.done.set()
         watcher.join()
         breaches["ended jobs leave nothing"] = _lasting(lambda: list(_left_by_jobs(lab)))
@@ -61,10 +69,12 @@ def run(job_count, fault_count, seed, keep_logs_in):
         os.environ["CLUSTERMGR_HOME"] = str(lab.cluster.home)  # for its stored files
         inside.attach(lab.cluster)
         from benchmarks.faults import checks
+        from benchmarks.faults.evidence import Evidence
 
         orders = [order for batch in batches for order in batch]
         runs = trace.read(trace_file.read_text())
-        evidence = checks.Evidence(orders, plan, runs, watcher.bookings)
+        said = (runs, watcher.bookings, lab.webhook.received, lab.clock.offsets)
+        evidence = Evidence(orders, plan, *said)
         for check in checks.CHECKS:
             breaches[check.__name__.replace("_", " ")] = list(check(evidence))
     breaches["down leaves no process"] = _lasting(lambda: list(map(_describe, _others())))
@@ -74,7 +84,12 @@ def run(job_count, fault_count, seed, keep_logs_in):
         print(f"BROKEN ({len(found)}):" if found else "held:", promise)
         for breach in found[:BREACHES_SHOWN]:
             print(f"    {breach}")
-    return not any(breaches.values())
+    struck = Counter(fault.kind.name for fault in plan if fault.over_at)
+    return (
+        struck,
+        len(evidence.jobs),
+        {promise: found for promise, found in breaches.items() if found},
+    )
 
 
 def _storm(lab, plan, batches):
@@ -89,11 +104,16 @@ def _storm(lab, plan, batches):
                 break
             print(f"{time.strftime('%T')} {number}/{len(plan)} {fault}", flush=True)
             tasks[threads.submit(_submit, lab, batch)] = f"Batch {number}"
+            for order in (order for order in batch if order.kind in workload.COMMANDS):
+                tasks[threads.submit(commands.carry_out, order, lab)] = order.key
             latest[target] = threads.submit(fault.inflict, lab)
             tasks[latest[target]] = f"Fault {number}, {fault}"
             time.sleep(fault.delay_seconds + 0.5)
+            if fault.kind is faults.UPGRADE_HEAD:  # the batches that follow need it
+                wait([latest[target]])
     for task, name in tasks.items():
         if error := task.exception():
+            traceback.print_exception(error)
             yield f"{name}: {error!r}"
     for program in (lab.up, lab.second_scheduler, *(m.agent for m in lab.machines.values())):
         if program.process.poll() is not None:
@@ -102,7 +122,15 @@ def _storm(lab, plan, batches):
 
 def _submit(lab, batch):
     for order in batch:
-        order.submit(lab.api, lab.folder)
+        if order.kind in workload.MIX:
+            order.submit(lab)
+
+
+def _end_schedule(lab):
+    overdue = "SELECT id FROM schedules_schedule WHERE next_at < now()"
+    yield from (f"Schedule {pk} is overdue" for (pk,) in _lasting(lambda: lab.query(overdue)))
+    for (pk,) in lab.query("SELECT id FROM schedules_schedule"):
+        lab.post(f"schedules/{pk}/pause/")
 
 
 def _let_jobs_catch_up(lab):
@@ -163,7 +191,7 @@ def _report(evidence, standbys, seconds):
         f"at least {standbys:,} standbys, {seconds:.0f} s\n"
     )
     print("| Fault | Times | Seconds until over: median | Longest |\n|---|---|---|---|")
-    for kind in faults.KINDS:
+    for kind in (*faults.KINDS, faults.UPGRADE_HEAD, faults.UPGRADE_AGENT):
         if taken := [each.over_at - each.began_at for each in inflicted if each.kind is kind]:
             median = statistics.median(taken)
             print(f"| {kind.name} | {len(taken)} | {median:.1f} | {max(taken):.1f} |")

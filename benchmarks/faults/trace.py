@@ -11,6 +11,7 @@ class Run:
     last_seen_at: float = 0
     gpus: str = ""
     exit_code: int | None = None
+    found: int | None = None  # the number of its checkpoint
 
 
 def read(text):
@@ -22,6 +23,8 @@ def read(text):
         if event == "start":
             run.starts.append(float(at))
             run.gpus = "".join(detail)
+        elif event == "found":
+            run.found = int(detail[0])
         elif event == "end":
             run.exit_code = int(detail[0])
     return runs

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from benchmarks.faults import checks, faults, trace
+from benchmarks.faults.evidence import Evidence
 from benchmarks.faults.lab import NODE_TIMEOUT_SECONDS
 from benchmarks.faults.workload import Order
 from clustermgr.core.states import Ending
@@ -45,7 +46,7 @@ class Story:
     @property
     def breaches(self):
         runs = trace.read("\n".join(self.lines))
-        evidence = checks.Evidence(self.orders, self.faults, runs, self.bookings)
+        evidence = Evidence(self.orders, self.faults, runs, self.bookings)
         return "\n".join(breach for check in checks.CHECKS for breach in check(evidence))
 
 
