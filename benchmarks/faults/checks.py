@@ -67,7 +67,8 @@ def every_run_is_on_record(evidence):
             continue
         is_wrapped = evidence.kind_of(key[0]) in WRAPPED and container.exit_code
         if not (is_wrapped and evidence.met_a_full_disk(container, on_head=False)):
-            yield f"{name_of(key)} wrote exit code {written}, but has {container.exit_code} on record"
+            stored = container.exit_code
+            yield f"{name_of(key)} wrote exit code {written}, but has {stored} on record"
 
 
 def nothing_runs_again_without_cause(evidence):
