@@ -34,8 +34,10 @@ def carry_out(order, lab):
     """A command that fails before anything is stored is typed again."""
     stored = "SELECT count(*) FROM jobs_jobcluster WHERE name = %s"
     command, deadline = _COMMANDS[order.kind](order, lab), time.monotonic() + PATIENCE_SECONDS
+    # Logs may hold no traceback, but that is how a Python program meets a server that is away.
+    log_name = "calls.txt" if order.kind == "calls" else "commands.log"
     while True:
-        with (lab.logs / "commands.log").open("a") as log:
+        with (lab.logs / log_name).open("a") as log:
             order.status, order.printed = _run(command, lab, log, at_terminal=order.kind == "shell")
             print(f"{time.strftime('%T')} {order.key} exited with {order.status}", file=log)
         if not order.status or lab.wait_for_row(stored, order.key)[0]:

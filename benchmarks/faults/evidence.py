@@ -74,18 +74,15 @@ class Evidence:
     def faults_during(self, container):
         """Those of its node and of the head."""
         began = self.true_times(container.attempt.placed_at)[0]
-        ended = self.true_times(container.ended_at)[1] if container.ended_at else math.inf
-        during = self.faults_between(began, ended)
+        during = self.faults_between(began, self._heard_at(container))
         return [fault for fault in during if fault.node in (None, container.node.name)]
 
     def met_a_full_disk(self, container, *, on_head):
-        began = self.true_times(container.attempt.placed_at)[0]
-        # Its files and output go to the head after its end, however long the node is cut off.
-        faults = self.faults_between(began, self._heard_at(container))
-        place = None if on_head else container.node.name
-        return any(fault.kind.fills_disk and fault.node == place for fault in faults)
+        faults = self.faults_during(container)
+        return any(fault.kind.fills_disk and (fault.node is None) == on_head for fault in faults)
 
     def _heard_at(self, container):
+        """Its end, files and output can reach the head long after the time on record."""
         if not container.ended_at:
             return math.inf
         ended = self.true_times(container.ended_at)[1]
