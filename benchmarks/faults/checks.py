@@ -208,6 +208,13 @@ def run_times_are_true(evidence):
                 yield f"{name_of(key)} ran for {traced:.0f} s, but has {seconds:.0f} s on record"
 
 
+def no_node_is_unhealthy_without_cause(evidence):
+    for at, node, complaint in evidence.complaints:
+        near = (f for f in evidence.faults_between(at - NODE_TIMEOUT_SECONDS, at) if f.node == node)
+        if not any(fault.kind.fills_disk or fault.kind.kills_jobs for fault in near):
+            yield f"{node} was unhealthy at {at}, and no fault accounts for that: {complaint}"
+
+
 def the_books_agree(evidence):
     try:
         check_invariants()
@@ -223,6 +230,7 @@ CHECKS = (
     no_node_is_overbooked,
     no_node_runs_more_than_it_has,
     run_times_are_true,
+    no_node_is_unhealthy_without_cause,
     the_books_agree,
     *feature_checks.CHECKS,
 )

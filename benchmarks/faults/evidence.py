@@ -14,9 +14,12 @@ SLACK_SECONDS = 1
 class Evidence:
     """Faults, runs, bookings and messages have true times. The database has the head's."""
 
-    def __init__(self, orders, faults, runs, bookings, received=(), offsets=((-math.inf, 0),)):
+    def __init__(
+        self, orders, faults, runs, bookings, complaints=(), received=(), offsets=((-math.inf, 0),)
+    ):
         self.orders, self.faults, self.runs = orders, faults, runs
         self.bookings = bookings  # by moment, the ids of the containers that booked room
+        self.complaints = complaints  # when a node was seen to be unhealthy, its name, and why
         self.received = received  # by the webhook: when, and the text
         self.offsets = offsets  # of the head's clock, as `Clock` has them
         self.clusters = {cluster.pk: cluster for cluster in JobCluster.objects.order_by("pk")}

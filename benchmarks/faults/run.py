@@ -30,14 +30,18 @@ class Watcher(threading.Thread):
     """Looks at the bookings all through the run, since at its end there are none."""
 
     LIVE = "SELECT id, standby FROM jobs_container WHERE ended_at IS NULL"
+    UNHEALTHY = "SELECT name, health_report FROM nodes_node WHERE state = 'UNHEALTHY'"
 
     def __init__(self, lab):
         super().__init__(daemon=True)
         self.lab, self.done = lab, threading.Event()
-        self.standbys, self.bookings = set(), {}
+        self.standbys, self.bookings, self.complaints = set(), {}, []
 
     def run(self):
-        while not self.done.wait(0.2):
+        unhealthy = set()
+        while not self.done.wait(0.4):
+            before, unhealthy = unhealthy, set(self.lab.query(self.UNHEALTHY))
+            self.complaints += ((time.time(), *each) for each in unhealthy - before)
             rows = self.lab.query(self.LIVE)
             self.standbys.update(pk for pk, standby in rows if standby)
             self.bookings[time.time()] = {pk for pk, standby in rows if not standby}
@@ -73,8 +77,8 @@ def run(part, keep_logs_in):
 
         orders = [order for batch in batches for order in batch]
         runs = trace.read(trace_file.read_text())
-        said = (runs, watcher.bookings, lab.webhook.received, lab.clock.offsets)
-        evidence = Evidence(orders, plan, *said)
+        seen = (watcher.bookings, watcher.complaints, lab.webhook.received, lab.clock.offsets)
+        evidence = Evidence(orders, plan, runs, *seen)
         for check in checks.CHECKS:
             breaches[check.__name__.replace("_", " ")] = list(check(evidence))
     breaches["down leaves no process"] = _lasting(lambda: list(map(_describe, _others())))

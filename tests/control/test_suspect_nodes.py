@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from clustermgr.control import actions, membership
 from jobs.models import Attempt
-from nodes.models import Node
+from nodes.models import Installation, Node
 from tests.pool import whole
 
 
@@ -73,7 +73,11 @@ def test_a_1_0_0_agent_that_takes_work_but_never_reports_gets_no_more(pool, bad,
     bad.sync()
     bad.sync(wait=True, resends=resends)
     assert bad.node.state == "RUNNING"
-    Attempt.objects.update(placed_at=timezone.now() - timedelta(minutes=2))
+    earlier = timezone.now() - timedelta(minutes=2)
+    Attempt.objects.update(placed_at=earlier)
+    bad.sync(wait=True, resends=resends)
+    assert bad.node.state == "RUNNING"  # the server itself has only just come back
+    Installation.objects.update(listening_since=earlier)
     bad.sync(wait=True, resends=resends)
     assert bad.node.state == state
     assert ("client_max_body_size" in bad.node.health_report) == (not resends)

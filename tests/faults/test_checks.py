@@ -1,14 +1,19 @@
 """A fault run proves nothing unless its checks can fail. Each test here breaks one promise."""
 
 import time
+from datetime import timedelta
 
 import pytest
+from django.db.models import F
+from django.utils import timezone
 
-from benchmarks.faults import checks, faults, trace
+from benchmarks.faults import checks, faults, parts, sabotage, trace
 from benchmarks.faults.evidence import Evidence
 from benchmarks.faults.lab import NODE_TIMEOUT_SECONDS
-from benchmarks.faults.workload import Order
+from benchmarks.faults.workload import SAVED, Order
 from clustermgr.core.states import Ending
+from clustermgr.notifications.models import Message
+from clustermgr.schedules.models import Schedule
 from jobs.models import Application, Attempt, Container, OutputChunk
 from nodes.models import Node
 
@@ -22,9 +27,10 @@ class Story:
     def __init__(self, pool):
         self.pool, self.agent = pool, pool.add_node(cpus=2)
         self.orders, self.faults, self.lines, self.bookings = [], [], [], {}
+        self.complaints, self.received = [], []
 
-    def submit(self, kind="short"):
-        job = self.pool.submit_job()
+    def submit(self, kind="short", **fields):
+        job = self.pool.submit_job(**fields)
         self.orders.append(Order("key", kind, count=1, tenths=0, cluster_id=job.cluster_id))
         return job
 
@@ -46,7 +52,9 @@ class Story:
     @property
     def breaches(self):
         runs = trace.read("\n".join(self.lines))
-        evidence = Evidence(self.orders, self.faults, runs, self.bookings)
+        evidence = Evidence(
+            self.orders, self.faults, runs, self.bookings, self.complaints, self.received
+        )
         return "\n".join(breach for check in checks.CHECKS for breach in check(evidence))
 
 
@@ -144,3 +152,105 @@ def test_a_booking_that_outlives_its_container(story):
     Node.objects.update(booked_cpus=1)
     assert "node.booked" in story.breaches
     Node.objects.update(booked_cpus=0)
+
+
+@pytest.mark.parametrize("kind", ["capped", "licensed"])
+def test_a_cap_that_is_passed(story, kind):
+    for count in range(1, 4):
+        story.run(story.submit(kind), span=(10, 20))
+        story.bookings[15] = Container.objects.values_list("pk", flat=True)
+        assert ("jobs ran under" in story.breaches) == (count == 3)
+    assert "3 jobs were booked under" in story.breaches
+
+
+def test_shares_that_outgrow_a_card(story):
+    for count in range(1, 4):
+        story.run(story.submit("sharing"), span=(10, 20), gpus="0")
+        assert ("gave GPU 0 twice" in story.breaches) == (count == 3)
+
+
+@pytest.mark.parametrize("found", [0, 1, 2])
+def test_a_checkpoint_that_is_lost_or_from_nowhere(story, found):
+    job = story.submit("saving", checkpoint_exit_code=SAVED)
+    story.run(job, SAVED)
+    story.run(job)
+    story.lines.append(f"{job} 2 0 5 found {found}")
+    assert (f"from checkpoint {found}, not 1" in story.breaches) == bool(story.breaches)
+    assert bool(story.breaches) == (found != 1)
+
+
+def test_a_dag_node_that_is_lost_doubled_or_early(story):
+    story.orders.append(Order("1-dag", "dag", count=5, tenths=0, status=0))
+    for node, span in (("A", (10, 12)), ("B", (11, 13)), ("C", (14, 15)), ("C", (16, 17))):
+        story.run(story.pool.submit_job(name=f"1-dag {node}"), span=span)
+    assert "Node B of 1-dag started before A had ended" in story.breaches
+    assert "Node C of 1-dag started" not in story.breaches
+    assert "Node C of 1-dag was submitted 2 times" in story.breaches
+    assert "Node D of 1-dag was submitted 0 times" in story.breaches
+
+
+def test_a_scheduled_time_that_is_missed_or_doubled(story):
+    now, first = timezone.now(), story.pool.submit_job(name="scheduled")
+    story.run(first)
+    schedule = Schedule.objects.create(owner=story.pool.alice, submission={}, created_at=now)
+    schedule.runs.create(due_at=now, outcome="submitted", cluster=first.cluster)
+    schedule.runs.create(due_at=now + timedelta(minutes=1), outcome="skipped")
+    assert not story.breaches
+    schedule.runs.create(due_at=now + timedelta(minutes=3), outcome="skipped")
+    story.run(story.pool.submit_job(name="scheduled"))
+    assert "was followed by that at" in story.breaches
+    assert "the schedule's record of its runs disagree" in story.breaches
+
+
+def test_a_message_that_is_lost_or_doubled(story):
+    story.orders[0].kind, subject = "told", f"Job cluster {story.job.cluster_id} succeeded"
+    assert "has 0 messages" in story.breaches
+    Message.objects.create(user=story.pool.alice, subject=subject, state="sent")
+    assert "was never told of" in story.breaches
+    story.received += [(time.time(), subject)] * 2
+    assert "was told of twice" in story.breaches
+    story.suffer(faults.kill_scheduler, node=None)
+    assert not story.breaches
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong"),
+    [
+        ("shell", "{job} 1 0\r\n", ""),
+        ("calls", "{job} 1 0\n", "{job} 2 0\n"),
+        ("batch", "{job.cluster_id}_2|COMPLETED\n", "{job.cluster_id}_2|RUNNING\n"),
+    ],
+)
+def test_a_command_that_tells_another_story(story, kind, right, wrong):
+    job, order = story.pool.submit_job(name="1"), Order("1", kind, count=1, tenths=0, status=0)
+    story.orders.append(order)
+    story.run(job)
+    order.printed = right.format(job=job)
+    assert not story.breaches
+    order.printed = wrong.format(job=job)
+    assert "1 printed" in story.breaches
+
+
+def test_a_run_time_or_a_complaint_that_a_clock_made_up(story):
+    Container.objects.update(ended_at=F("ended_at") + timedelta(hours=1))
+    story.complaints.append((time.time(), "n1", "Upgrade the agent."))
+    assert "ran for 1 s, but has 3600 s on record" in story.breaches
+    assert "n1 was unhealthy" in story.breaches
+
+
+def test_each_deliberate_bug_still_fits_the_product():
+    for name, text, _ in sabotage.BUGS.values():
+        assert (sabotage.REPOSITORY / name).read_text().count(text) == 1, (name, text)
+
+
+def test_a_long_run_is_parts_that_add_up(tmp_path, capsys):
+    planned = list(parts.divide(seed=1, faults=120, jobs=1200, most=50))
+    assert [each[:4] for each in planned] == [
+        *((1, 50, 500, False), (2, 50, 500, True), (3, 20, 200, False))
+    ]
+    for part, broken in ((0, ["a promise"]), (1, ["another"]), (0, [])):
+        parts.record(tmp_path / "tally", planned[part], {"kill": 50}, 500, broken)
+    parts.report(parts.read(tmp_path / "tally"))
+    assert capsys.readouterr().out.split("\n")[1:-1] == [
+        *("In all: 1,000 jobs, 100 faults, parts: 2", "BROKEN with seed 2: another")
+    ]

@@ -53,6 +53,7 @@ async def alongside(*senders: Awaitable[None]) -> AsyncIterator[None]:
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(send(sender)) for sender in senders]
+            await asyncio.sleep(0)  # cancelled before it began, each would print a warning
             yield
             for task in tasks:
                 task.cancel()
