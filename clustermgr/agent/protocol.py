@@ -200,13 +200,13 @@ class Protocol:
             holding=list(self.held),
             status=status,
             wait=wait,
+            resends=True,
         )
 
     def _report(self, wall_clock: float) -> SyncRequest:
         request = self._request(wall_clock)
         if self._facts_unsent:
             request.facts, self._facts_unsent = self._facts, False
-        request.resends = True
         self._unsent.fill(request)
         return request
 
