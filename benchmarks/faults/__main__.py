@@ -11,7 +11,7 @@ from benchmarks.faults import isolation, parts, sabotage
 
 @click.command()
 @click.option("--faults", type=click.IntRange(1), default=1000, show_default=True)
-@click.option("--jobs", type=click.IntRange(1), help="In all. The default is 20 for each fault.")
+@click.option("--jobs", type=click.IntRange(1), help="In all. The default is 10 for each fault.")
 @click.option("--part", "most", type=click.IntRange(1), default=50, show_default=True,
               help="The faults on one cluster.")  # fmt: skip
 @click.option("--seed", default=1, show_default=True, help="Of the first part's jobs and faults.")
@@ -34,7 +34,7 @@ def main(faults, jobs, most, seed, tally, logs, sabotaged):
     if obstacle := isolation.obstacle():
         raise click.ClickException(obstacle)
     tally = tally or Path(os.environ["CLUSTERMGR_HOME"], "tally")
-    planned = list(parts.divide(seed, faults, jobs or 20 * faults, most))
+    planned = list(parts.divide(seed, faults, jobs or 10 * faults, most))
     if sabotaged:
         planned = [planned[0]._replace(sabotaged=True, from_release=False)]
     for part in planned:

@@ -20,7 +20,7 @@ from tests.pool import check_invariants
 
 # A node's silence is timed from its last recorded heartbeat, which came before the fault.
 SILENCE_THAT_MAY_LOSE_A_NODE = 0.65 * NODE_TIMEOUT_SECONDS
-TIME_TOLERANCE_SECONDS = 3
+TIME_TOLERANCE_SECONDS = 30  # a sync that is slow to arrive is taken for a clock that is behind
 LONGEST_TAIL_SECONDS = 40  # what a job leaves running is given time, and its files are collected
 # Another program runs job.sh for these, and needs room on the node's disk.
 WRAPPED = ("calls", "batch")

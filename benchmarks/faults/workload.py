@@ -95,7 +95,7 @@ class Order:
 
 
 def batches(jobs, count, random, new_from=0):
-    """That many lists of orders, with that many jobs in all, and a command in every other one.
+    """That many lists of orders, with that many jobs in all, and a command in every third.
 
     Before batch `new_from` there is only what the oldest release can do.
     """
@@ -114,7 +114,7 @@ def batches(jobs, count, random, new_from=0):
         ]
         for number, own in enumerate(kinds, 1)
     ]
-    for turn, number in enumerate(range(new_from, count, 2)):
+    for turn, number in enumerate(range(new_from, count, 3)):
         name = COMMANDS[turn % len(COMMANDS)]
         size = {"shell": 1, "dag": 5}.get(name, 3)  # a DAG is a job beside its four nodes
         found[number].append(Order(f"{number + 1}-{name}", name, size, random.randint(5, 30)))

@@ -109,9 +109,8 @@ def _say_reconnecting(error: Unreachable) -> None:
 
 
 def _until_it_ends(poller: Poller, place: Place, use: Coroutine[Any, Any, frames.Exit]) -> None:
-    exit = None
     try:
-        exit = asyncio.run(use)
+        asyncio.run(use)
     except (sessions.Detached, KeyboardInterrupt):
         notice(
             f"\nDetached; it goes on until it is idle. To go back: clustermgr attach {place.job}"
@@ -120,7 +119,7 @@ def _until_it_ends(poller: Poller, place: Place, use: Coroutine[Any, Any, frames
     except Refused as error:
         if isinstance(error, Forbidden) or not _has_stopped(poller, place.job):
             raise
-    conclude(poller, place.job, exit)
+    conclude(poller, place.job)
 
 
 def _has_stopped(poller: Poller, job: str) -> bool:
@@ -128,8 +127,11 @@ def _has_stopped(poller: Poller, job: str) -> bool:
     return row["status"] != Status.RUNNING
 
 
-def conclude(poller: Poller, job: str, exit: frames.Exit | None) -> NoReturn:
-    """Exit as the job's shell did. If something else ended it, say what."""
+def conclude(poller: Poller, job: str) -> NoReturn:
+    """Exit as the job's shell did. If something else ended it, say what.
+
+    The record decides: a terminal can show the end of an attempt that no longer counts.
+    """
     row = wait_for_job(poller, job, [Status.RUNNING])
     problems = follower.catch_up(poller.connection, row["cluster"])
     for text in (*problems, *row["notes"]):
@@ -137,5 +139,5 @@ def conclude(poller: Poller, job: str, exit: frames.Exit | None) -> NoReturn:
     if row["ending"] != Ending.EXITED:
         notice(f"{job}: {wording.reason(poller.get(f'applications/{job}/why/'))}", "red")
         raise click.exceptions.Exit(Exit.HELD if row["status"] == Status.HELD else Exit.FAILED)
-    status = sessions.status_of(exit or frames.Exit(row["exit_code"], row["signal"]))
+    status = sessions.status_of(frames.Exit(row["exit_code"], row["signal"]))
     raise click.exceptions.Exit(status or (Exit.FAILED if problems else 0))

@@ -109,5 +109,5 @@ def _start(client: Client, submission: Submission, idle_seconds: int) -> tuple[P
             notice(f"\nRemoved job {job}, which had not started.")
         raise
     if row["status"] != Status.RUNNING:
-        attach.conclude(poller, job, None)
+        attach.conclude(poller, job)
     return poller, Place(client.connection, job)

@@ -162,6 +162,7 @@ def test_updates(pool, slurm):
     terms = "NumCPUs=2 MinMemoryNode=2G Gres=gpu:1 Partition=fast ArrayTaskThrottle=1 Dependency="
     assert lines(slurm(f"scontrol update JobId={n} {terms}")) == []
     pool.schedule()
+    pool.schedule()  # the first only lets it go
     assert lines(slurm("squeue -h -p fast -o", "%i %C %m %b %P %R")) == [
         *(f"{n}_[1-2%1] 2 2G gres:gpu:1 fast (JobArrayTaskLimit)", f"{n}_0 2 2G gres:gpu:1 fast g1")
     ]
