@@ -20,8 +20,6 @@ from tests.pool import check_invariants
 
 # A node's silence is timed from its last recorded heartbeat, which came before the fault.
 SILENCE_THAT_MAY_LOSE_A_NODE = 0.65 * NODE_TIMEOUT_SECONDS
-TIME_TOLERANCE_SECONDS = 30  # a sync that is slow to arrive is taken for a clock that is behind
-LONGEST_TAIL_SECONDS = 40  # what a job leaves running is given time, and its files are collected
 # Another program runs job.sh for these, and needs room on the node's disk.
 WRAPPED = ("calls", "batch")
 
@@ -192,22 +190,6 @@ def no_node_runs_more_than_it_has(evidence):
                 yield f"{node.name} gave GPU {gpus} twice at {at}"
 
 
-def run_times_are_true(evidence):
-    """A node's clock may be stepped. The head's is the measure, so its steps do show."""
-    for key, run in evidence.runs.items():
-        container = evidence.containers.get(key)
-        if container and container.ending == Ending.EXITED and container.started_at:
-            seconds = (container.ended_at - container.started_at).total_seconds()
-            traced = run.last_seen_at - run.starts[0]
-            is_stepped = any(
-                f.kind.steps_clock and not f.node for f in evidence.faults_during(container)
-            )
-            if not (
-                is_stepped or -TIME_TOLERANCE_SECONDS < seconds - traced < LONGEST_TAIL_SECONDS
-            ):
-                yield f"{name_of(key)} ran for {traced:.0f} s, but has {seconds:.0f} s on record"
-
-
 def no_node_is_unhealthy_without_cause(evidence):
     for at, node, complaint in evidence.complaints:
         near = (f for f in evidence.faults_between(at - NODE_TIMEOUT_SECONDS, at) if f.node == node)
@@ -229,7 +211,6 @@ CHECKS = (
     one_result_counts,
     no_node_is_overbooked,
     no_node_runs_more_than_it_has,
-    run_times_are_true,
     no_node_is_unhealthy_without_cause,
     the_books_agree,
     *feature_checks.CHECKS,

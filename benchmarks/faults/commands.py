@@ -11,7 +11,7 @@ from contextlib import suppress
 from benchmarks.faults.machines import PATIENCE_SECONDS
 from tests.live import CLUSTERMGR
 
-LONGEST_SECONDS = 5 * PATIENCE_SECONDS
+LONGEST_SECONDS = 4 * PATIENCE_SECONDS
 PARENTS = {"A": "", "B": "A", "C": "A", "D": "BC"}  # of a DAG's nodes
 ARRAY_INDEXES = (2, 5, 11)
 CALLS = """

@@ -211,7 +211,6 @@ class Kind(NamedTuple):
     silences_node: bool = False
     kills_jobs: bool = False
     fills_disk: bool = False
-    steps_clock: bool = False
     is_new: bool = False  # the oldest release was not made to bear it
 
 
@@ -223,10 +222,10 @@ KINDS = (
     Kind("kill -9 the leading scheduler", kill_scheduler, "head"),
     Kind("freeze the leading scheduler", freeze_scheduler, "head"),
     Kind("full disk on the head", fill_head_disk, "head", fills_disk=True, is_new=True),
-    Kind("step the head's clock", step_head_clock, "head", steps_clock=True, is_new=True),
+    Kind("step the head's clock", step_head_clock, "head", is_new=True),
     Kind("kill -9 the DAGs' runners", kill_runners, "laptop", is_new=True),
     Kind("the webhook is down", stop_webhook, "webhook", is_new=True),
-    Kind("step a node's clock", step_node_clock, "clock", steps_clock=True, is_new=True),
+    Kind("step a node's clock", step_node_clock, "clock", is_new=True),
     Kind("kill -9 an agent", kill_agent, "processes", silences_node=True),
     Kind("kill -9 a keeper", kill_keeper, "processes", kills_jobs=True),
     Kind("kill -9 an agent and its keeper", kill_agent_and_keeper, "processes", True, True),

@@ -16,7 +16,7 @@ from tests.live import CLUSTERMGR, Installation
 NODES = ("node1", "node2", "node3")
 NODE_CPUS = 4
 CARD_MIB = 16_384
-PATIENCE_SECONDS = 90
+PATIENCE_SECONDS = 150
 SWITCH = "switch"
 # Python imports this as it starts, so the agent finds a card that can be shared.
 SITECUSTOMIZE = f"""

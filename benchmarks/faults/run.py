@@ -75,7 +75,8 @@ def run(part, keep_logs_in):
         from benchmarks.faults import checks
         from benchmarks.faults.evidence import Evidence
 
-        orders = [order for batch in batches for order in batch]
+        sent = (batch for fault, batch in zip(plan, batches, strict=True) if fault.began_at)
+        orders = [order for batch in sent for order in batch]
         runs = trace.read(trace_file.read_text())
         seen = (watcher.bookings, watcher.complaints, lab.webhook.received, lab.clock.offsets)
         evidence = Evidence(orders, plan, runs, *seen)
@@ -102,7 +103,8 @@ def _storm(lab, plan, batches):
     with ThreadPoolExecutor(THREADS) as threads:
         for number, (fault, batch) in enumerate(zip(plan, batches, strict=True), 1):
             target = (fault.node, fault.kind.target)
-            wait([latest[target]] if target in latest else [])
+            is_upgrade = fault.kind is faults.UPGRADE_HEAD  # which would outlast others' patience
+            wait([task for each, task in latest.items() if each == target or is_upgrade])
             _let_jobs_catch_up(lab)
             if any(task.done() and task.exception() for task in tasks):
                 break
@@ -113,7 +115,7 @@ def _storm(lab, plan, batches):
             latest[target] = threads.submit(fault.inflict, lab)
             tasks[latest[target]] = f"Fault {number}, {fault}"
             time.sleep(fault.delay_seconds + 0.5)
-            if fault.kind is faults.UPGRADE_HEAD:  # the batches that follow need it
+            if is_upgrade:  # the batches that follow need it
                 wait([latest[target]])
     for task, name in tasks.items():
         if error := task.exception():
@@ -141,7 +143,7 @@ def _let_jobs_catch_up(lab):
     """Or the faults would hold back most jobs until after the last one."""
     waiting = "SELECT 1 FROM jobs_jobcluster HAVING coalesce(sum(accepted_count), 0) > %s"
     with suppress(AssertionError):
-        wait_until(lambda: not lab.query(waiting, LONGEST_BACKLOG), PATIENCE_SECONDS / 6)
+        wait_until(lambda: not lab.query(waiting, LONGEST_BACKLOG), PATIENCE_SECONDS / 10)
 
 
 def _let_jobs_end(lab):
@@ -158,7 +160,7 @@ def _let_jobs_end(lab):
 def _lasting(find):
     """What is still found after the cluster has had time to clear it away."""
     with suppress(AssertionError):
-        wait_until(lambda: not find(), PATIENCE_SECONDS / 3)
+        wait_until(lambda: not find(), PATIENCE_SECONDS / 4)
     return find()
 
 
@@ -205,7 +207,7 @@ def _report(evidence, standbys, seconds):
             f"(target: {TAKEOVER_TARGET_SECONDS} s)."
         )
     causes = Counter(
-        re.sub(r"node\d", "NODE", re.sub(r"/\S+", "PATH", attempt.diagnostics))
+        re.sub(r"node\d", "NODE", re.sub(r"/\S+|(?<=transferred).*", "", attempt.diagnostics))
         for attempts in evidence.attempts.values()
         for attempt in attempts[:-1]
     )

@@ -45,6 +45,8 @@ def notice(owner_id: int, spec: JobSpec) -> str | None:
     if not (spec.memory_mib or spec.time_limit_seconds or spec.gpus or spec.gpu_share_mib):
         return None
     program = _program(spec.command)
+    if program[-1].startswith('eval "$'):  # what it runs is in its environment, as with `sbatch`
+        return None
     latest = JobCluster.objects.filter(owner=owner_id).order_by("-pk")
     alike = [
         pk

@@ -265,7 +265,7 @@ def test_a_report_that_the_server_could_not_record_is_sent_again_after_a_pause(a
     agent.heard(ended(7), ended(8), output=[OutputPiece(7, Stream.STDOUT, 0, b"a")])
     first = agent.report()
     assert first.resends
-    assert agent.protocol._request(0, wait=True).resends  # or it is taken for a 1.0.0 that is stuck
+    assert agent.wait.resends  # or it is taken for a 1.0.0 that is stuck
     agent.answer(first, reply(3, [7], unrecorded=[7]))
     assert agent.report() is None
     second = agent.report(after=1)

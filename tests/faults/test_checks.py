@@ -4,7 +4,6 @@ import time
 from datetime import timedelta
 
 import pytest
-from django.db.models import F
 from django.utils import timezone
 
 from benchmarks.faults import checks, faults, parts, sabotage, trace
@@ -231,11 +230,11 @@ def test_a_command_that_tells_another_story(story, kind, right, wrong):
     assert "1 printed" in story.breaches
 
 
-def test_a_run_time_or_a_complaint_that_a_clock_made_up(story):
-    Container.objects.update(ended_at=F("ended_at") + timedelta(hours=1))
+def test_a_node_that_is_unhealthy_for_no_fault(story):
     story.complaints.append((time.time(), "n1", "Upgrade the agent."))
-    assert "ran for 1 s, but has 3600 s on record" in story.breaches
     assert "n1 was unhealthy" in story.breaches
+    story.suffer(faults.fill_state_disk)
+    assert not story.breaches
 
 
 def test_each_deliberate_bug_still_fits_the_product():

@@ -13,9 +13,10 @@ import msgspec
 from clustermgr.client.connection import Connection, Row
 from clustermgr.core.briefs import Part
 from clustermgr.core.errors import BadInput
-from clustermgr.dialects.slurm import ids, layouts, narrowing, records, sacct_fields, times
+from clustermgr.dialects.slurm import ids, records, times
 from clustermgr.dialects.slurm.arguments import Syntax, items
 from clustermgr.dialects.slurm.commands import Failure
+from clustermgr.dialects.slurm.queries import layouts, narrowing, sacct_fields
 from clustermgr.dialects.slurm.records import Job
 
 SYNTAX = Syntax(

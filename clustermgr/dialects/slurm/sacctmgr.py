@@ -10,11 +10,12 @@ from urllib.parse import urlsplit
 
 from clustermgr.client.connection import Connection, Row
 from clustermgr.core.errors import Forbidden
-from clustermgr.dialects.slurm import layouts, records, stored
+from clustermgr.dialects.slurm import records, stored
 from clustermgr.dialects.slurm.arguments import Syntax, items
 from clustermgr.dialects.slurm.commands import Failure
-from clustermgr.dialects.slurm.job_fields import CLUSTER, QOS
-from clustermgr.dialects.slurm.layouts import Field
+from clustermgr.dialects.slurm.queries import layouts
+from clustermgr.dialects.slurm.queries.job_fields import CLUSTER, QOS
+from clustermgr.dialects.slurm.queries.layouts import Field
 
 SYNTAX = Syntax(
     "sacctmgr",

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from clustermgr.client.connection import Connection
 from clustermgr.core.errors import BadInput, Forbidden
 from clustermgr.core.signals import parse_signal
-from clustermgr.dialects.slurm import acting, commands, ids, narrowing, records
+from clustermgr.dialects.slurm import commands, ids, records
 from clustermgr.dialects.slurm.arguments import Syntax, items
 from clustermgr.dialects.slurm.commands import Failure
+from clustermgr.dialects.slurm.queries import acting, narrowing
 from clustermgr.dialects.slurm.records import Job
 
 _FILTERS = """A,account= n,name,jobname= w,nodelist= p,partition= q,qos= R,reservation= t,state=

@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
         print(f"slurm {commands.SLURM_VERSION}")
     elif keyword == "ping":
         # These are imported late: every task of a job may ask for host names, which need no server.
-        from clustermgr.dialects.slurm.scontrol_showing import ping
+        from clustermgr.dialects.slurm.queries.showing import ping
 
         return ping()
     elif len(words) == 1:
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> int:
     elif keyword == "show":
         _show(words[1], words[2:], in_one_line="oneliner" in options)
     else:
-        from clustermgr.dialects.slurm.scontrol_changing import change
+        from clustermgr.dialects.slurm.queries.changing import change
 
         return change(keyword, words[1:])
     return 0
@@ -57,7 +57,7 @@ def _show(what: str, words: list[str], *, in_one_line: bool) -> None:
     if entity == "reservations":
         print("No reservations in the system")
     elif not entity.startswith("host"):
-        from clustermgr.dialects.slurm.scontrol_showing import show
+        from clustermgr.dialects.slurm.queries.showing import show
 
         show(entity[0], name, in_one_line=in_one_line)
     elif not (text := name or os.environ.get("SLURM_JOB_NODELIST", os.getenv("SLURM_NODELIST"))):

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from clustermgr.client.connection import Connection
 from clustermgr.core.errors import BadInput
-from clustermgr.dialects.slurm import commands, hostlists, layouts, partitions, times
+from clustermgr.dialects.slurm import commands, hostlists, times
 from clustermgr.dialects.slurm.arguments import Syntax, items
-from clustermgr.dialects.slurm.layouts import NULL, Column, Field, always
-from clustermgr.dialects.slurm.partitions import Node, Partition
+from clustermgr.dialects.slurm.queries import layouts, partitions
+from clustermgr.dialects.slurm.queries.layouts import NULL, Column, Field, always
+from clustermgr.dialects.slurm.queries.partitions import Node, Partition
 
 SYNTAX = Syntax(
     "sinfo",

@@ -10,9 +10,10 @@ from typing import Any
 from clustermgr.client.connection import Connection
 from clustermgr.core.briefs import Part
 from clustermgr.core.errors import BadInput
-from clustermgr.dialects.slurm import commands, ids, job_fields, layouts, narrowing, records
+from clustermgr.dialects.slurm import commands, ids, records
 from clustermgr.dialects.slurm.arguments import Syntax, items
-from clustermgr.dialects.slurm.layouts import Column, Field
+from clustermgr.dialects.slurm.queries import job_fields, layouts, narrowing
+from clustermgr.dialects.slurm.queries.layouts import Column, Field
 from clustermgr.dialects.slurm.records import Job
 
 SYNTAX = Syntax(

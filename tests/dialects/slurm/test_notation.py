@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clustermgr.core.errors import BadInput
-from clustermgr.dialects.slurm import hostlists, ids, layouts, times
+from clustermgr.dialects.slurm import hostlists, ids, times
+from clustermgr.dialects.slurm.queries import layouts
 
 NOW = datetime(2030, 3, 10, 14, 30).timestamp()
 quick = settings(max_examples=100, derandomize=True, deadline=None)

@@ -1,3 +1,4 @@
+from difflib import unified_diff
 from pathlib import Path
 
 import pytest
@@ -15,4 +16,6 @@ def test_queries_get_the_answers_that_slurm_gave(start_cluster, tmp_path):
     cluster.run("slurm", "install", tmp_path / "bin")
     recorded = Path(__file__).with_name("queries.txt").read_text()
     env = cluster.env | {"PATH": f"{tmp_path / 'bin'}:{cluster.env['PATH']}"}
-    assert transcripts.run(recorded, env=env, cwd=tmp_path) == recorded
+    said = transcripts.run(recorded, env=env, cwd=tmp_path)
+    differences = "".join(unified_diff(recorded.splitlines(True), said.splitlines(True), n=1))
+    assert not differences, differences

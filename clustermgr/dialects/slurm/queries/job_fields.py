@@ -8,7 +8,13 @@ from operator import attrgetter
 
 from clustermgr.core.placeholders import fill
 from clustermgr.dialects.slurm import stored, times
-from clustermgr.dialects.slurm.layouts import NULL, Field, always, by_letter_and_name, memory
+from clustermgr.dialects.slurm.queries.layouts import (
+    NULL,
+    Field,
+    always,
+    by_letter_and_name,
+    memory,
+)
 from clustermgr.dialects.slurm.records import SHORT_STATES, Group, Job, printable
 
 QOS, CLUSTER = "normal", "clustermgr"

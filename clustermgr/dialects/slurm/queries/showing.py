@@ -7,18 +7,11 @@ from urllib.parse import urlsplit
 from clustermgr.client.connection import Connection
 from clustermgr.core.errors import Unreachable
 from clustermgr.core.specs import DEFAULT_SPEC, MAX_JOBS
-from clustermgr.dialects.slurm import (
-    commands,
-    hostlists,
-    ids,
-    job_fields,
-    partitions,
-    records,
-    times,
-)
+from clustermgr.dialects.slurm import commands, hostlists, ids, records, times
 from clustermgr.dialects.slurm.commands import Failure
-from clustermgr.dialects.slurm.layouts import memory
-from clustermgr.dialects.slurm.partitions import Node, Partition
+from clustermgr.dialects.slurm.queries import job_fields, partitions
+from clustermgr.dialects.slurm.queries.layouts import memory
+from clustermgr.dialects.slurm.queries.partitions import Node, Partition
 from clustermgr.dialects.slurm.records import Job
 
 # The names are those of `squeue -O`, and those that `_job` adds.

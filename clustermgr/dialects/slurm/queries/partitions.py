@@ -8,7 +8,7 @@ from functools import cached_property
 from clustermgr.client.connection import Connection, Row
 from clustermgr.core.states import NodeState
 from clustermgr.dialects.slurm import hostlists
-from clustermgr.dialects.slurm.layouts import NULL
+from clustermgr.dialects.slurm.queries.layouts import NULL
 from clustermgr.dialects.slurm.records import printable
 
 _PAGE_SIZE = 10_000

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable
 from operator import attrgetter
 
-from clustermgr.dialects.slurm import job_fields, stored, times
-from clustermgr.dialects.slurm.layouts import Field, always, memory
+from clustermgr.dialects.slurm import stored, times
+from clustermgr.dialects.slurm.queries import job_fields
+from clustermgr.dialects.slurm.queries.layouts import Field, always, memory
 from clustermgr.dialects.slurm.records import Job
 
 Value = Callable[[Job], object]

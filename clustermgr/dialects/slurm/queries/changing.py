@@ -10,8 +10,9 @@ from typing import Any
 from clustermgr.client.connection import Connection, segment
 from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused
 from clustermgr.core.specs import MAX_JOBS
-from clustermgr.dialects.slurm import acting, commands, hostlists, ids, records, times
+from clustermgr.dialects.slurm import commands, hostlists, ids, records, times
 from clustermgr.dialects.slurm.commands import Failure
+from clustermgr.dialects.slurm.queries import acting
 from clustermgr.dialects.slurm.records import Job
 from clustermgr.dialects.slurm.submitting import amounts
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from clustermgr.core.briefs import Part
 from clustermgr.dialects.slurm import hostlists, stored
 from clustermgr.dialects.slurm.arguments import items
-from clustermgr.dialects.slurm.job_fields import QOS
+from clustermgr.dialects.slurm.queries.job_fields import QOS
 from clustermgr.dialects.slurm.records import Job
 
 _FITS: dict[str, Callable[[Job, set[str]], object]] = {
