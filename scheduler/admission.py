@@ -61,13 +61,14 @@ def _groups(user: User) -> list[str]:
 class Admission:
     """Judges one submission or edit."""
 
-    def __init__(self, owner: User, name: str = "") -> None:
+    def __init__(self, owner: User, name: str = "", *, needs_node: bool = True) -> None:
+        """A DAG's own job needs no node: its runner is on the submitter's machine."""
         self.owner = owner
         self.name = name
         self.tree = current_tree()
         self.notices: list[str] = []  # for the submitter
         self._placed: dict[str | None, Queue] = {}
-        self._feasibility = Feasibility(owner)
+        self._feasibility = Feasibility(owner) if needs_node else None
 
     def admit(self, queue: str | None, priority: int | None, needs: Needs) -> Admitted:
         """For new jobs, whose queue the placement rules choose."""
@@ -112,7 +113,9 @@ class Admission:
             caps.check_fits(self.tree, queue, self.owner, needs, request)
         for text in terms.check_uses(self.tree, needs) if not was else ():
             self._notice(text)
-        if notice := self._feasibility.check(self.tree, queue, needs, request):
+        if self._feasibility and (
+            notice := self._feasibility.check(self.tree, queue, needs, request)
+        ):
             self._notice(notice)
         lifetime = self.tree.lifetime_seconds(queue)
         return Admitted(queue, self._priority(queue, priority), needs, memory_mib, lifetime)

@@ -79,7 +79,7 @@ def apply(jobs: Jobs, stages: Sequence[Stage], changes: Edit, actor: User, reaso
         dependencies.drop(jobs, changes.drop_after, reason, actor.username)
     if changes.given.keys() <= _OF_THE_CLUSTER:
         return changed
-    admission = Admission(cluster.owner, cluster.name)
+    admission = Admission(cluster.owner, cluster.name, needs_node=not cluster.is_dag)
     with admission.within_caps():
         if changes.grow_memory:
             ran_out = jobs._replace(rows=jobs.rows.filter(ending=Ending.OUT_OF_MEMORY))

@@ -121,7 +121,7 @@ def _store(cluster: JobCluster, submission: Submission, application_id: int | No
     check_submission(submission)
     check_spec(submission.shared)
     cluster.name = submission.name or _default_name(submission)
-    admission = Admission(cluster.owner, cluster.name)
+    admission = Admission(cluster.owner, cluster.name, needs_node=not cluster.is_dag)
     shared, notices = _settle_transfer(submission, admission)
     parts = list(_parts(submission, shared))
     for spec in {id(part.spec): part.spec for part in parts}.values():

@@ -1,6 +1,8 @@
 import pytest
 from django.contrib.auth.models import Group, User
 
+from clustermgr.control import dags
+from clustermgr.core.dags import NewDag
 from clustermgr.core.errors import BadInput, Forbidden, NotFound, Refused
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
@@ -278,3 +280,11 @@ def test_what_no_upgrade_gives_a_pool_is_refused(pool):
 
     with pytest.raises(Refused, match="the only node cannot run shells"):
         Admission(pool.alice).admit(None, None, Needs(abilities=("interactive",)))
+
+
+def test_a_dag_is_taken_though_no_node_would_take_an_ordinary_job(pool):
+    pool.add_node(label="htcondor")
+    with pytest.raises(Refused, match="kept for a label"):
+        pool.submit()
+    dag = NewDag(name="flow.dag", folder="/", host="head", nodes=["A"])
+    assert dags.store(dag, pool.alice).created
