@@ -94,6 +94,7 @@ class Job(BriefJob, gc=False):
     """`read` puts Slurm's word in `state`."""
 
     of: Any = None  # its Group
+    is_part: bool = False  # ids chose it out of more that wait alike
     is_gated: bool = False  # it is pending, and not for want of room
 
     @property
@@ -113,7 +114,7 @@ class Job(BriefJob, gc=False):
     def tasks(self) -> str:
         if not self.alike:
             return str(self.array_index)
-        throttle = f"%{self.of.max_running}" if self.of.max_running else ""
+        throttle = f"%{self.of.max_running}" if self.of.max_running and not self.is_part else ""
         return ids.task_list(sorted(self.alike[1])) + throttle
 
     @property
@@ -199,7 +200,7 @@ class Job(BriefJob, gc=False):
         if not (kept := [pair for pair in pairs if pair[0] in indexes or pair[1] in tasks]):
             return None
         part = copy(self)
-        part.index, part.array_index = kept[0]
+        (part.index, part.array_index), part.is_part = kept[0], True
         part.alike = ([i for i, _ in kept], [task for _, task in kept]) if kept[1:] else None
         return part
 

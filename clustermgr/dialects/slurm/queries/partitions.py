@@ -77,11 +77,10 @@ class Node:
 
     @property
     def features(self) -> str:
-        """What --constraint matches."""
+        """--constraint also matches true attributes, of which every machine has a dozen."""
         attributes = self.row["attributes"] or {}
         listed = next((v for name, v in attributes.items() if name.lower() == "features"), "")
-        true = [name for name, value in attributes.items() if value is True]
-        return printable(",".join([*str(listed).replace(",", " ").split(), *true])) or NULL
+        return printable(",".join(str(listed).replace(",", " ").split())) or NULL
 
     @property
     def gres(self) -> str:
