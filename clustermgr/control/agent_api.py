@@ -67,7 +67,7 @@ class SyncRefusal(AgentView):
 @csrf_exempt
 @login_not_required
 def sync_view(request: HttpRequest) -> HttpResponseBase:
-    """Outside DRF, and with one lookup for token and node: a heartbeat costs 40% less."""
+    """Outside DRF, and with one lookup for token and node: DRF adds a sixth to a heartbeat."""
     try:
         secret = secret_in(request.META.get("HTTP_AUTHORIZATION", "")) or ""
         node = _NODE_BY_DIGEST.first(digest=tokens.digest_of(secret))

@@ -1,4 +1,5 @@
 import logging
+import re
 from collections.abc import Callable
 
 from django import db
@@ -12,7 +13,7 @@ from clustermgr.web import errors, limits, outages
 logger = logging.getLogger(__name__)
 
 GetResponse = Callable[[HttpRequest], HttpResponseBase]
-_BUSY_ROUTES = ("/agent/sync", "/api/v1/job-clusters/", "/api/v1/applications/")
+_BUSY_ROUTES = re.compile(r"/agent/sync\Z|/api/v1/(job-clusters|applications)/")
 
 
 class GuardMiddleware:
@@ -46,12 +47,13 @@ class GuardMiddleware:
 def past_the_rest_with_a_token(get_response: GetResponse) -> GetResponse:
     """The middleware below this is for browsers. Programs on the busy routes go straight on.
 
-    These views check the token themselves, and answer for their own errors.
+    That saves a tenth of a short request. These views check the token themselves, and answer for
+    their own errors.
     """
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
         has_token = request.META.get("HTTP_AUTHORIZATION", "").startswith("Bearer ")
-        if not (has_token and request.path_info.startswith(_BUSY_ROUTES)):
+        if not (has_token and _BUSY_ROUTES.match(request.path_info)):
             return get_response(request)
         match = request.resolver_match = resolve(request.path_info)
         response = match.func(request, *match.args, **match.kwargs)

@@ -4,6 +4,7 @@ import base64
 
 import pytest
 
+from clustermgr.accounts import tokens
 from tests.api.callers import Api
 
 
@@ -24,6 +25,14 @@ def test_an_unknown_field_is_answered_with_the_nearest(alice, field, meant):
 def test_the_last_slash_is_blamed_only_when_it_is_missing(alice):
     assert "slash" in message(alice.get("job-clusters"))
     assert "slash" not in message(alice.get("jobs/"))
+
+
+def test_a_slip_in_a_busy_route_is_not_found_and_a_tokens_answer_has_a_length(pool, client):
+    headers = {"Authorization": f"Bearer {tokens.issue(user=pool.alice).secret}"}
+    for path in ("/agent/sync/", "/agent/syncs", "/api/v1/job-clusters/x/y/"):
+        assert client.get(path, headers=headers).status_code == 404
+    answer = client.get("/api/v1/job-clusters/", headers=headers)
+    assert int(answer["Content-Length"]) == len(answer.content)
 
 
 def test_a_job_cluster_in_place_of_a_job_is_named_as_such(alice):

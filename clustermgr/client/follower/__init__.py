@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import IO, Any
 
 from clustermgr.client.connection import Connection
-from clustermgr.client.follower import delivery, overwrites, tickets
+from clustermgr.client.follower import tickets
 from clustermgr.client.follower.tickets import Ticket
 from clustermgr.core import locks
 from clustermgr.core.specs import Submission, Transfer
@@ -29,6 +29,8 @@ def follow(connection: Connection, cluster: Mapping[str, Any], submission: Submi
             if tickets.parents_of(submission):
                 revive(connection)
             return
+        from clustermgr.client.follower import delivery  # late: many jobs bring nothing home
+
         with tickets.locked(cluster["id"]):
             ticket = Ticket.of(cluster)
             ticket.create(submission)
@@ -47,6 +49,8 @@ def catch_up(connection: Connection, cluster_id: int) -> list[str]:
     """Deliver all that has happened so far, and return what could not be delivered."""
     if not tickets.may_exist(cluster_id):
         return []
+    from clustermgr.client.follower import delivery
+
     with tickets.locked(cluster_id):
         for ticket in Ticket.live(connection, cluster_id):
             if ticket.exists() and ticket.destinations().has_only_files:  # one request is enough
@@ -69,6 +73,8 @@ def overwritten(connection: Connection, cluster: Mapping[str, Any]) -> list[str]
     ticket = Ticket.of(cluster)
     if cluster["size"] == 1 or not cluster.get("has_results", True) or not ticket.exists():
         return []
+    from clustermgr.client.follower import overwrites
+
     return overwrites.warnings(connection, ticket)
 
 
