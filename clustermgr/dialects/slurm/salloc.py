@@ -8,9 +8,11 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from clustermgr.client.inside import sessions
 from clustermgr.core.signals import parse_signal, signal_number
+from clustermgr.dialects.slurm import commands
 from clustermgr.dialects.slurm.arguments import Syntax
 from clustermgr.dialects.slurm.steps import holding, signals
 from clustermgr.dialects.slurm.submitting import batch_step, directives, variables
@@ -40,8 +42,12 @@ def main(arguments: list[str]) -> int:
         if "no-shell" in options:
             return 0
         os.chdir(options.get("chdir", "."))
-        with tempfile.NamedTemporaryFile(prefix="clustermgr-steps-") as steps:
-            env = variables.callers() | held.variables | {batch_step.STEPS_FILE: steps.name}
+        with tempfile.TemporaryDirectory(prefix="clustermgr-salloc-") as folder:
+            (steps := Path(folder, "steps")).touch()
+            if not batch_step.has_our_commands(path := os.environ.get("PATH", os.defpath)):
+                commands.install(Path(folder))
+                os.environ["PATH"] = f"{folder}:{path}"  # our own, in which the command is sought
+            env = variables.callers() | held.variables | {batch_step.STEPS_FILE: str(steps)}
             return asyncio.run(_run(held, command, env, options, last_signal, say))
 
 

@@ -5,20 +5,18 @@ import gc
 import os
 import re
 import sys
-from collections.abc import Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from clustermgr.client.connection import Connection
 from clustermgr.client.inside import console
-from clustermgr.core import job_variables, processes
 from clustermgr.core.errors import BadInput, Refused
 from clustermgr.core.frames import Open
 from clustermgr.dialects.slurm import commands, times
 from clustermgr.dialects.slurm.arguments import Syntax
 from clustermgr.dialects.slurm.steps import allocation, layout, signals
 from clustermgr.dialects.slurm.steps.allocation import Allocation
-from clustermgr.dialects.slurm.steps.launch import Launch, Step
+from clustermgr.dialects.slurm.steps.launch import Launch, Step, left_behind, portable
 from clustermgr.dialects.slurm.steps.running import Limits, Member, Running
 from clustermgr.dialects.slurm.steps.slots import Slots
 from clustermgr.dialects.slurm.steps.streams import Files, Streams
@@ -142,7 +140,7 @@ def _prepare(job: Allocation, options: Options, command: list[str], env: dict[st
     slots = Slots(steps_file, job, overlaps=bool({"overlap", "oversubscribe"} & options.keys()))
     wanted = variables.exported(env, options.get("export", "ALL"))
     seats = slots.take(plan, partial(_on_wait, job, options))
-    number, dropped = slots.next_step(), _dropped(env, wanted, steps_file)
+    number, dropped = slots.next_step(), left_behind(env, wanted, steps_file)
     step = Step(job, number, plan, seats, folder, wanted, dropped)
     signals.block()
     files, members = Files(options, folder, plan.size), []
@@ -161,26 +159,6 @@ def _on_wait(job: Allocation, options: Options) -> None:
         print(f"srun: Job {job.slurm_id} {text}", file=sys.stderr)
 
 
-def _portable(env: Mapping[str, str]) -> dict[str, str]:
-    """Less what each node sets for itself, and what is not UTF-8."""
-    as_in_a_job = {job_variables.CONTAINER: "", job_variables.DEFAULTED: "", **env}
-    own = job_variables.inherited(as_in_a_job)
-    return {n: v for n, v in own.items() if not re.search("[\udc80-\udcff]", n + v)}
-
-
-def _dropped(
-    env: Mapping[str, str], wanted: Mapping[str, str], steps_file: str | None
-) -> list[str]:
-    """Other nodes have the job's variables as submitted, even those that were unset since."""
-    names = {*batch_step.ONE_COPY_PER_NODE, *_portable(env)}
-    if script := re.match(r"/proc/(\d+)/", steps_file or ""):
-        first = (
-            os.fsdecode(entry).partition("=") for entry in processes.environment(int(script[1]))
-        )
-        names |= _portable({name: value for name, _, value in first}).keys()
-    return sorted(name for name in names - wanted.keys() if name.isidentifier())
-
-
 def _task(step: Step, launch: Launch, streams: Streams, *, with_terminal: bool) -> Task:
     job = step.job
     if launch.rank == job.here and not with_terminal:
@@ -191,7 +169,7 @@ def _task(step: Step, launch: Launch, streams: Streams, *, with_terminal: bool) 
     from clustermgr.dialects.slurm.steps.remote import LastingTask, RemoteTask
 
     place = Place(_connection(), job.job, launch.rank)
-    request = Open(command=launch.command, env=_portable(step.env) | launch.env)
+    request = Open(command=launch.command, env=portable(step.env) | launch.env)
     if with_terminal:
         request.window = console.window()
     if with_terminal or job.here is None:

@@ -87,6 +87,11 @@ def test_export_and_chdir(sbatch, monkeypatch, tmp_path):
     assert (got["PWD"], got["SLURM_SUBMIT_DIR"]) == (f"{tmp_path}/there", str(tmp_path))
 
 
+def test_a_script_has_our_srun_without_an_install(sbatch):
+    sbatch("-W -n 2 -o o --wrap 'srun -l printenv SLURM_NTASKS | sort'")
+    assert Path("o").read_text() == "0: 2\n1: 2\n"
+
+
 def test_dependencies(sbatch, live):
     first = sbatch("-H -J only -a 3,5 --wrap 'echo $SLURM_ARRAY_TASK_ID >> order'")
     second = sbatch("-J only -d singleton --wrap 'echo second >> order; exit 1'")

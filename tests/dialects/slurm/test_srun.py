@@ -136,4 +136,5 @@ class TestOnTwoNodes:
         job = said.split()[-1]
         assert sorted(said.splitlines()) == [f"0: 2 {job}", f"1: 2 {job}"]
         assert shell.ended(job)["exit_code"] == 2
-        assert len(set(shell("salloc -N 2 srun printenv SLURMD_NODENAME").split())) == 2
+        salloc = f"PATH=/usr/bin:/bin {shlex.join(CLUSTERMGR)} slurm salloc"  # with no install
+        assert len(set(shell(f"{salloc} -N 2 srun printenv SLURMD_NODENAME").split())) == 2

@@ -1,9 +1,12 @@
 """Each task's command and variables. Some are known only on its node, so bash starts it."""
 
+import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from clustermgr.core import job_variables, processes
 from clustermgr.core.job_variables import THREAD_COUNTS, VISIBLE_DEVICES
 from clustermgr.dialects.slurm import hostlists
 from clustermgr.dialects.slurm.steps.allocation import Allocation
@@ -105,3 +108,23 @@ class Step(NamedTuple):
             "u": env.get("SLURM_JOB_USER", ""),
             "x": env.get("SLURM_JOB_NAME", ""),
         }
+
+
+def portable(env: Mapping[str, str]) -> dict[str, str]:
+    """Less what each node sets for itself, and what is not UTF-8."""
+    as_in_a_job = {job_variables.CONTAINER: "", job_variables.DEFAULTED: "", **env}
+    own = job_variables.inherited(as_in_a_job)
+    return {n: v for n, v in own.items() if not re.search("[\udc80-\udcff]", n + v)}
+
+
+def left_behind(
+    env: Mapping[str, str], wanted: Mapping[str, str], steps_file: str | None
+) -> list[str]:
+    """Other nodes have the job's variables as submitted, even those that were unset since."""
+    names = {*batch_step.ONE_COPY_PER_NODE, *portable(env)}
+    if script := re.match(r"/proc/(\d+)/", steps_file or ""):
+        first = (
+            os.fsdecode(entry).partition("=") for entry in processes.environment(int(script[1]))
+        )
+        names |= portable({name: value for name, _, value in first}).keys()
+    return sorted(name for name in names - wanted.keys() if name.isidentifier())

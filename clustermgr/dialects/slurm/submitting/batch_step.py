@@ -5,14 +5,18 @@ Both travel in the job's environment, so that the script is stored at submit wit
 
 import json
 import os
+import re
 import shlex
+import shutil
 import sys
+import zlib
 from collections.abc import Iterator
+from pathlib import Path
 
 from clustermgr.core.job_variables import PROCESSES_PER_NODE, RENDEZVOUS
 from clustermgr.core.placeholders import literal, placeholder
 from clustermgr.core.specs import Submission
-from clustermgr.dialects.slurm import stored
+from clustermgr.dialects.slurm import commands, stored
 from clustermgr.dialects.slurm.submitting import patterns
 from clustermgr.dialects.slurm.submitting.amounts import Options
 from clustermgr.dialects.slurm.submitting.patterns import Field
@@ -25,6 +29,7 @@ STEPS_FILE = "SLURM_STEPS_FILE"
 ONE_COPY_PER_NODE = (PROCESSES_PER_NODE, *(n for n in RENDEZVOUS if not n.startswith("MASTER_")))
 FORGET_THE_SCRIPT = 'unset "${!CLUSTERMGR_BATCH_@}"'
 _START, _PIECE = "CLUSTERMGR_BATCH_START", "CLUSTERMGR_BATCH_SCRIPT_"
+_PYTHON = shlex.join([sys.executable, "-P", "-m"])
 _PIECE_CHARACTERS = 30_000  # Linux allows a variable 128 KiB
 
 _VARIABLES = """\
@@ -40,20 +45,38 @@ _OWN_HOST = """\
 SLURM_JOB_NODELIST=$SLURMD_NODENAME
 [ "${HOSTNAME%%.*}" = "${SLURMD_NODENAME%%.*}" ] || getent hosts "$SLURMD_NODENAME" >/dev/null ||
     SLURM_JOB_NODELIST=$HOSTNAME"""
-# Both files are deleted at once, and live as long as the script does. Python imports from a
-# script's folder, so that must be nobody else's.
+# Python imports from a script's folder, so that must be nobody else's.
+_OWN_FOLDER = """\
+CLUSTERMGR_BATCH_FOLDER=/tmp/clustermgr-batch-$UID
+mkdir -pm700 "$CLUSTERMGR_BATCH_FOLDER" 2>/dev/null && [ -O "$CLUSTERMGR_BATCH_FOLDER" ] &&
+    [ ! -L "$CLUSTERMGR_BATCH_FOLDER" ] || CLUSTERMGR_BATCH_FOLDER=$(mktemp -d) || exit"""
+# Both are deleted at once, and live as long as the script does.
 _FILES = f"""\
-CLUSTERMGR_BATCH_FILE=/tmp/clustermgr-batch-$UID
-mkdir -pm700 "$CLUSTERMGR_BATCH_FILE" 2>/dev/null && [ -O "$CLUSTERMGR_BATCH_FILE" ] &&
-    [ ! -L "$CLUSTERMGR_BATCH_FILE" ] || CLUSTERMGR_BATCH_FILE=$(mktemp -d) || exit
-CLUSTERMGR_BATCH_FILE+=/$CLUSTERMGR_CONTAINER_ID.$$
+CLUSTERMGR_BATCH_FILE=$CLUSTERMGR_BATCH_FOLDER/$CLUSTERMGR_CONTAINER_ID.$$
 exec 250>"$CLUSTERMGR_BATCH_FILE" 251>"$CLUSTERMGR_BATCH_FILE.steps" || exit
 rm "$CLUSTERMGR_BATCH_FILE" "$CLUSTERMGR_BATCH_FILE.steps"
 export {STEPS_FILE}=/proc/$$/fd/251"""
+# Jobs that start together may each write them, so they are moved into place, srun last.
+_COMMANDS = f"""\
+CLUSTERMGR_BATCH_BIN=$CLUSTERMGR_BATCH_FOLDER/bin-{zlib.crc32(os.fsencode(sys.executable)):08x}
+if [ ! -x "$CLUSTERMGR_BATCH_BIN/srun" ]; then
+    mkdir -p "$CLUSTERMGR_BATCH_BIN/$$"
+    {_PYTHON} clustermgr slurm install "$CLUSTERMGR_BATCH_BIN/$$" &>/dev/null &&
+        mv "$CLUSTERMGR_BATCH_BIN/$$"/* "$CLUSTERMGR_BATCH_BIN"
+    rm -r "$CLUSTERMGR_BATCH_BIN/$$"
+fi
+PATH=$CLUSTERMGR_BATCH_BIN:$PATH"""
 
 
 def command(script_name: str, arguments: list[str]) -> list[str]:
     return [*BASH, f'eval "${_START}"', *map(literal, (script_name, *arguments))]
+
+
+def has_our_commands(path: str) -> bool:
+    """If not, a script would find no srun, or that of a real Slurm."""
+    found = shutil.which("srun", path=path)
+    is_passing = re.search("/clustermgr-(batch|salloc)-", found or "")  # one job's, on one machine
+    return found is not None and not is_passing and commands.is_ours(Path(found))
 
 
 def add_script(submission: Submission, script: str, options: Options) -> None:
@@ -70,6 +93,8 @@ def add_script(submission: Submission, script: str, options: Options) -> None:
     # As the kernel reads a #! line: a program, and at most one argument.
     interpreter = script.partition("\n")[0][2:].strip().split(maxsplit=1)
     lines += [
+        literal(_OWN_FOLDER),
+        *[literal(_COMMANDS)] * (not has_our_commands(submission.env.get("PATH", ""))),
         literal(_FILES),
         *(f'printf %s "${name}" >&250 || exit' for name in pieces),
         literal(FORGET_THE_SCRIPT),
@@ -82,7 +107,7 @@ def add_script(submission: Submission, script: str, options: Options) -> None:
 
 
 def _on_several_nodes(submission: Submission) -> Iterator[str]:
-    helper = shlex.join([sys.executable, "-P", "-m", "clustermgr.dialects.slurm.steps.nodes"])
+    helper = f"{_PYTHON} clustermgr.dialects.slurm.steps.nodes"
     yield f'[ "$NODE_RANK" = 0 ] || {{ trap "" USR1 USR2; exec {helper} wait; }}'
     yield f"SLURM_JOB_NODELIST=$({helper} list) || exit"
     yield f"unset {' '.join(ONE_COPY_PER_NODE)}"

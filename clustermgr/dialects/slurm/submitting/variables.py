@@ -4,7 +4,6 @@ import getpass
 import os
 import re
 import shlex
-import shutil
 import socket
 from collections.abc import Iterable, Mapping
 from itertools import groupby
@@ -104,9 +103,8 @@ def exported(env: Mapping[str, str], text: str) -> dict[str, str]:
     if "ALL" not in map(str.upper, words):
         the_nodes = env.keys() - inherited(env).keys()
         named, ours = {*_ALWAYS_EXPORTED, *the_nodes, *words}, ("SLURM", "CLUSTERMGR_")
-        # Where Slurm's commands are on every PATH, ours are only on the submitter's.
-        srun = shutil.which("srun")
-        path = f"{os.path.dirname(srun)}:{_NODES_PATH}" if srun else _NODES_PATH
-        env = {"PATH": path} | {n: v for n, v in env.items() if n in named or n.startswith(ours)}
+        env = {"PATH": _NODES_PATH} | {
+            n: v for n, v in env.items() if n in named or n.startswith(ours)
+        }
     given = (word.partition("=") for word in words)
     return {**env, **{name: value for name, has_value, value in given if has_value}}
