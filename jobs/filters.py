@@ -1,14 +1,13 @@
 """Which jobs and records to list. Pages, the API and YARN's dialect share these."""
 
 import re
+from itertools import chain
 from typing import Any
 
 from django import forms
 from django.contrib.auth.models import User
 from django.db.models import BooleanField, Exists, Func, Q, QuerySet, Value
-from django.db.models.fields.json import KT
 from django.db.models.functions import Lower
-from django.db.models.lookups import Exact
 from django_filters import BooleanFilter, CharFilter, FilterSet, IsoDateTimeFilter
 
 from clustermgr.accounts.permissions import is_administrator
@@ -17,6 +16,7 @@ from clustermgr.core.states import LIVE_STATES, TRANSIENT_STATES, Ending, EventT
 from clustermgr.web.filters import ChoiceListFilter, IntegerFilter, TextListFilter
 from jobs import causes, selection, sql
 from jobs.models import Application, Attempt, Container, Event, JobCluster, JobGroup
+from nodes.models import Node
 
 Jobs = QuerySet[Application]
 Groups = QuerySet[JobGroup]
@@ -45,6 +45,21 @@ class _IsAnyOf(Func):
     output_field = BooleanField()
 
 
+class _HasValue(Func):
+    """A job's values are a list, in the order of its job cluster's variables."""
+
+    output_field = BooleanField()
+    _SQL = """EXISTS (
+        SELECT FROM unnest({}) WITH ORDINALITY AS variable (name, place)
+        WHERE left(variable.name, 1) <> '_'
+          AND {} ->> (place::int - 1) = CASE variable.name WHEN {} THEN {} ELSE {} END
+    )"""
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
+        texts, parameters = zip(*map(compiler.compile, self.source_expressions), strict=True)
+        return self._SQL.format(*texts), [*chain(*parameters)]
+
+
 class OwnerFilter(CharFilter):
     def filter(self, rows: QuerySet[Any], name: str) -> QuerySet[Any]:
         if not name:
@@ -66,9 +81,19 @@ class JobNumberFilter(IntegerFilter):
     field_class = _JobNumberField
 
 
+class ReachedNumberFilter(JobNumberFilter):
+    """Tells PostgreSQL to look only in the job clusters that are large enough."""
+
+    def filter(self, rows: QuerySet[Any], index: int | None) -> QuerySet[Any]:
+        size = f"{self.field_name.removesuffix('index')}cluster__size__gt"
+        return super().filter(rows.filter(**{size: index}) if index else rows, index)
+
+
 class NodeNameFilter(CharFilter):
     def filter(self, rows: QuerySet[Any], name: str) -> QuerySet[Any]:
-        return super().filter(rows, name and name.removesuffix(":0"))
+        # Given only its name, PostgreSQL expects as much of an idle node as of any other.
+        nodes = Node.objects.filter(name=name.removesuffix(":0")).values_list("pk", flat=True)
+        return rows.filter(node__in=list(nodes)) if name else rows
 
 
 class UnendedFilter(BooleanFilter):
@@ -132,7 +157,7 @@ class ApplicationFilter(FilterSet):
         method="with_ids", label="Ids", help_text="Any of these: 12, 12.3, 12.3-7 or a YARN id."
     )
     cluster = IntegerFilter("cluster_id", label="Job cluster")
-    first = JobNumberFilter("index", "gte", label="First job number")
+    first = ReachedNumberFilter("index", "gte", label="First job number")
     last = JobNumberFilter("index", "lte", label="Last job number")
     owner = OwnerFilter("cluster__owner", label="Owner")
     name = CharFilter("cluster__name", "icontains", label="Name", help_text="Part of the name.")
@@ -198,24 +223,17 @@ class ApplicationFilter(FilterSet):
         user = getattr(self.request, "user", None)
         if not isinstance(user, User):
             return jobs.none()
-        sweeps = JobCluster.objects.exclude(variables=[])
         if not is_administrator(user):
-            sweeps = sweeps.filter(owner=user)
-        if cluster := self.form.cleaned_data.get("cluster"):
-            sweeps = sweeps.filter(pk=cluster)
-        named, has_name, value = text.partition("=")
-        # A job's values are a list, so each variable is at some position in some job clusters.
-        holders: dict[tuple[int, str], list[int]] = {}
-        for pk, variables in sweeps.values_list("pk", "variables"):
-            for position, variable in enumerate(variables):
-                wanted = value if has_name and variable == named else text
-                if not variable.startswith("_"):
-                    holders.setdefault((position, wanted), []).append(pk)
-        conditions = [
-            Q(_IsAnyOf("cluster", Value(sql.as_array(ids))), Exact(KT(f"values__{at}"), wanted))
-            for (at, wanted), ids in holders.items()
-        ]
-        return jobs.filter(Q(*conditions, _connector=Q.OR)) if conditions else jobs.none()
+            jobs = jobs.filter(cluster__owner=user)
+        name, has_name, value = text.partition("=")
+        # Only ended jobs are indexed by their values, so that a sweep stays quick to submit.
+        live = JobCluster.objects.filter(ended_at=None).exclude(variables=[])
+        ids = Value(sql.as_array(list(live.values_list("pk", flat=True))))
+        candidates = Q(_IsAnyOf("cluster", ids), ended_at=None)
+        for wanted in {text, value} if has_name else [text]:
+            candidates |= Q(ended_at__isnull=False, values__contains=[wanted])
+        asked = map(Value, (name if has_name else "", value, text))
+        return jobs.filter(candidates, _HasValue("cluster__variables", "values", *asked))
 
     def in_queue(self, groups: Groups, _: str, name: str) -> Groups:
         return groups.filter(queue__in=queues_named(name))
@@ -230,7 +248,7 @@ class ApplicationFilter(FilterSet):
 
 class AttemptFilter(FilterSet):
     cluster = IntegerFilter("application__cluster_id", label="Job cluster")
-    index = IntegerFilter("application__index", label="Job number")
+    index = ReachedNumberFilter("application__index", label="Job number")
     live = UnendedFilter()
     ending = ChoiceListFilter(names=Ending)
 
@@ -241,9 +259,9 @@ class AttemptFilter(FilterSet):
 
 class ContainerFilter(FilterSet):
     cluster = IntegerFilter("attempt__application__cluster_id", label="Job cluster")
-    index = IntegerFilter("attempt__application__index", label="Job number")
+    index = ReachedNumberFilter("attempt__application__index", label="Job number")
     attempt = IntegerFilter("attempt__number", label="Attempt number")
-    node = NodeNameFilter("node__name", label="Node")
+    node = NodeNameFilter(label="Node")
     live = UnendedFilter()
     ending = ChoiceListFilter(names=Ending)
 
@@ -264,4 +282,4 @@ class EventFilter(FilterSet):
         fields: list[str] = []
 
     def of_job(self, events: QuerySet[Event], _: str, index: int) -> QuerySet[Event]:
-        return events.filter(first__lte=index, last__gte=index)
+        return events.filter(cluster__size__gt=index, first__lte=index, last__gte=index)

@@ -17,7 +17,7 @@ Text = Annotated[str, Meta(max_length=255)]
 Password = Annotated[str, Meta(max_length=1000)]
 Groups = Annotated[
     list[Annotated[str, Meta(pattern=r"^[^\s,\x00]{1,150}$")]],
-    Meta(max_length=1000, description="A user's first is their primary one. A new one is made."),
+    Meta(max_length=100, description="A user's first is their primary one. A new one is made."),
 ]
 _WARNINGS = "What may not be as it was meant, such as why their jobs may find no node."
 

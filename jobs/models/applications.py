@@ -1,6 +1,7 @@
 from functools import cached_property
 
 from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
 
@@ -9,6 +10,9 @@ from clustermgr.core.ids import job_id
 from clustermgr.core.states import Ending, State, Status, final_status_of, status_of
 from jobs.models.choices import choices
 from jobs.models.clusters import JobCluster, JobGroup
+
+ENDED_UNUSUALLY = ~Q(ending__in=["", Ending.EXITED.value])
+_HAS_ENDED = Q(ended_at__isnull=False)
 
 
 class Application(models.Model):
@@ -70,6 +74,18 @@ class Application(models.Model):
             ),
             models.Index(
                 name="job_by_window", fields=["start_by"], condition=Q(start_by__isnull=False)
+            ),
+            # For filters whose matches are few or old. A job enters these once, as it ends.
+            models.Index(name="job_by_end", fields=["ended_at"], condition=_HAS_ENDED),
+            models.Index(name="job_by_ending", fields=["ending", "id"], condition=ENDED_UNUSUALLY),
+            models.Index(
+                name="job_by_exit_code", fields=["exit_code", "id"], condition=Q(exit_code__gt=0)
+            ),
+            GinIndex(
+                name="job_by_value",
+                fields=["values"],
+                opclasses=["jsonb_path_ops"],
+                condition=_HAS_ENDED & Q(values__isnull=False),
             ),
         ]
         constraints = [

@@ -7,7 +7,7 @@ from django.db.models import Q
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources, asked_for
 from clustermgr.core.states import Ending
-from jobs.models.applications import Application
+from jobs.models.applications import ENDED_UNUSUALLY, Application
 from jobs.models.choices import choices
 from jobs.models.clusters import JobGroup
 from nodes.models import Node
@@ -57,6 +57,11 @@ class Attempt(models.Model):
     )
 
     class Meta:
+        indexes = [
+            models.Index(
+                name="attempt_by_ending", fields=["ending", "id"], condition=ENDED_UNUSUALLY
+            )
+        ]
         constraints = [
             models.UniqueConstraint(
                 name="one_attempt_per_number", fields=["application", "number"]
@@ -135,6 +140,9 @@ class Container(models.Model):
         indexes = [
             # Serves a node's live containers (no end yet) and its recent history alike.
             models.Index(name="container_by_node", fields=["node", "ended_at"]),
+            models.Index(
+                name="container_by_ending", fields=["ending", "id"], condition=ENDED_UNUSUALLY
+            ),
             # Nearly always empty: those that wait in a pool, or for their inputs.
             models.Index(
                 name="container_waiting_to_start",

@@ -36,6 +36,12 @@ class Event(models.Model):
             models.Index(
                 name="event_of_a_range", fields=["cluster"], condition=Q(first__lt=F("last"))
             ),
+            models.Index(name="event_by_time", fields=["at"]),
+            models.Index(
+                name="event_by_type",
+                fields=["type", "id"],
+                condition=~Q(type__in=["EXECUTE", "JOB_TERMINATED"]),  # nearly all are these
+            ),
         ]
         constraints = [
             models.UniqueConstraint(name="one_event_per_number", fields=["cluster", "number"]),

@@ -24,7 +24,8 @@ from scheduler.queues.readers import scheduler_of
 from scheduler.queues.statements import about_settings
 from scheduler.queues.tree import current_tree
 
-Names = Annotated[list[Annotated[str, Meta(min_length=1, max_length=151)]], Meta(max_length=1000)]
+Names = Annotated[list[Annotated[str, Meta(min_length=1, max_length=151)]], Meta(max_length=100)]
+Limits = Annotated[dict[Name, CapAmount | None], Meta(max_length=1000)]
 _RIGHTS = {"allow": "submit", "managers": "administer", "default_for": "default_for"}
 _KEYS = {
     "capacity": "share",
@@ -60,7 +61,7 @@ class NewQueue(QueueEdit, kw_only=True):
 class SettingsEdit(Strict):
     scheduler: Literal["capacity", "fair", "fifo", "none"] | UnsetType = UNSET
     preemption: bool | UnsetType = UNSET
-    limits: dict[Name, CapAmount | None] | UnsetType | None = UNSET  # merged by name
+    limits: Limits | UnsetType | None = UNSET  # merged by name
     keep_per_gpu: dict[KeptKey, CapAmount | None] | UnsetType | None = UNSET  # merged by key
 
 
