@@ -30,7 +30,9 @@ from clustermgr.web.api import ME, ApiViewSet, body
 class UserViewSet(ListModelMixin, RetrieveModelMixin, ApiViewSet):
     """Users. The name `me` stands for the caller."""
 
-    queryset = User.objects.select_related("unix").prefetch_related("groups")
+    queryset = people.noting_own_caps(
+        User.objects.select_related("unix").prefetch_related("groups")
+    )
     serializer_class = serializers.UserSerializer
     filterset_class = UserFilter
     lookup_field = ordering = "username"

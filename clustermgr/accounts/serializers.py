@@ -1,6 +1,4 @@
-from collections.abc import Collection
 from datetime import datetime
-from functools import cached_property
 from typing import Annotated, TypedDict
 
 from django.contrib.auth.models import User
@@ -39,13 +37,9 @@ class UserSerializer(serializers.ModelSerializer):
         model = User
         fields = ["username", "unix_account", "admin", "active", "groups", "joined_at", "own_caps"]
 
-    @cached_property
-    def _with_own_caps(self) -> Collection[str]:
-        return people.with_own_caps()
-
     def get_own_caps(self, user: User) -> OwnCaps | None:
         may_see = may_see_private(self.context["request"].user, user.pk)
-        found = may_see and user.username in self._with_own_caps and people.exception_of(user)
+        found = may_see and getattr(user, "has_own_caps", True) and people.exception_of(user)
         return {"max": found.caps, "max_until": found.until} if found else None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 
 from django.contrib.auth.models import Group, User
+from django.db.models import Exists, OuterRef, QuerySet
 from msgspec import UNSET, UnsetType
 
 from clustermgr.accounts import users
@@ -12,7 +13,7 @@ from clustermgr.core.counts import merged
 from clustermgr.core.errors import BadInput
 from scheduler import caps
 from scheduler.caps import exception_of as exception_of
-from scheduler.queues import current_tree
+from scheduler.models import CapException
 from scheduler.queues.changes import Change, Changed
 from scheduler.queues.objections import People
 
@@ -33,9 +34,9 @@ def change_caps(
     return caps.set_exception(user, actor, new, until)
 
 
-def with_own_caps() -> Collection[str]:
-    """The names of those who may have an exception, so that a list need not ask about the rest."""
-    return current_tree().exemptions.keys()
+def noting_own_caps(rows: QuerySet[User]) -> QuerySet[User]:
+    """With `has_own_caps`, so that a list need not ask about each user."""
+    return rows.annotate(has_own_caps=Exists(CapException.objects.filter(user=OuterRef("pk"))))
 
 
 def change_groups(user: User, join: Collection[str], leave: Collection[str]) -> list[str]:
@@ -48,7 +49,7 @@ def change_groups(user: User, join: Collection[str], leave: Collection[str]) -> 
             f"Their groups: {', '.join(before) or 'none'}.",
             field="leave_groups",
         )
-    warnings = list(about_new_groups(join))
+    warnings = list(_about_new_groups(join))
     staying = [name for name in before if name.casefold() not in leaving]
     users.set_groups(user, [*staying, *join], create=True)
     changed = set(before) ^ set(users.groups_of(user))
@@ -59,7 +60,7 @@ def change_groups(user: User, join: Collection[str], leave: Collection[str]) -> 
     ]
 
 
-def about_new_groups(names: Collection[str]) -> Iterator[str]:
+def _about_new_groups(names: Collection[str]) -> Iterator[str]:
     for name in names:
         if not Group.objects.filter(name__iexact=name).exists():
             yield f"Group {name} is new.{People().suggestion('group', name)}"
