@@ -5,15 +5,17 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any, Protocol
 
 from django.contrib.auth.models import AnonymousUser, User
+from django.contrib.postgres.fields import ArrayField
 from django.core.files import File
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.db import transaction
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import BooleanField, CharField, Exists, Func, OuterRef, QuerySet, Value
 from django.http import FileResponse
 from django.utils import timezone
 
@@ -26,6 +28,7 @@ from jobs.models import Container, JobCluster, Result, StoredFile
 
 SHA256 = "[0-9a-f]{64}"
 _PIECE_BYTES = 2**20
+_FRESH = timedelta(minutes=10)  # marking a file again rewrites its row, with its content
 # The ORM cannot tell which rows were new, and only those count.
 _CREDIT = """
 WITH new AS (
@@ -120,11 +123,20 @@ def delete(stored: StoredFile) -> None:
     default_storage.delete(storage_name(digest))
 
 
+def _among(digests: Collection[str]) -> QuerySet[StoredFile]:
+    """As one parameter: `pk__in` spends longer on thousands of them than the query takes."""
+    listed = Value(list(digests), output_field=ArrayField(CharField()))
+    is_listed = Func(
+        "pk", listed, template="%(expressions)s)", arg_joiner=" = ANY(", output_field=BooleanField()
+    )
+    return StoredFile.objects.filter(is_listed)
+
+
 def missing(digests: Iterable[str], user: User) -> list[str]:
     """Which files the user must upload. The rest count as fresh, so that retention spares them."""
     wanted = list(dict.fromkeys(digests))
-    uploaded = StoredFile.objects.filter(digest__in=wanted, uploaders=user)
-    uploaded.update(uploaded_at=timezone.now())
+    uploaded, now = _among(wanted).filter(uploaders=user), timezone.now()
+    uploaded.filter(uploaded_at__lt=now - _FRESH).update(uploaded_at=now)
     present = set(uploaded.values_list("digest", flat=True))
     return [digest for digest in wanted if digest not in present]
 
@@ -158,7 +170,7 @@ def needed_by(containers: QuerySet[Container], digests: Collection[str]) -> set[
 def _held(holders: QuerySet[Any], column: str, digests: Collection[str]) -> Iterable[str]:
     """A file may have a million holders, and one is enough."""
     is_held = Exists(holders.filter(**{column: OuterRef("pk")}))
-    return StoredFile.objects.filter(is_held, pk__in=digests).values_list("pk", flat=True)
+    return _among(digests).filter(is_held).values_list("pk", flat=True)
 
 
 def digests_in(text: str) -> list[str]:
@@ -173,7 +185,7 @@ def digests_in(text: str) -> list[str]:
 
 def read_small(digests: Collection[str]) -> Bundle:
     """Those of them that are small, and there."""
-    found, small = [], StoredFile.objects.filter(pk__in=digests, size__lte=SMALL_BYTES)
+    found, small = [], _among(digests).filter(size__lte=SMALL_BYTES)
     for digest, content in small.values_list("pk", "content"):
         with suppress(FileNotFoundError):
             if content is None:

@@ -10,4 +10,10 @@ class Migration(migrations.Migration):
             name="content",
             field=models.BinaryField(help_text="None if it is in Django's storage.", null=True),
         ),
+        # Trying to compress each, and keeping it in a side table, doubles the cost of storing it.
+        migrations.RunSQL(
+            "ALTER TABLE jobs_storedfile "
+            "ALTER content SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160)",
+            migrations.RunSQL.noop,
+        ),
     ]

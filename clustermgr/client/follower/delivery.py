@@ -69,11 +69,11 @@ def _deliver_ancestors(connection: Connection, ticket: Ticket) -> None:
 
 
 def bring_home(connection: Connection, ticket: Ticket, *, retry_failed: bool) -> list[str]:
-    progress, problems = ticket.progress(), []
+    progress, problems, destinations = ticket.progress(), [], cache(ticket.destinations)
 
     def delivered(result: results.Result) -> bool:
         try:
-            spec_of_rank = partial(ticket.destinations().spec, result["index"])
+            spec_of_rank = partial(destinations().spec, result["index"])
             target = results.destination(result["path"], spec_of_rank)
             start = earlier_output(connection, ticket.cluster_id, result)
             results.download(connection, result, target, start)
