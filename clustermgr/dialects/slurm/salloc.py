@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from clustermgr.client.inside import sessions
 from clustermgr.core.signals import parse_signal, signal_number
@@ -62,7 +63,8 @@ async def _run(
     async with held.kept() as ended:
         child = signals.Child(command, env)
         passing = asyncio.create_task(_pass_signals_on(child))
-        await asyncio.wait([child.exit, ended], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [child.exit, ended]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if is_revoked := ended.done():
             say(f"Job allocation {held.job.slurm_id} has been revoked. {held.mishap() or ''}")
             if "kill-command" in options:
