@@ -11,6 +11,7 @@ MAX_FILE_BYTES = 2**40
 FILE_ROUTES = ("/api/v1/files/", "/agent/files/")
 _LARGER_BODIES = {
     "/api/v1/job-clusters": 256 * MIB,
+    "/api/v1/dags": 32 * MIB,
     "/agent/sync": 64 * MIB,
 }
 
