@@ -1,7 +1,7 @@
 """Telling the owners of jobs that leave their GPUs idle, and then stopping those jobs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import groupby
 from typing import NamedTuple
@@ -30,7 +30,7 @@ class _Job(NamedTuple):
     """A running job with GPUs, in a queue that has a rule."""
 
     row: Application
-    containers: list[Container]
+    containers: Sequence[Container]
     seconds: int
     only_warn: bool
 

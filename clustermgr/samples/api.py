@@ -48,7 +48,7 @@ class FiguresViewSet(ApiViewSet):
         ).last()
         if number and attempt is None:
             raise NotFound(f"Job {found.job_id} has no attempt {number}.")
-        return Response(figures.of_attempt(attempt and attempt.pk))
+        return Response(figures.of_attempt(attempt.pk if attempt else None))
 
     @extend_schema(parameters=[SpanQuery], responses=shapes.NodeFigures)
     @action(["GET"], detail=False, url_path="nodes/(?P<name>[^/]+)")

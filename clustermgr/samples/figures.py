@@ -184,9 +184,9 @@ def _points(row: Row) -> list[Point]:
     return points.read(row["series__older"] or "", row["series__recent"] or "")
 
 
-def _fresh(latest: str | None, started_at: datetime, now: datetime) -> Point | None:
+def _fresh(latest: str | None, started_at: datetime | None, now: datetime) -> Point | None:
     for point in points.read("", latest or ""):
-        if started_at + timedelta(seconds=point.end) > now - FRESH:
+        if started_at and started_at + timedelta(seconds=point.end) > now - FRESH:
             return point
     return None
 
