@@ -163,8 +163,8 @@ def _look_at_running(dag: Dag) -> tuple[list[NodeEnded], list[int]]:
         live.append(pk)
         failing += [pk] if failed or killed else []
     _remove(failing, "Removed, as another job of its DAG node did not succeed.")
-    for pk, number in numbers.items():
-        ended.append(NodeEnded(number, dags.REMOVED, f"Job cluster {pk} is no longer kept."))
+    for pruned, number in numbers.items():
+        ended.append(NodeEnded(number, dags.REMOVED, f"Job cluster {pruned} is no longer kept."))
     return ended, live
 
 

@@ -47,7 +47,7 @@ def explain(dag: Dag) -> tuple[str, str]:
 def _under_way(dag: Dag) -> list[str]:
     running = dag.nodes.filter(state=Step.RUNNING)
     names = dict(running.values_list("job_cluster", "name"))
-    live = JobCluster.objects.filter(pk__in=names, ended_at=None)
+    live = JobCluster.objects.filter(pk__in=[pk for pk in names if pk], ended_at=None)
     said = [
         f"{names[pk]} {'is held as' if held else 'waits for'} job cluster {pk}."
         for pk, held in live.order_by("-held_count", "pk").values_list("pk", "held_count")[:NAMED]

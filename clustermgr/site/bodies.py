@@ -62,7 +62,7 @@ def _admit(authorization: str, file_bytes: int | None) -> None:
     try:
         secret = secret_in(authorization) or ""
         if job := job_tokens.find(secret):
-            user_id = job[0].pk
+            user_id: int | None = job[0].pk
         elif (token := tokens.find(secret)) and not token.read_only:
             user_id = token.user_id
         else:

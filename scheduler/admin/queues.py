@@ -37,7 +37,7 @@ class TreeAdmin(Admin):
     def construct_change_message(self, *args: Any, **kwargs: Any) -> Any:
         return []
 
-    def sectionswithout(self, unread: Collection[str]) -> Any:
+    def sections_without(self, unread: Collection[str]) -> Any:
         sections = (
             (title, {**options, "fields": without(options["fields"], unread)})
             for title, options in self.fieldsets or ()

@@ -77,7 +77,7 @@ class _Server(asyncssh.SSHServer):
     def session_requested(self) -> "_Session":
         return _Session(self._place)
 
-    def connection_requested(self, dest_host: str, dest_port: int, *_: Any) -> Any:  # type: ignore[override]
+    def connection_requested(self, dest_host: str, dest_port: int, *_: Any) -> Any:
         if dest_host not in _LOOPBACK_NAMES:
             reason = "Only the job's own localhost can be reached."
             raise asyncssh.ChannelOpenError(asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED, reason)

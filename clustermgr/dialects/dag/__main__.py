@@ -43,7 +43,9 @@ def _take_on(environment: bytes) -> None:
     """Scripts and submit files see what the submitter had, whoever starts the runner again."""
     home = os.environ.get("CLUSTERMGR_HOME")
     os.environ.clear()
-    os.environb.update(entry.split(b"=", 1) for entry in environment.split(b"\0") if entry)  # type: ignore[arg-type]
+    for entry in filter(None, environment.split(b"\0")):
+        name, _, value = entry.partition(b"=")
+        os.environb[name] = value
     if home:
         os.environ["CLUSTERMGR_HOME"] = home
 

@@ -21,12 +21,12 @@ class Id(NamedTuple):
     text: str
     cluster: int
     tasks: frozenset[int] | None = None  # array indexes
-    index: int | None = None  # our number for the job, as SLURM_JOB_ID holds it
+    number: int | None = None  # ours for the job, as SLURM_JOB_ID holds it
     step: str | None = None
 
     @property
     def is_whole(self) -> bool:
-        return self.tasks is None and self.index is None
+        return self.tasks is None and self.number is None
 
 
 class InvalidId(BadInput):

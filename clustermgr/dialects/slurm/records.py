@@ -194,7 +194,7 @@ class Job(BriefJob, gc=False):
         """What these ids, which are of its job cluster, name of it."""
         if any(each.is_whole for each in named):
             return self
-        indexes = {each.index for each in named}
+        indexes = {each.number for each in named}
         tasks = frozenset().union(*(each.tasks or () for each in named if self.of.is_array))
         pairs = zip(*self.alike, strict=True) if self.alike else [(self.index, self.array_index)]
         if not (kept := [pair for pair in pairs if pair[0] in indexes or pair[1] in tasks]):
@@ -265,7 +265,7 @@ def resolve(connection: Connection, text: str) -> list[str]:
 
 
 def ranges(jobs: Iterable[Job]) -> list[JobRange]:
-    indexes = defaultdict(list)
+    indexes = defaultdict[int, list[int]](list)
     for job in jobs:
         indexes[job.of.cluster] += job.indexes
     return [

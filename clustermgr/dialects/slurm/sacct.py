@@ -162,7 +162,8 @@ def _window(options: Mapping[str, str]) -> Window:
 
 
 def _with_earlier_runs(connection: Connection, jobs: list[Job]) -> Iterator[Job]:
-    runs, containers = defaultdict(list), defaultdict(list)
+    runs = defaultdict[str, list[Row]](list)
+    containers = defaultdict[tuple[str, int], list[Row]](list)
     for cluster in {job.of.cluster for job in jobs if job.restarts}:
         query = {"cluster": cluster, "live": False, "page_size": 10_000}
         for container in connection.listing("containers/", **query):

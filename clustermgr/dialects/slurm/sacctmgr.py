@@ -81,7 +81,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _fields() -> dict[str, Field]:
-    fields = {}
+    fields: dict[str, Field] = {}
     for name, width, *titled in (word.split(":") for word in _NAMES.split()):
         title = titled[0].replace("_", " ") if titled else name
         field = Field(title, methodcaller("get", title, ""), width=int(width))

@@ -11,10 +11,14 @@ SYNTAX = Syntax(
     "scontrol", "a,all M,clusters,cluster= d,details hide local o,oneliner Q,quiet v,verbose"
 )
 _CHANGES = ("hold", "uhold", "release", "requeue", "requeuehold", "update")
-_ENTITIES = ("jobs", "jobid", "nodes", "nodename", "partitions", "partitionname", "configuration")
-_ENTITIES += ("hostnames", "hostlist", "hostlistsorted", "reservations")
-_NOT_SUPPORTED = ("create", "delete", "notify", "reboot", "reconfigure", "resume", "shutdown")
-_NOT_SUPPORTED += ("suspend", "top", "write", "listpids", "pidinfo", "wait_job")
+_ENTITIES = (
+    *("jobs", "jobid", "nodes", "nodename", "partitions", "partitionname", "configuration"),
+    *("hostnames", "hostlist", "hostlistsorted", "reservations"),
+)
+_NOT_SUPPORTED = (
+    *("create", "delete", "notify", "reboot", "reconfigure", "resume", "shutdown"),
+    *("suspend", "top", "write", "listpids", "pidinfo", "wait_job"),
+)
 
 
 def main(arguments: list[str]) -> int:

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -55,7 +56,8 @@ class Line(NamedTuple):
     nodes: list[Node]
 
 
-class _Same(NamedTuple):
+@dataclass(frozen=True)
+class _Same:
     """A value in which the nodes of a line must agree."""
 
     of: Callable[[Node], Any]
@@ -64,7 +66,8 @@ class _Same(NamedTuple):
         return self.of(line.nodes[0]) if line.nodes else "n/a"
 
 
-class _Least(NamedTuple):
+@dataclass(frozen=True)
+class _Least:
     """A size. Unless --exact parts them, nodes that differ in it show the least and a +."""
 
     of: Callable[[Node], Any]
@@ -74,7 +77,8 @@ class _Least(NamedTuple):
         return f"{min(sizes)}+" if len(sizes) > 1 else min(sizes)
 
 
-class _OfPartition(NamedTuple):
+@dataclass(frozen=True)
+class _OfPartition:
     of: Callable[[Partition], Any]
 
     def __call__(self, line: Line) -> object:
