@@ -18,7 +18,7 @@ SHORT_SECONDS = 10  # a job's slowdown is bounded by counting it as at least thi
 
 
 def measure(scale):
-    count = int(5000 * scale)
+    count = int(2000 * scale)
     if path := os.environ.get("TRACE"):
         jobs = traces.read_swf(path)[:count]
         processors = max(job.size for job in jobs)
