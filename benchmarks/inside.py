@@ -31,7 +31,7 @@ def facts(name, cpus, gpus=0):
 
 
 def add_nodes(count, cpus, gpus=0):
-    from nodes.models import Node
+    from nodes.models import THIS_TRANSACTION, Node
 
     Node.objects.bulk_create(
         Node(
@@ -46,6 +46,7 @@ def add_nodes(count, cpus, gpus=0):
         )
         for number in range(count)
     )
+    Node.objects.update(changed_in=THIS_TRANSACTION)  # for a scheduler that is already running
 
 
 def choose_scheduler(kind):
