@@ -73,7 +73,9 @@ def test_shares_of_what_cannot_be_divided_still_add_up(pool, weights, percents, 
         [row.promised_percent for row in rows] == [row.steady_percent for row in rows] == percents
     )
     assert [row.promised.cpus for row in rows] == cpus
-    shown = QueueSerializer(found.root.children, many=True, context={"kind": found.kind}).data
+    shown = QueueSerializer(
+        found.root.children, many=True, context={"report": found, "default": None}
+    ).data
     assert [100 * row["fair_fraction"] for row in shown] == pytest.approx(percents)
 
 
