@@ -20,6 +20,7 @@ from tests.pool import check_invariants
 
 # A node's silence is timed from its last recorded heartbeat, which came before the fault.
 SILENCE_THAT_MAY_LOSE_A_NODE = 0.65 * NODE_TIMEOUT_SECONDS
+REPORTS_FAIL = "Its agent's reports do not arrive."
 # Another program runs job.sh for these, and needs room on the node's disk.
 WRAPPED = ("calls", "batch")
 
@@ -75,11 +76,13 @@ def nothing_runs_again_without_cause(evidence):
             is_late = (
                 evidence.true_times(earlier.ended_at)[0] > evidence.true_times(later.placed_at)[1]
             )
-            if earlier.succeeded or not earlier.diagnostics or is_late:
+            first = evidence.containers[job, earlier.number, 0]
+            succeeded = earlier.succeeded or (earlier.ending, first.exit_code) == (Ending.EXITED, 0)
+            if succeeded or not earlier.diagnostics or is_late:
                 yield f"{job} ran again, with no failure of attempt {earlier.number} on record"
             old, new = (evidence.runs.get((job, each.number, 0)) for each in (earlier, later))
             overlap = old and new and old.last_seen_at > new.starts[0]
-            if overlap and not was_cut_off(evidence.containers[job, earlier.number, 0]):
+            if overlap and not was_cut_off(first):
                 yield f"{job} ran twice at once, though attempt {earlier.number} was not cut off"
     for key, container in evidence.containers.items():
         if container.ended_at and not _is_explained(container, evidence):
@@ -192,8 +195,13 @@ def no_node_runs_more_than_it_has(evidence):
 
 def no_node_is_unhealthy_without_cause(evidence):
     for at, node, complaint in evidence.complaints:
-        near = (f for f in evidence.faults_between(at - NODE_TIMEOUT_SECONDS, at) if f.node == node)
-        if not any(fault.kind.fills_disk or fault.kind.kills_jobs for fault in near):
+        near = evidence.faults_between(at - NODE_TIMEOUT_SECONDS, at)
+        if complaint.startswith(REPORTS_FAIL) and "Upgrade" not in complaint:  # the agent says so
+            causes = [fault for fault in near if fault.node in (None, node)]
+        else:
+            own = (fault for fault in near if fault.node == node)
+            causes = [fault for fault in own if fault.kind.fills_disk or fault.kind.kills_jobs]
+        if not causes:
             yield f"{node} was unhealthy at {at}, and no fault accounts for that: {complaint}"
 
 

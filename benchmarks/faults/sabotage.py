@@ -19,8 +19,8 @@ BUGS = {
     ),
     "ended jobs leave nothing": (
         "clustermgr/agent/keeper/slot.py",
-        "def job_pids(",
-        "def job_pids(self, *_):\n        return []\n\n    def _job_pids(",
+        "def kill_job(",
+        "job_pids = kill_job = lambda *_: []\n\n    def _kill_job(",
     ),
     "no cap is passed": (
         "scheduler/queues/resolving.py",
@@ -30,7 +30,7 @@ BUGS = {
     "no checkpoint is lost": (
         "clustermgr/control/sync/desired.py",
         "    return saved\n",
-        "    return saved if results.values('container').distinct().count() > 1 else []\n",
+        "    return saved if container.attempt_number > 2 else []\n",
     ),
     "dag nodes run once and in order": (
         "clustermgr/dialects/dag/flow.py",

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from typing import Any, NoReturn
 
@@ -18,13 +18,14 @@ from clustermgr.client import follower
 from clustermgr.client.connection import Connection, Row, segment
 from clustermgr.client.inside import notebooks, ports, sessions
 from clustermgr.client.inside.opening import Place
-from clustermgr.client.polling import Poller, wait_for_job
+from clustermgr.client.polling import Poller
 from clustermgr.core import frames
 from clustermgr.core.errors import Forbidden, Refused, Unreachable
 from clustermgr.core.states import Ending, Status
 
 EXPLAIN_SECONDS = 1.0
 LAST_OUTPUT_BYTES = 4096
+Use = Coroutine[Any, Any, frames.Exit]
 
 
 @click.command()
@@ -66,12 +67,14 @@ def wait_for_start(poller: Poller, job: str) -> Row:
 
 
 def use_terminal(poller: Poller, place: Place, *, ends_with_input: bool) -> None:
-    attachment = sessions.Attachment(place, _say_reconnecting)
-    _until_it_ends(poller, place, attachment.use(ends_with_input=ends_with_input))
+    def use() -> Use:
+        return sessions.Attachment(place, _say_reconnecting).use(ends_with_input=ends_with_input)
+
+    _until_it_ends(poller, place, use)
 
 
 def use_notebook(poller: Poller, place: Place) -> None:
-    _until_it_ends(poller, place, _serve_notebook(place))
+    _until_it_ends(poller, place, lambda: _serve_notebook(place))
 
 
 async def _serve_notebook(place: Place) -> frames.Exit:
@@ -108,23 +111,31 @@ def _say_reconnecting(error: Unreachable) -> None:
     notice(f"\n{error} Reconnecting; the job is not affected. Ctrl-C detaches.", "yellow")
 
 
-def _until_it_ends(poller: Poller, place: Place, use: Coroutine[Any, Any, frames.Exit]) -> None:
-    try:
-        asyncio.run(use)
-    except (sessions.Detached, KeyboardInterrupt):
-        notice(
-            f"\nDetached; it goes on until it is idle. To go back: clustermgr attach {place.job}"
-        )
-        return
-    except Refused as error:
-        if isinstance(error, Forbidden) or not _has_stopped(poller, place.job):
-            raise
-    conclude(poller, place.job)
+def _until_it_ends(poller: Poller, place: Place, use: Callable[[], Use]) -> None:
+    """If a node is lost before it has said that the job started, the job starts elsewhere."""
+    attempt = poller.get(f"applications/{place.job}/")["attempt_count"]
+    while True:
+        try:
+            asyncio.run(use())
+        except (sessions.Detached, KeyboardInterrupt):
+            back = f"clustermgr attach {place.job}"
+            notice(f"\nDetached; it goes on until it is idle. To go back: {back}")
+            return
+        except Refused as error:
+            if isinstance(error, Forbidden) or _still_runs(poller, place.job, attempt):
+                raise
+        while _still_runs(poller, place.job, attempt):
+            pass
+        row = wait_for_start(poller, place.job)
+        if row["status"] != Status.RUNNING:
+            conclude(poller, place.job)
+        attempt = row["attempt_count"]
+        notice("Its node was lost as it started, so it has started again.", "yellow")
 
 
-def _has_stopped(poller: Poller, job: str) -> bool:
+def _still_runs(poller: Poller, job: str, attempt: int) -> bool:
     row = poller.poll(f"applications/{job}/", seconds=5, while_status=[Status.RUNNING])
-    return row["status"] != Status.RUNNING
+    return row["status"] == Status.RUNNING and row["attempt_count"] == attempt
 
 
 def conclude(poller: Poller, job: str) -> NoReturn:
@@ -132,7 +143,7 @@ def conclude(poller: Poller, job: str) -> NoReturn:
 
     The record decides: a terminal can show the end of an attempt that no longer counts.
     """
-    row = wait_for_job(poller, job, [Status.RUNNING])
+    row = poller.get(f"applications/{job}/")
     problems = follower.catch_up(poller.connection, row["cluster"])
     for text in (*problems, *row["notes"]):
         notice(text, "yellow")

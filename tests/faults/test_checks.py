@@ -131,6 +131,12 @@ def test_a_second_attempt_that_overlaps_has_no_cause_or_costs_a_retry(story):
     assert "used 1 retries for 0 failures" in story.breaches
 
 
+def test_a_success_that_is_run_again(story):
+    job = story.submit(checkpoint_exit_code=0)
+    story.run(job), story.run(job)
+    assert "no failure of attempt 1 on record" in story.breaches
+
+
 def test_wrong_output_or_a_missing_file(story):
     OutputChunk.objects.update(data=b"?" * len(OutputChunk.objects.get().data))
     story.orders[0].kind = "files"
