@@ -67,7 +67,7 @@ def run(part, keep_logs_in):
         _lasting(lambda: lab.query(UNSENT))
         watcher.done.set()
         watcher.join()
-        breaches["ended jobs leave nothing"] = _lasting(lambda: list(_left_by_jobs(lab)))
+        breaches["ended jobs leave nothing"] = _lasting(lambda: list(left_by_jobs(lab)))
         breaches["no part logs a traceback"] = list(_tracebacks(lab))
 
         os.environ["CLUSTERMGR_HOME"] = str(lab.cluster.home)  # for its stored files
@@ -175,7 +175,7 @@ def _describe(process):
     return f"Process {process.pid} is left"
 
 
-def _left_by_jobs(lab):
+def left_by_jobs(lab):
     for process in _others():
         with suppress(psutil.Error):
             if "CLUSTERMGR_JOB_ID" in process.environ():

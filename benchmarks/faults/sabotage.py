@@ -17,11 +17,6 @@ BUGS = {
         'Verdict(Stage.FINISHED, "")',
         'Verdict(Stage.WAITING if run.spec.gpus and run.number == 1 else Stage.FINISHED, "")',
     ),
-    "ended jobs leave nothing": (
-        "clustermgr/agent/keeper/slot.py",
-        "def kill_job(",
-        "job_pids = kill_job = lambda *_: []\n\n    def _kill_job(",
-    ),
     "no cap is passed": (
         "scheduler/queues/resolving.py",
         "shared_limits=stored.shared_limits",

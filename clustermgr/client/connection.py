@@ -24,6 +24,7 @@ LATE_POLL_SECONDS = 15
 RESEND_SECONDS = 60
 _ERRORS = {400: BadInput, 401: Forbidden, 403: Forbidden, 404: NotFound, 413: BadInput}
 _SERVER_AWAY = (502, 503, 504)
+_DISK_FULL = 507
 
 
 class Connection:
@@ -34,6 +35,7 @@ class Connection:
             raise BadInput("The token holds characters that no token has. Copy it again.")
         self.url, self.token, self.pin = url, token, pin
         self.server_version: str | None = None  # as of its last answer
+        self.waits_for_room = False  # a server whose disk is full then counts as away
         self._local = threading.local()
 
     @classmethod
@@ -149,7 +151,7 @@ class Connection:
                 return BadInput(http.proxy_limit(self.url, "The request"))
             kind = Unreachable if status in _SERVER_AWAY else Refused
             return kind(f"{self.url} answered with HTTP status {status}, and no explanation.")
-        if status in _SERVER_AWAY:
+        if status in _SERVER_AWAY or (status == _DISK_FULL and self.waits_for_room):
             return Unreachable(message)
         if self.server_version and versions.is_refusal_of_news(self.server_version, message):
             return versions.ServerTooOld(self.server_version, field)

@@ -1,12 +1,14 @@
 """A fault run proves nothing unless its checks can fail. Each test here breaks one promise."""
 
+import subprocess
 import time
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.utils import timezone
 
-from benchmarks.faults import checks, faults, parts, sabotage, trace
+from benchmarks.faults import checks, faults, parts, run, sabotage, trace
 from benchmarks.faults.evidence import Evidence
 from benchmarks.faults.lab import NODE_TIMEOUT_SECONDS
 from benchmarks.faults.workload import SAVED, Order
@@ -15,6 +17,7 @@ from clustermgr.notifications.models import Message
 from clustermgr.schedules.models import Schedule
 from jobs.models import Application, Attempt, Container, OutputChunk
 from nodes.models import Node
+from tests.waiting import wait_until
 
 KEEPER_DIED = {"exit_code": None, "ending": Ending.LOST, "message": "its keeper died"}
 WENT_SILENT = KEEPER_DIED | {"message": "n1 was silent for 12s"}
@@ -132,8 +135,8 @@ def test_a_second_attempt_that_overlaps_has_no_cause_or_costs_a_retry(story):
 
 
 def test_a_success_that_is_run_again(story):
-    job = story.submit(checkpoint_exit_code=0)
-    story.run(job), story.run(job)
+    job = story.submit(success_exit_code=1, retries=1)  # as if the verdict had misread it
+    story.run(job), story.run(job, 1)
     assert "no failure of attempt 1 on record" in story.breaches
 
 
@@ -241,6 +244,13 @@ def test_a_node_that_is_unhealthy_for_no_fault(story):
     assert "n1 was unhealthy" in story.breaches
     story.suffer(faults.fill_state_disk)
     assert not story.breaches
+
+
+def test_a_process_that_a_job_left():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"CLUSTERMGR_JOB_ID": "1.0"}) as left:
+        named, lab = f"Process {left.pid} is left: cat", SimpleNamespace(machines={})
+        wait_until(lambda: named in run.left_by_jobs(lab))
+    assert named not in run.left_by_jobs(lab)
 
 
 def test_each_deliberate_bug_still_fits_the_product():

@@ -29,7 +29,7 @@ def test_a_shell_is_a_real_terminal_in_the_callers_folder_and_gives_its_status(d
     screen.type("fg\n")
     screen.see(r"sleep 600' 1\r\n")
     wait_until(lambda: screen.type("\x03") or (screen.see(".*") and screen.text.endswith(PROMPT)))
-    screen.type("echo left $(jobs | wc -l); exit 7\n")
+    screen.type("  echo left $(jobs | wc -l); exit 7\n")  # a late Ctrl-C can eat the first key
     screen.see("left 0")
     assert screen.status() == 7
     assert (desk.job(job)["status"], desk.job(job)["exit_code"]) == ("FAILED", 7)

@@ -17,6 +17,7 @@ from clustermgr.dialects.dag.submitting import Plan
 
 def main(url: str, pin: str, cluster_id: str, stamp: str) -> None:
     connection = Connection(url, os.environ["CLUSTERMGR_TOKEN"], pin or None)
+    connection.waits_for_room = True  # or a moment of it would fail the nodes that were due
     ticket = Ticket(int(cluster_id), stamp)
     plan = msgspec.json.decode(dag_runners.plan_file(ticket).read_bytes(), type=Plan)
     _take_on(plan.environment)
