@@ -70,6 +70,11 @@ class ClusterReader:
             self._forget(row.id)
             if row.waiting or row.standby or row.running:
                 self._file(row)
+        # A job cluster's counts move with any of its groups, and only that one is read again.
+        latest = {row.cluster: row for row in state.groups}
+        for row in self.active.values():
+            if read := latest.get(row.cluster):
+                row.cluster_running, row.cluster_ended = read.cluster_running, read.cluster_ended
         self.changed_groups = [row.id for row in state.groups]
         self.changed_nodes = {row.id for row in state.nodes if self._replace_node(row)}
         self.decided = state.decided

@@ -10,7 +10,7 @@ from clustermgr.control.edits import Edit
 from jobs.models import JobGroup
 from scheduler.loop import explaining, reading
 from scheduler.models import Queue
-from tests.pool import whole
+from tests.pool import only, whole
 
 # Within one transaction every row would count as changed.
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -64,3 +64,17 @@ def test_changes_that_write_no_count_still_reach_the_pass(pool, monkeypatch):
     monkeypatch.setattr(reading, "AUDIT_SECONDS", 0)
     pool.schedule()
     assert list(groups) == [limited.groups.get().pk]
+
+
+def test_a_group_that_did_not_change_knows_how_many_of_its_job_clusters_jobs_ended(pool):
+    pool.add_node()
+    short, _ = pool.submit(count=2).jobs.order_by("index")
+    actions.edit(only(short), pool.alice, Edit(cpus=2))
+    for _ in range(2):
+        pool.schedule()
+    pool.finish(short)
+
+    pool.schedule()
+
+    rows = pool.scheduler.cluster.groups.values()
+    assert [(row.cluster_running, row.cluster_ended) for row in rows] == [(1, 1)]
