@@ -22,6 +22,7 @@ from clustermgr.core.states import ACTIVE_NODE_STATES, Ending, NodeState
 from clustermgr.core.units import format_duration
 from clustermgr.web import topics
 from jobs.lifecycle import reports, requests
+from jobs.lifecycle.containers import clusters_of, live_containers
 from jobs.lifecycle.ledger import Ledger, open_ledger
 from jobs.models import Attempt, Container, Stop
 from jobs.models.attempts import ContainerQuerySet
@@ -240,13 +241,13 @@ def lose(node: Node, containers: QuerySet[Container], cause: str) -> None:
 
 def lose_ids(node: Node, ids: Collection[int], cause: str) -> None:
     if ids:
-        with open_ledger(reports.clusters_of(ids)) as ledger:
+        with open_ledger(clusters_of(ids)) as ledger:
             record_lost(ledger, node, ids, cause)
 
 
 def record_lost(ledger: Ledger, node: Node, ids: Collection[int], cause: str) -> None:
     """Those of them whose job clusters the ledger holds."""
-    live = reports.live_containers(node, ids)
+    live = live_containers(node, ids)
     if ours := [pk for pk, each in live.items() if each.cluster_id in ledger.clusters]:
         lost = [Report(pk, ending=Ending.LOST, message=cause) for pk in ours]
         reports.record(ledger, node, live, lost)
@@ -313,6 +314,6 @@ def _give_up_on(node: Node) -> None:
 def _stop_work(node: Node, containers: QuerySet[Container], reason: str) -> None:
     ids = list(containers.filter(attempt__stop__lt=Stop.PREEMPT).values_list("pk", flat=True))
     if ids:
-        with open_ledger(reports.clusters_of(ids), specs=False) as ledger:
+        with open_ledger(clusters_of(ids), specs=False) as ledger:
             attempts = Attempt.objects.filter(containers__in=ids)
             requests.stop(ledger, attempts, Stop.PREEMPT, reason)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from clustermgr.control import membership
 from clustermgr.core.states import Ending, NodeState
 from clustermgr.core.units import format_duration
-from jobs.lifecycle.reports import Live
+from jobs.lifecycle.containers import Live
 from jobs.models import Attempt, Container
 from nodes import clock
 from nodes.models import Node

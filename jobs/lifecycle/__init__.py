@@ -8,6 +8,7 @@ writes their counts and events in the same transaction.
     creation    a job cluster is stored
     requests    people and policies remove, hold, release, reopen and regroup sets of jobs
     placement   the scheduler gives jobs attempts and containers
+    containers  the live ones, as read for a report
     reports     agents say that containers started and ended
     results     the files that they left
     retries     a job that failed prefers another node

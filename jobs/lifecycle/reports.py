@@ -1,6 +1,6 @@
 """Recording that containers started and ended, and what follows for their attempts and jobs."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import takewhile
@@ -12,12 +12,12 @@ from django.db.models import F
 from clustermgr.core import specs
 from clustermgr.core.expressions import Ad
 from clustermgr.core.messages import MAX_NOTES, Report
-from clustermgr.core.resources import Resources
 from clustermgr.core.states import Ending, EventType
 from clustermgr.web.queries import ID_IN_IDS, Compiled, run_together
 from jobs import billing, sql
 from jobs.ads import job_ad
 from jobs.lifecycle import requests, retries
+from jobs.lifecycle.containers import Live
 from jobs.lifecycle.ledger import Ledger
 from jobs.lifecycle.results import LeftFiles
 from jobs.lifecycle.stages import ENDED_STAGES, Stage
@@ -47,59 +47,12 @@ _END_EVENTS = {
 }
 
 
-class Live(NamedTuple):
-    """A live container with its attempt and job: one row of `sql.LIVE_CONTAINERS`."""
-
-    id: int
-    node_id: int
-    cpus: int
-    memory_mib: int
-    gpus: int
-    gpu_fraction: float | None
-    standby: bool
-    started_at: datetime | None
-    message: str
-    attempt_id: int
-    attempt_number: int
-    placed_at: datetime
-    attempt_started_at: datetime | None
-    stop: int
-    stop_reason: str
-    stop_hold_code: int | None
-    stop_hold_subcode: int
-    requeued: bool
-    moves: str | None
-    job_id: int
-    cluster_id: int
-    job_index: int
-    group_id: int
-    changes: str | None
-    job_started_at: datetime | None
-    retries_used: int
-    timeouts_used: int
-
-    @property
-    def booked(self) -> Resources:
-        return Resources(self.cpus, self.memory_mib, self.gpus)
-
-
 class _Left(NamedTuple):
     """What an attempt's containers left, all told."""
 
     cpu_seconds: float
     results: int
     notes: list[str]
-
-
-def clusters_of(container_ids: Collection[int]) -> list[int]:
-    """What to open the ledger on."""
-    return [pk for (pk,) in sql.run(sql.CLUSTERS_OF_CONTAINERS, ids=sql.as_array(container_ids))]
-
-
-def live_containers(node: Node, ids: Collection[int]) -> dict[int, Live]:
-    """Leave out the ended ones and other nodes': a stale or foreign report changes nothing."""
-    rows = (Live(*row) for row in sql.run(sql.LIVE_CONTAINERS, ids=sql.as_array(ids)))
-    return {live.id: live for live in rows if live.node_id == node.pk}
 
 
 def node_faults(job_id: int) -> int:

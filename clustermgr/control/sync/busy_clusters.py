@@ -12,7 +12,7 @@ from psycopg.errors import LockNotAvailable
 
 from clustermgr.control import sql
 from jobs import sql as jobs_sql
-from jobs.lifecycle import reports
+from jobs.lifecycle.containers import clusters_of
 from jobs.lifecycle.ledger import Ledger, open_ledger
 from jobs.models import JobCluster
 
@@ -25,7 +25,7 @@ _busy_until: dict[int, float] = {}
 @contextmanager
 def open_free_ledger(container_ids: Collection[int]) -> Iterator[Ledger]:
     """A ledger on these containers' job clusters, less those that stay locked."""
-    wanted = set(reports.clusters_of(container_ids))
+    wanted = set(clusters_of(container_ids))
     with ExitStack() as stack:
         while True:
             try:

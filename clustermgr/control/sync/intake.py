@@ -15,7 +15,7 @@ from clustermgr.quotas.use import Tally
 from clustermgr.web import topics
 from jobs import files, output
 from jobs.lifecycle import reports
-from jobs.lifecycle.reports import Live
+from jobs.lifecycle.containers import Live, live_containers
 from jobs.models import StoredFile
 from nodes.models import Node
 
@@ -42,7 +42,7 @@ def record(node: Node, request: SyncRequest) -> Taken:
         tally = Tally()
         for topic in output.append(node, request.output, tally):
             ledger.announce(topic)
-        every = reports.live_containers(node, cleaned)
+        every = live_containers(node, cleaned)
         live = {pk: each for pk, each in every.items() if each.cluster_id in ledger.clusters}
         reports.record(ledger, node, live, cleaned.values())
         results = [
