@@ -60,7 +60,7 @@ def _routes():
     """The route tests prove that these rules name every route and method, and that each works."""
     for rule in filter(None, RULES.splitlines()):
         _, method, path, *_ = rule.split()
-        path = re.sub(r"/node/[^/?]+/", "/node/busy/", path)  # the pins' name for any node
+        path = path.replace("/node/drained/", "/node/busy/")  # the pins know one node
         if not path.startswith("/api/v1/") or path.endswith(("/schema/", "/docs/")):
             yield f"route {method} {re.sub(r'{[^}]*}', '{}', path.partition('?')[0])}"
 
