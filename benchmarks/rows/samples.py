@@ -23,7 +23,7 @@ from tests.live import Clusters
 
 JOBS_PER_NODE = 40
 AGE_SECONDS = 86400  # an old series is the dearest to thin
-WINDOW_SECONDS = 40  # in which each agent sends one batch
+WINDOW_SECONDS = 120  # whole rounds of batches, of reports and of autovacuum
 
 
 class SamplingAgent(Agent):

@@ -4,19 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from django.db import transaction
-
 from clustermgr.core.samples import MAX_SAMPLES_PER_SYNC, Sample
 from clustermgr.core.specs import MAX_MIB, MAX_SECONDS
 from clustermgr.samples import points
-from clustermgr.samples.models import Series
+from clustermgr.web.queries import Keyed
 from jobs import sql
 
 RECENT_BYTES = 1500  # PostgreSQL keeps a row of up to 2,000 in place, and does not compress it
 MAX_CPUS, MAX_GPUS = 100_000, 1000
 
 # The ORM's upsert cannot add to a column.
-_APPEND = """
+_APPEND = Keyed("""
 INSERT INTO samples_series AS s (
     container_id, last_second, latest, recent, peak_cpus,
     gpu_read_seconds, gpu_busy_seconds, peak_gpu_memory_mib, used_gpus
@@ -36,12 +34,17 @@ ON CONFLICT (container_id) DO UPDATE SET
     peak_gpu_memory_mib = greatest(s.peak_gpu_memory_mib, excluded.peak_gpu_memory_mib),
     used_gpus = ARRAY(SELECT DISTINCT unnest(s.used_gpus || excluded.used_gpus))
 WHERE excluded.last_second > s.last_second
-RETURNING container_id, octet_length(recent)
-"""
-# bulk_update would build a CASE for each row.
+RETURNING container_id, last_second,
+    CASE WHEN octet_length(recent) > %(most)s THEN ARRAY[older, recent] END
+""")
+# A series that has grown since it was read, or is growing now, is left for its next sample to thin.
 _REPLACE = """
 UPDATE samples_series SET recent = '', older = %(rows)s::jsonb -> container_id::text ->> 'older'
-WHERE container_id = ANY(%(ids)s::bigint[])
+WHERE container_id = ANY(ARRAY(
+    SELECT container_id FROM samples_series WHERE container_id = ANY(%(ids)s::bigint[])
+    AND last_second = (%(rows)s::jsonb -> container_id::text ->> 'second')::int
+    FOR UPDATE SKIP LOCKED
+))
 """
 
 
@@ -53,9 +56,13 @@ def record(node_id: int, samples: Sequence[Sample]) -> None:
     if not by_container:
         return
     rows = [_row(by_container[container]) for container in sorted(by_container)]
-    sizes = sql.run(_APPEND, rows=sql.as_json(rows), node=node_id)
-    if full := [container for container, size in sizes if size > RECENT_BYTES]:
-        _thin(full)
+    appended = sql.run(_APPEND, rows=sql.as_json(rows), node=node_id, most=RECENT_BYTES)
+    thinned = {
+        container: {"second": second, "older": points.as_lines(points.thinned(points.read(*full)))}
+        for container, second, full in appended
+        if full
+    }
+    sql.run_by_id(_REPLACE, thinned)
 
 
 def _is_sane(sample: Sample) -> bool:
@@ -86,13 +93,3 @@ def _row(samples: list[Sample]) -> dict[str, Any]:
         "gpu_memory_mib": max((gpu.memory_mib or 0 for _, gpu in readings), default=0),
         "used_gpus": list({gpu.index for _, gpu in readings if gpu.percent != 0}),
     }
-
-
-@transaction.atomic
-def _thin(containers: list[int]) -> None:
-    full = Series.objects.filter(pk__in=containers).order_by("pk").select_for_update()
-    thinned = {
-        pk: {"older": points.as_lines(points.thinned(points.read(older, recent)))}
-        for pk, older, recent in full.values_list("pk", "older", "recent")
-    }
-    sql.run_by_id(_REPLACE, thinned)

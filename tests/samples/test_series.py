@@ -46,6 +46,19 @@ def test_samples_ride_on_a_sync_and_count_once(pool):
     assert (len(points.read(series.older, series.recent)), series.gpu_busy_seconds) == (1, 5)
 
 
+def test_a_stored_series_is_thinned_as_it_grows_and_loses_nothing(pool):
+    agent = pool.add_node()
+    container = agent.container_of(running(pool))
+    samples = [Sample(container, second, 10, 1.0, second % 997) for second in range(10, 20_001, 10)]
+    for first in range(0, len(samples), 30):
+        agent.sync(status=NodeStatus(samples=samples[first : first + 30]))
+    series = Series.objects.get()
+    kept = points.read(series.older, series.recent)
+    whole = points.merged(kept)
+    assert len(kept) < 250
+    assert (whole.seconds, whole.memory_mib) == (20_000, max(each.memory_mib for each in samples))
+
+
 def test_a_node_cannot_store_anothers_samples_or_impossible_ones(pool):
     agent = pool.add_node()
     good = Sample(agent.container_of(running(pool)), 10, 10, 1, 1)

@@ -40,4 +40,10 @@ class Migration(migrations.Migration):
                 "indexes": [models.Index(models.F("container"), condition=models.Q(("warned_at__isnull", False)), name="series_warned")],
             },
         ),
+        # Each row is rewritten twice a minute. With room in its page, that touches no index and
+        # leaves nothing to vacuum. Compressing `older` would cost as much as thinning it.
+        migrations.RunSQL(
+            "ALTER TABLE samples_series ALTER older SET STORAGE EXTERNAL, SET (fillfactor = 60)",
+            migrations.RunSQL.noop,
+        ),
     ]
