@@ -52,5 +52,11 @@ def median_seconds(action, times, pause=0.0):
     return statistics.median(taken)
 
 
+def medians_in_turns(take, subjects, turns):
+    """Each subject's median figure. They take turns, so that the host's drift falls on all."""
+    taken = [[take(subject) for subject in subjects] for _ in range(turns)]
+    return [statistics.median(figures) for figures in zip(*taken, strict=True)]
+
+
 def p95(values):
     return statistics.quantiles(values, n=20)[-1]

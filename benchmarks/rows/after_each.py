@@ -1,8 +1,8 @@
 """Two arrays whose jobs wait for each other in pairs, beside two that do not, taken in turns."""
 
-import statistics
+from functools import partial
 
-from benchmarks.figures import Figure, seconds
+from benchmarks.figures import Figure, medians_in_turns, seconds
 from benchmarks.rows.drain import SLOTS
 from tests.live import Clusters
 
@@ -25,7 +25,6 @@ def measure(scale):
     jobs = int(10_000 * scale)
     with Clusters() as start:
         cluster = start(*SLOTS)
-        turns = [[rate(cluster, jobs, paired) for paired in (True, False)] for _ in range(TURNS)]
-    paired, free = map(statistics.median, zip(*turns, strict=True))
+        paired, free = medians_in_turns(partial(rate, cluster, jobs), (True, False), TURNS)
     work = f"`--after-each` over two arrays of {jobs:,}"
     yield Figure(work, paired, "/s", "without", free, at_least=0.7)

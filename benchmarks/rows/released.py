@@ -1,10 +1,9 @@
 """The drain rate and latency beside those of the last release, taken in turns."""
 
-import statistics
 import sys
 
 from benchmarks import peers
-from benchmarks.figures import Figure, median_seconds
+from benchmarks.figures import Figure, median_seconds, medians_in_turns
 from benchmarks.rows.drain import SLOTS, rate
 from benchmarks.rows.latency import PAUSE
 from tests.live import Clusters
@@ -47,7 +46,6 @@ def measure(scale):
     with Clusters() as start:
         clusters = start(*SLOTS), released.cluster(start, *SLOTS)
         for (work, unit), take in works.items():
-            turns = [[take(cluster) for cluster in clusters] for _ in range(TURNS)]
-            today, before = map(statistics.median, zip(*turns, strict=True))
+            today, before = medians_in_turns(take, clusters, TURNS)
             target = {"at_least": 0.95} if unit == "/s" else {"at_most": 1.05}
             yield Figure(work, today, unit, released.OLDEST, before, **target)

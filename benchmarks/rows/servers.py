@@ -2,14 +2,13 @@
 
 import asyncio
 import re
-import statistics
 import threading
 import time
 from contextlib import contextmanager
 
 import uvloop
 
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, medians_in_turns
 from benchmarks.rows import submissions
 from benchmarks.rows.drain import SLOTS, true
 from tests import nginx
@@ -49,8 +48,9 @@ def answers_a_second(port, token, duration):
 
 def compare(work, two, one, duration):
     """Each of the two is a port and a token."""
-    turns = [[answers_a_second(*each, duration) for each in (two, one)] for _ in range(TURNS)]
-    with_two, with_one = map(statistics.median, zip(*turns, strict=True))
+    with_two, with_one = medians_in_turns(
+        lambda each: answers_a_second(*each, duration), (two, one), TURNS
+    )
     return Figure(work, with_two, "/s", "one", with_one, at_least=1.2)
 
 

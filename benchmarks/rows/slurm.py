@@ -1,9 +1,8 @@
 """Slurm's queries beside `clustermgr q`, taken in turns: with few jobs, and listing many."""
 
-import statistics
 import subprocess
 
-from benchmarks.figures import Figure, seconds
+from benchmarks.figures import Figure, medians_in_turns, seconds
 from benchmarks.rows.drain import SLOTS
 from tests.live import Clusters
 
@@ -26,8 +25,7 @@ def measure(scale):
 
         def beside(work, line, ours="q", rows=0):
             actions = (lambda: slurm(line, rows), lambda: cluster.run(*ours.split()))
-            turns = [[1000 * seconds(action) for action in actions] for _ in range(TURNS)]
-            taken, baseline = map(statistics.median, zip(*turns, strict=True))
+            taken, baseline = medians_in_turns(lambda each: 1000 * seconds(each), actions, TURNS)
             return Figure(f"`{line}`{work}", taken, "ms", f"`{ours}`", baseline, at_most=1.5)
 
         def submit(**fields):
