@@ -10,7 +10,7 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ('jobs', '0003_checkpoints_and_job_dependencies'),
+        ('jobs', '0002_release_1_1'),
     ]
 
     operations = [
