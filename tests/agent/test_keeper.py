@@ -190,7 +190,7 @@ def test_a_keeper_that_runs_out_of_descriptors_harms_no_running_job(
 @pytest.fixture
 def small_disk(needs_root, tmp_path):
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "small", tmp_path]).returncode:
-        pytest.skip("cannot mount a file system here")
+        pytest.skip("this account may not mount a tmpfs")
     yield tmp_path
     subprocess.run(["umount", "--lazy", tmp_path], check=True)
 

@@ -33,7 +33,7 @@ def test_a_jobs_settings_do_not_pass_to_the_next_in_its_slot(machine_without_cgr
 
 def test_a_limit_can_be_lifted(machine, folder):
     if resource.getrlimit(resource.RLIMIT_STACK)[1] != resource.RLIM_INFINITY:
-        pytest.skip("the stack has a hard limit here")
+        pytest.skip("needs a stack with no hard limit")
     job = machine.run("ulimit -s", folder=folder, limits={"stack": UNLIMITED})
     assert (job.printed(), job.wait().notes) == (["unlimited"], [])
 

@@ -84,7 +84,7 @@ def test_a_named_pipe_works_if_its_other_end_comes(machine, folder):
 @pytest.fixture
 def full_disk(needs_root, folder):
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "small", folder]).returncode:
-        pytest.skip("cannot mount a file system here")
+        pytest.skip("this account may not mount a tmpfs")
     (folder / "filler").write_bytes(bytes(4096))
     yield folder
     subprocess.run(["umount", "--lazy", folder], check=True)

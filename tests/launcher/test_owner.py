@@ -27,7 +27,7 @@ def test_that_login_is_kept_even_if_the_environment_names_our_cluster(tmp_path, 
     assert "theirs" in owner.save_config(OURS).read_text()
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="sudo makes one root")
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, as under sudo")
 @pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_under_sudo_the_caller_is_the_owner_and_gets_a_login_too(tmp_path, monkeypatch):
     nobody = pwd.getpwnam("nobody")

@@ -96,7 +96,7 @@ def test_each_rank_is_shown_on_the_node_where_it_ran(open_page, submit, folder, 
     expect(page.locator(".output")).to_have_text("rank2 ends")
 
 
-@pytest.mark.skipif(not HAS_POOL, reason="no HTCondor")
+@pytest.mark.skipif(not HAS_POOL, reason="needs HTCondor, which .ci/run installs")
 def test_a_pools_job_is_shown_on_the_machine_that_the_pool_chose(open_page, submit):
     slot = 'sed -n \'s/^Name = "\\(.*\\)"/\\1/p\' "$_CONDOR_MACHINE_AD"'
     cluster = submit("/bin/sh", "-c", slot, label="htcondor", memory_mib=100)

@@ -190,7 +190,7 @@ def test_the_other_schedulers_have_their_own_shapes(pool, yarn, paths):
 NOT_COPIED = (".resourceSecondsMap.entry", ".health.operationsInfo", ".health.lastRunDetails")
 
 
-@pytest.mark.skipif(not RECORDINGS.exists(), reason="the recordings are not here")
+@pytest.mark.skipif(not RECORDINGS.exists(), reason=f"needs YARN's answers in {RECORDINGS}")
 def test_our_fields_and_types_are_those_of_the_recordings(pool, yarn, paths):
     pool.agents["a"].sync(status=NodeStatus(cpus_used=1))
     by_root = {root: path for path, root in paths.items()}

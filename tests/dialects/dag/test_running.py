@@ -144,7 +144,7 @@ def test_every_rule_gives_dagmans_order_and_result(cli, submit):
     assert "Broken failed: Its PRE script exited with code 5." in said
 
 
-@pytest.mark.skipif(not condor_pool.is_installed(), reason="needs HTCondor")
+@pytest.mark.skipif(not condor_pool.is_installed(), reason="needs HTCondor, which .ci/run installs")
 def test_that_is_what_dagman_gives(tmp_path, monkeypatch):
     quick = ("USER_LOG_SCAN_INTERVAL=1", "MAX_SUBMIT_ATTEMPTS=1", "USE_STRICT=0")
     with condor_pool.running(*(f"DAGMAN_{setting}" for setting in quick)) as pool:
