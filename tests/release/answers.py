@@ -4,12 +4,14 @@ import json
 import os
 import re
 import shlex
+import shutil
 from xml.etree import ElementTree
 
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from clustermgr.cli.main import main
+from clustermgr.core import locks
 
 # In this order, as the later ones change things.
 COMMANDS = """
@@ -144,3 +146,12 @@ def _commands(api, folder):
             yield f"cli `q` with {what} exits with {result.exit_code}"
     finally:
         os.chdir(before)
+        _end_followers(folder)
+
+
+def _end_followers(folder):
+    """No node runs the job, so its follower would outlive the server by a quarter of an hour."""
+    for lock in folder.glob("following/watched/*.lock"):
+        shutil.rmtree(lock.with_suffix(""))
+        with locks.holding(lock):  # which it holds until it has nothing left to watch
+            pass
