@@ -39,7 +39,7 @@ def site():
 
 
 def test_as_the_manual_has_it_large_files_and_tunnels_pass(site, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/network.md").read_text()
     (block,) = re.findall(r"```nginx\n(.*?)```", manual, re.DOTALL)
     certificate = own_certificate(Home(tmp_path / "tls"), ["localhost"])
     block = block.replace("/etc/ssl/jobs/chain.pem", str(certificate.file))
