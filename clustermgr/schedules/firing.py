@@ -43,12 +43,14 @@ def fire_due() -> None:
 def _fire(schedule: Schedule) -> None:
     assert schedule.next_at is not None
     now, run = timezone.now(), Run(schedule=schedule, due_at=schedule.next_at)
+    is_repeat = schedule.runs.filter(due_at=run.due_at).exists()  # the clock was set back
     schedule.next_at = None  # one that has no next time is left paused
     try:
         with transaction.atomic():
             # From now, so that after downtime one run stands for all that were missed.
             schedule.next_at = next_cron_time(schedule.cron, schedule.time_zone, now)
-            _submit(schedule, run)
+            if not is_repeat:
+                _submit(schedule, run)
     except (OperationalError, InterfaceError):
         raise
     except ClusterError as refusal:
@@ -59,7 +61,8 @@ def _fire(schedule: Schedule) -> None:
     if (late := (now - run.due_at).total_seconds()) > LATE_SECONDS:
         lateness = f"It came {format_duration(late)} late, and stands for all times since."
         run.detail = f"{run.detail} {lateness}".lstrip()
-    run.save()
+    if not is_repeat:
+        run.save()
     schedule.save(update_fields=["next_at", "last_cluster"])
     old = schedule.runs.order_by("-due_at").values("pk")[RUNS_KEPT:]
     Run.objects.filter(pk__in=old).delete()

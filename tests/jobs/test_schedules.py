@@ -78,6 +78,18 @@ def test_after_downtime_one_run_is_made_up_and_after_a_pause_none(pool, alice, a
     assert JobCluster.objects.count() == 1
 
 
+def test_a_time_that_comes_again_as_the_clock_is_set_back_is_passed_over(pool, alice, at, nightly):
+    at(2, 3)
+    end_all(pool)
+    alice.post(f"{nightly}pause/")
+    at(2, 2)
+    assert alice.post(f"{nightly}resume/").json()["next_at"] == "2031-01-02T02:00:00Z"
+    at(2, 3)
+    assert JobCluster.objects.count() == 1
+    at(3, 3)
+    assert outcomes(alice, nightly) == ["submitted", "submitted"]
+
+
 def test_a_run_that_cannot_be_submitted_is_recorded_and_stops_nothing(pool, alice, at, nightly):
     broken = Schedule.objects.get()
     Schedule.objects.update(submission={"command": 7})
