@@ -32,7 +32,9 @@ WITH live AS (
         t.number > 1 AND EXISTS (SELECT FROM jobs_attempt WHERE application_id = j.id
                                  AND number < t.number AND started_at IS NOT NULL OFFSET 0),
         CASE WHEN c.started_at IS NULL AND NOT c.standby AND c.message = ''
-             THEN extract(epoch FROM now() - t.placed_at) END
+             -- Nothing can be reported during an outage, and a step of the clock looks like one.
+             THEN (SELECT extract(epoch FROM listened_at - greatest(listening_since, t.placed_at))
+                   FROM nodes_installation) END
     ) AS container
     FROM {CONTAINERS_WITH_JOBS}
     WHERE c.node_id = %(node)s AND c.ended_at IS NULL

@@ -77,7 +77,10 @@ def test_a_1_0_0_agent_that_takes_work_but_never_reports_gets_no_more(pool, bad,
     Attempt.objects.update(placed_at=earlier)
     bad.sync(wait=True, resends=resends)
     assert bad.node.state == "RUNNING"  # the server itself has only just come back
-    Installation.objects.update(listening_since=earlier)
+    Installation.objects.update(listening_since=earlier - timedelta(hours=1), listened_at=earlier)
+    bad.sync(wait=True, resends=resends)
+    assert bad.node.state == "RUNNING"  # the clock was stepped, which no server has yet noticed
+    Installation.objects.update(listened_at=timezone.now())
     bad.sync(wait=True, resends=resends)
     assert bad.node.state == state
     assert ("client_max_body_size" in bad.node.health_report) == (not resends)

@@ -34,7 +34,7 @@ def sync(node: Node, request: SyncRequest) -> SyncReply:
     taken = intake.record(node, request)
     work = desired.read(node)
     work = _less(work, presence.unconfirmed(node, request, work, installation), node)
-    fault = taken.fault or presence.stuck_reports(request, work, installation)
+    fault = taken.fault or presence.stuck_reports(request, work)
     node = presence.hear(node, request, installation, fault)
     if taken.unrecorded and not request.resends:
         raise Unreachable("A job cluster is busy. Report again shortly.")

@@ -53,7 +53,7 @@ class Placed(msgspec.Struct, array_like=True):
     values: list[str] | None
     changes: dict[str, object] | None
     ran_before: bool
-    unreported_seconds: float | None  # since it was placed, while nothing is known of it
+    unreported_seconds: float | None  # of listening since it was placed, while nothing is known
 
 
 class Work(msgspec.Struct):

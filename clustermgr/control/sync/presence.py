@@ -63,11 +63,9 @@ def beyond_its_abilities(node: Node, request: SyncRequest, work: Work) -> Gone |
     return Gone(ids, f"the agent of {node.name} is too old to run it") if ids else None
 
 
-def stuck_reports(request: SyncRequest, work: Work, installation: Installation) -> str | None:
+def stuck_reports(request: SyncRequest, work: Work) -> str | None:
     """A 1.0.0 agent resends for ever what a proxy refuses, while its waits fetch more work."""
-    # Nothing could be reported during an outage, and a step of the clock looks like one.
-    listened = (installation.listened_at - installation.listening_since).total_seconds()
-    if request.resends or not request.wait or listened < STUCK_SECONDS:
+    if request.resends or not request.wait:
         return None
     overdue = {
         each.id for each in work.containers if (each.unreported_seconds or 0) > STUCK_SECONDS
