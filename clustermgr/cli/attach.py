@@ -115,8 +115,10 @@ def _until_it_ends(poller: Poller, place: Place, use: Callable[[], Use]) -> None
     """If a node is lost before it has said that the job started, the job starts elsewhere."""
     attempt = poller.get(f"applications/{place.job}/")["attempt_count"]
     while True:
+        seen_to_end = False
         try:
             asyncio.run(use())
+            seen_to_end = True
         except (sessions.Detached, KeyboardInterrupt):
             back = f"clustermgr attach {place.job}"
             notice(f"\nDetached; it goes on until it is idle. To go back: {back}")
@@ -128,7 +130,7 @@ def _until_it_ends(poller: Poller, place: Place, use: Callable[[], Use]) -> None
             pass
         row = wait_for_start(poller, place.job)
         if row["status"] != Status.RUNNING:
-            conclude(poller, place.job)
+            conclude(poller, place.job, seen_to_end=seen_to_end)
         attempt = row["attempt_count"]
         notice("Its node was lost as it started, so it has started again.", "yellow")
 
@@ -138,17 +140,19 @@ def _still_runs(poller: Poller, job: str, attempt: int) -> bool:
     return row["status"] == Status.RUNNING and row["attempt_count"] == attempt
 
 
-def conclude(poller: Poller, job: str) -> NoReturn:
+def conclude(poller: Poller, job: str, *, seen_to_end: bool = False) -> NoReturn:
     """Exit as the job's shell did. If something else ended it, say what.
 
     The record decides: a terminal can show the end of an attempt that no longer counts.
     """
     row = poller.get(f"applications/{job}/")
-    problems = follower.catch_up(poller.connection, row["cluster"])
+    problems = poller.outlast(follower.catch_up, poller.connection, row["cluster"])
     for text in (*problems, *row["notes"]):
         notice(text, "yellow")
     if row["ending"] != Ending.EXITED:
         notice(f"{job}: {wording.reason(poller.get(f'applications/{job}/why/'))}", "red")
         raise click.exceptions.Exit(Exit.HELD if row["status"] == Status.HELD else Exit.FAILED)
+    if not seen_to_end:
+        notice(f"Job {job} ended while out of reach, so its last output is missing.", "yellow")
     status = sessions.status_of(frames.Exit(row["exit_code"], row["signal"]))
     raise click.exceptions.Exit(status or (Exit.FAILED if problems else 0))

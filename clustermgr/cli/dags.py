@@ -60,7 +60,7 @@ def send(plan: Plan, *, terse: bool, wait: bool, **fields: object) -> None:
     if not terse:
         notice(f"Its runner works on this machine, and writes to {plan.path}.dagman.out.", "dim")
     if wait:
-        watch(client.cluster(row["id"]), with_output=False)
+        watch(row["id"])
 
 
 def print_nodes(dag: Row) -> None:

@@ -62,7 +62,7 @@ def conclude(poller: Poller, outcomes: list[Outcome]) -> None:
     problems = [
         problem
         for cluster_id in dict.fromkeys(outcome.jobs.cluster for outcome in outcomes)
-        for problem in follower.catch_up(poller.connection, cluster_id)
+        for problem in poller.outlast(follower.catch_up, poller.connection, cluster_id)
     ]
     for problem in problems:
         notice(problem, "red")
@@ -80,7 +80,7 @@ def conclude(poller: Poller, outcomes: list[Outcome]) -> None:
 def _tell_notes(poller: Poller, outcome: Outcome) -> None:
     notes = outcome.notes
     if outcome.cluster:
-        for text in follower.overwritten(poller.connection, outcome.cluster):
+        for text in poller.outlast(follower.overwritten, poller.connection, outcome.cluster):
             warn(text)
         if outcome.cluster.get("has_notes"):
             summary = poller.get(f"job-clusters/{outcome.jobs}/summary/")

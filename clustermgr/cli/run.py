@@ -132,7 +132,7 @@ def send(client: Client, submission: Submission, *, terse: bool, wait: bool) -> 
     if wait:
         from clustermgr.cli.waiting import watch  # late: it loads while the job starts
 
-        watch(cluster, with_output=not terse)
+        watch(cluster.id, with_output=len(cluster) == 1 and not terse)
 
 
 def describe_one(command: Sequence[str], **options: Any) -> tuple[Submission, RunFiles]:

@@ -289,4 +289,4 @@ def _wait(clusters: "list[JobCluster]") -> None:
     from clustermgr.cli.waiting import watch
 
     for cluster in clusters:
-        watch(cluster, with_output=False)
+        watch(cluster.id)

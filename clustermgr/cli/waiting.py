@@ -10,7 +10,6 @@ from clustermgr.cli.output import notice, progress_bar, write_bytes, write_error
 from clustermgr.cli.selection import cluster_of, rows_of
 from clustermgr.cli.streams import QUIET_SECONDS, OutputCopier
 from clustermgr.client import dag_runners, follower
-from clustermgr.client.cluster import JobCluster
 from clustermgr.client.connection import Connection, Row
 from clustermgr.client.polling import (
     ACTIVE,
@@ -27,11 +26,11 @@ from clustermgr.core.states import Status, Stream
 SECONDS_BEFORE_BAR = 0.3
 
 
-def watch(cluster: JobCluster, *, with_output: bool = True) -> None:
+def watch(cluster_id: int, *, with_output: bool = False) -> None:
     """Show one job's output or the progress of many, and exit unless all of them succeed."""
-    poller, jobs = Poller(Connection.configured()), JobRange(cluster.id)
+    poller, jobs = Poller(Connection.configured()), JobRange(cluster_id)
     with detaching(f"clustermgr wait {jobs}"):
-        if len(cluster) == 1 and with_output:
+        if with_output:
             sinks = {Stream.STDOUT: write_bytes, Stream.STDERR: write_error_bytes}
             copier = OutputCopier(poller, f"{jobs}.0", sinks, attempt=1)
             last = copier.follow(explainer(poller, f"job-clusters/{jobs}/why/"))
@@ -66,7 +65,7 @@ def _wait_for_range(poller: Poller, jobs: JobRange) -> Outcome:
     while rows := poller.get(f"job-clusters/{jobs.cluster}/jobs/", **active)["results"]:
         if wait_for_job(poller, rows[0]["id"]).get("stuck"):
             break
-    return Outcome.of_jobs(jobs, rows_of(poller.connection, jobs))
+    return Outcome.of_jobs(jobs, poller.outlast(lambda: list(rows_of(poller.connection, jobs))))
 
 
 def _wait_for_cluster(poller: Poller, jobs: JobRange) -> Outcome:

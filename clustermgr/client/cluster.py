@@ -81,7 +81,7 @@ class JobCluster(Controllable[Event], Sequence[Job]):
             self._tracker.settle(poller, row["last_event"])
             # A handler may have retried or released a job, and then there is more to wait for.
             if action_count == self._tracker.action_count:
-                for text in follower.overwritten(self._tracker.connection, row):
+                for text in poller.outlast(follower.overwritten, self._tracker.connection, row):
                     warn(text)
                 refuse_stuck(poller, JobRange(self.id), row)
                 refuse_held(self.id, row["counts"])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -44,7 +45,7 @@ class Poller:
             wait = seconds if left is None else min(seconds, left)
             return self.connection.get(path, wait=round(wait, 3), **query)
 
-        return self._outlasting_outages(ask)
+        return self.outlast(ask)
 
     def poll_while(
         self,
@@ -63,7 +64,7 @@ class Poller:
         return last
 
     def get(self, path: str, **query: Any) -> Any:
-        return self._outlasting_outages(lambda: self.connection.get(path, **query))
+        return self.outlast(self.connection.get, path, **query)
 
     def check_time(self, situation: str) -> None:
         """Raise TimeoutError if the deadline has passed."""
@@ -73,7 +74,9 @@ class Poller:
     def _timed_out(self, situation: str) -> TimeoutError:
         return TimeoutError(f"Timed out after {format_duration(self._timeout or 0)}. {situation}")
 
-    def _outlasting_outages(self, ask: Callable[[], Any]) -> Any:
+    def outlast(self, call: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        """Every request of a wait goes through this, so that no outage ends the wait."""
+        ask = partial(call, *arguments, **named)
         try:
             return retry_while_away(ask, until=self._deadline, on_outage=_report_outage)
         except WrongCertificate:

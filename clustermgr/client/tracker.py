@@ -37,6 +37,6 @@ class Tracker(ClusterReader):
     def settle(self, poller: Poller, last_event: int | None = None) -> None:
         """End a wait: by now files are home, and handlers have seen what has happened."""
         self.forget()
-        self.fetch_results()
+        poller.outlast(self.fetch_results)
         if self._dispatcher:
             self._dispatcher.wait_for(last_event or poller.get(self.path)["last_event"], poller)

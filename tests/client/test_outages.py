@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,25 @@ from clustermgr.client import polling
 from clustermgr.client.connection import Connection
 from tests.live import CLUSTERMGR
 from tests.waiting import wait_until
+
+# From the first job cluster that the server acknowledges or describes.
+EACH_READ_FAILS_ONCE = """
+import sys
+from clustermgr import Client, Unreachable
+from clustermgr.cli.main import main
+from clustermgr.client.connection import Connection
+real, tried, has_begun = Connection.call, set(), False
+def call(self, method, path, *body, **named):
+    global has_begun
+    request = path, str(named)
+    if has_begun and method == "GET" and request not in tried:
+        tried.add(request)
+        raise Unreachable("No answer.")
+    answer = real(self, method, path, *body, **named)
+    has_begun |= "submitted_at" in (answer or ())
+    return answer
+Connection.call = call
+"""
 
 
 @pytest.fixture
@@ -60,6 +80,25 @@ def test_handlers_waits_and_followed_output_carry_on_across_a_killed_server(
     for job in cluster:
         types = [event.type for event in seen if event.job == job]
         assert types == ["SUBMIT", "EXECUTE", "JOB_TERMINATED"]
+
+
+@pytest.mark.parametrize("way", ["run", "dag", "range", "python"])
+def test_any_request_of_a_wait_may_meet_an_outage(live, tmp_path, way):
+    (tmp_path / "job.sub").write_text("shell = touch made$(Process)\nqueue 2\n")
+    (tmp_path / "flow.dag").write_text("JOB A job.sub\n")
+    run = ["run", "--send=job.sub", "--array=2", "--terse", "touch", "made"]
+    if way in ("range", "python"):
+        cluster = live.run(*run, cwd=tmp_path).stdout.strip()
+    wait = {
+        "run": lambda: f"main({['run', '--wait', *run[1:]]})",
+        "dag": lambda: "main(['submit', '--wait', 'flow.dag'])",
+        "range": lambda: f"main(['wait', '{cluster}.0-1'])",
+        "python": lambda: f"assert Client().cluster({cluster}).wait()",
+    }[way]()
+    command = [sys.executable, "-P", "-c", EACH_READ_FAILS_ONCE + wait]
+    done = subprocess.run(command, env=live.env, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Still trying" in done.stderr
 
 
 def test_a_submission_whose_answer_is_lost_is_stored_once(live, listener, tmp_path, monkeypatch):

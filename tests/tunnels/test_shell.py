@@ -1,5 +1,6 @@
 """`shell` and `attach` on a real pty."""
 
+import os
 import signal
 
 import pytest
@@ -39,6 +40,22 @@ def test_a_command_that_ends_at_once_is_still_seen(desk):
     screen = desk.screen("shell", "--", "sh", "-c", "test -t 0 && echo on a terminal")
     screen.see("on a terminal")
     assert screen.status() == 0
+    assert "missing" not in screen.text
+
+
+def test_it_says_so_if_the_shell_ended_while_out_of_reach(desk):
+    os.mkfifo(desk.folder / "go")
+    screen = desk.screen("shell", "--", "sh", "-c", "echo before; cat go; exit 6")
+    job = screen.see(SUBMITTED)[1]
+    screen.see("before")
+    screen.process.send_signal(signal.SIGSTOP)
+    desk.cluster.part("server").kill()  # `up` starts it again
+    (desk.folder / "go").write_text("unseen")
+    ended = "SELECT 1 FROM jobs_jobcluster WHERE id = %s AND ended_at IS NOT NULL"
+    wait_until(lambda: desk.cluster.query(ended, [job.removesuffix(".0")]))
+    screen.process.send_signal(signal.SIGCONT)
+    screen.see("its last output is missing")
+    assert screen.status() == 6
 
 
 @pytest.mark.parametrize("rest", [b"\n", b"", b"; cat; cat\n"])
