@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from clustermgr.launcher import environment
 from clustermgr.launcher.home import Home
@@ -38,13 +38,14 @@ def entered() -> Iterator[None]:
     from django.db import connections
 
     # Leave by the same door as Ctrl-C, which lets the private PostgreSQL stop.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with database(Home.find()):
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with ExitStack() as stack:
+        # Or a signal that came while Python waits for its threads would print a traceback.
+        stack.callback(signal.signal, signal.SIGTERM, before)
+        stack.enter_context(database(Home.find()))
         set_up()
-        try:
-            yield
-        finally:
-            connections.close_all()
+        stack.callback(connections.close_all)
+        yield
 
 
 def name_the_settings() -> None:

@@ -76,8 +76,9 @@ class Socket(NamedTuple):
     async def refuse(self, status: int, body: bytes) -> None:
         headers = [(b"content-type", b"application/json")]
         start = {"type": "websocket.http.response.start", "status": status, "headers": headers}
-        await self.send(start)
-        await self.send({"type": "websocket.http.response.body", "body": body})
+        with suppress(AssertionError):  # uvicorn is stopping, and has answered by itself
+            await self.send(start)
+            await self.send({"type": "websocket.http.response.body", "body": body})
 
     async def refuse_with(self, problem: Problem) -> None:
         await self.refuse(problem.status, problem.response().content)

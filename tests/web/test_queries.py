@@ -4,7 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.contrib.auth.models import User
-from django.db import IntegrityError, close_old_connections, connection, connections, transaction
+from django.db import (
+    IntegrityError,
+    OperationalError,
+    close_old_connections,
+    connection,
+    connections,
+    transaction,
+)
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
@@ -102,6 +109,16 @@ def test_a_keyed_plan_is_kept_only_where_it_cannot_be_a_scan_and_after_a_reconne
 
     [plan] = on_its_own_thread(work)
     assert "Seq Scan" not in plan
+
+
+def test_preferring_indexes_on_an_ended_connection_fails_as_any_query_does():
+    def work():
+        [(pid,)] = run("SELECT pg_backend_pid()", ())
+        on_its_own_thread(lambda: run("SELECT pg_terminate_backend(%s, 60000)", [pid]))
+        with pytest.raises(OperationalError):
+            prefer_indexes()
+
+    on_its_own_thread(work)
 
 
 def test_a_connection_that_was_ended_is_replaced_before_the_next_request():

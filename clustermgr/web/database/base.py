@@ -36,5 +36,5 @@ class DatabaseWrapper(base.DatabaseWrapper):
         return super().is_usable()
 
     def _apply_preference(self) -> None:
-        with self.connection.cursor() as cursor:
+        with self.wrap_database_errors, self.connection.cursor() as cursor:
             cursor.execute(_PREFER_INDEXES)
