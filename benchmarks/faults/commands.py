@@ -24,8 +24,8 @@ with Executor(name=name, retries=20) as pool:
 """
 # As tools do: the jobs are taken to have ended once squeue no longer lists them.
 BATCH = """
-id=$(sbatch --parsable -J "$1" -a "$2" -o /dev/null --wrap "srun $3") || exit
-until listed=$(squeue -h -j "$id") && [ -z "$listed" ]; do sleep 2; done
+id=$(sbatch --parsable -J "$1" -a "$2" -o "../logs/$1-%a.txt" --wrap "srun $3") || exit
+until listed=$(squeue -h -j "$id") && [ -z "$listed" ]; do sleep 5; done
 until sacct -nXP -j "$id" -o JobID,State; do sleep 1; done
 """
 
@@ -35,11 +35,12 @@ def carry_out(order, lab):
     stored = "SELECT count(*) FROM jobs_jobcluster WHERE name = %s"
     command, deadline = _COMMANDS[order.kind](order, lab), time.monotonic() + PATIENCE_SECONDS
     # Logs may hold no traceback, but that is how a Python program meets a server that is away.
-    log_name = "calls.txt" if order.kind == "calls" else "commands.log"
+    path = lab.logs / f"{order.key}.{'txt' if order.kind == 'calls' else 'log'}"
     while True:
-        with (lab.logs / log_name).open("a") as log:
+        with path.open("a") as log:
             order.status, order.printed = _run(command, lab, log, at_terminal=order.kind == "shell")
             print(f"{time.strftime('%T')} {order.key} exited with {order.status}", file=log)
+        order.warned = path.read_text()
         if not order.status or lab.wait_for_row(stored, order.key)[0]:
             return
         assert time.monotonic() < deadline, f"It was never accepted. {order.printed}"

@@ -5,6 +5,8 @@ from collections import defaultdict
 from itertools import pairwise
 
 from benchmarks.faults.workload import COMMANDS, SCHEDULED, Order
+from clustermgr.core.states import Stream
+from jobs import output
 from jobs.models import Application, Container, JobCluster
 
 # A report can be recorded a little after the fault that delayed it is seen to be over.
@@ -15,13 +17,22 @@ class Evidence:
     """Faults, runs, bookings and messages have true times. The database has the head's."""
 
     def __init__(
-        self, orders, faults, runs, bookings, complaints=(), received=(), offsets=((-math.inf, 0),)
+        self,
+        orders,
+        faults,
+        runs,
+        bookings,
+        complaints=(),
+        received=(),
+        offsets=((-math.inf, 0),),
+        standbys=(),
     ):
         self.orders, self.faults, self.runs = orders, faults, runs
         self.bookings = bookings  # by moment, the ids of the containers that booked room
         self.complaints = complaints  # when a node was seen to be unhealthy, its name, and why
         self.received = received  # by the webhook: when, and the text
         self.offsets = offsets  # of the head's clock, as `Clock` has them
+        self.standbys = dict(standbys)  # by id, when each was last seen to be one
         self.clusters = {cluster.pk: cluster for cluster in JobCluster.objects.order_by("pk")}
         named = {order.key: order for order in orders if order.kind in COMMANDS}
         named[SCHEDULED] = Order(SCHEDULED, SCHEDULED, 1, 0)
@@ -38,6 +49,18 @@ class Evidence:
             self.containers[attempt.application.job_id, attempt.number, container.rank] = container
             if container.rank == 0:
                 self.attempts[attempt.application.job_id].append(attempt)
+
+    def lines(self):
+        """For whoever must trace a breach once the cluster is gone."""
+        yield f"The head's clock: {self.offsets}"
+        yield from (f"{each.began_at} to {each.over_at}: {each}" for each in self.faults)
+        for key, each in self.containers.items():
+            moments = (each.attempt.placed_at, each.started_at, each.ended_at)
+            times = " ".join(f"{at.timestamp():.2f}" if at else "-" for at in moments)
+            yield (
+                f"{name_of(key)}, {self.kind_of(key[0])} on {each.node.name}: {times} {each.ending}"
+                f" {each.exit_code} {each.message!r} {output.read(each, Stream.STDERR).data}"
+            )
 
     def kind_of(self, job):
         """Of a job, or of its id."""
@@ -90,7 +113,7 @@ class Evidence:
             return math.inf
         ended = self.true_times(container.ended_at)[1]
         booked = (at for at, ids in self.bookings.items() if at > ended and container.pk in ids)
-        return max(booked, default=ended) + SLACK_SECONDS
+        return max(ended, self.standbys.get(container.pk, 0), *booked) + SLACK_SECONDS
 
     def silence_since(self, fault):
         """With that of the faults which it overlaps or follows."""

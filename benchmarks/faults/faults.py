@@ -55,6 +55,7 @@ def kill_scheduler(lab, fault):
     else:
         leader.kill()
     _wait_for_successor(lab, fault, epoch)
+    lab.wait_for_standby()
 
 
 def freeze_scheduler(lab, fault):
@@ -88,6 +89,7 @@ def step_head_clock(lab, fault):
 def upgrade_head(lab, fault):
     lab.upgrade_head()
     workload.prepare(lab)
+    lab.wait_for_standby()
 
 
 def kill_runners(lab, fault):

@@ -124,10 +124,18 @@ def commands_say_what_happened(evidence):
             ended = (f"{job.cluster_id}_{task}\\|{_SLURM.get(job.state)}\n" for job, task in tasks)
             if not re.fullmatch("".join(ended), order.printed):
                 yield f"{order.key} printed {order.printed!r}: {[job.state for job in jobs]}"
-        elif order.kind != "dag" and succeeded:
+        elif order.kind != "dag" and succeeded and not _was_out_of_reach(order, evidence):
             signatures = "".join(map(evidence.signature, jobs))
             if signatures not in order.printed.replace("\r", ""):
                 yield f"{order.key} printed {order.printed!r}, not {signatures!r}"
+
+
+def _was_out_of_reach(order, evidence):
+    """A shell's output is only on its node, so one that ends in an outage can only say so."""
+    if "its last output is missing" not in order.warned:
+        return False
+    faults = evidence.faults_during(evidence.last_container(evidence.jobs_of(order)[0]))
+    return any(fault.kind.target == "head" or fault.kind.silences_node for fault in faults)
 
 
 _SLURM = {State.FINISHED: "COMPLETED", State.FAILED: "FAILED"}

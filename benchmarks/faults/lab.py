@@ -86,6 +86,7 @@ class Lab:
             self.machines = {name: Machine(self, name, code, cleanup) for name in NODES}
             for name in NODES:
                 self.wait_for_node(name, "RUNNING")
+            self.wait_for_standby()
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -178,6 +179,11 @@ class Lab:
     def wait_to_hear_from(self, name):
         heard = "SELECT 1 FROM nodes_node WHERE name = %s AND heard_at > to_timestamp(%s)"
         self.wait_for_row(f"{heard} AND state NOT IN ('NEW', 'LOST')", name, self.clock.now())
+
+    def wait_for_standby(self):
+        """It exits if it finds no database as it starts, and nothing here would start it again."""
+        signed = "SELECT 1 FROM pg_stat_activity WHERE split_part(application_name, ':', 2) = %s"
+        self.wait_for_row(signed, str(self.second_scheduler.process.pid))
 
     def leader(self):
         """The lease's epoch and its holder's process, once another scheduler stands by."""

@@ -23,6 +23,7 @@ TAKEOVER_TARGET_SECONDS = 10
 BREACHES_SHOWN = 10
 THREADS = 100
 LONGEST_BACKLOG = 300
+TRACEBACK = r"^( *)Traceback .*\n(?:\1 .*\n)+ *(.*)"  # a log indents those that it reports
 UNSENT = "SELECT 1 FROM notifications_message WHERE state = 'waiting' AND problem !~ 'at most'"
 
 
@@ -35,7 +36,7 @@ class Watcher(threading.Thread):
     def __init__(self, lab):
         super().__init__(daemon=True)
         self.lab, self.done = lab, threading.Event()
-        self.standbys, self.bookings, self.complaints = set(), {}, []
+        self.standbys, self.bookings, self.complaints = {}, {}, []
 
     def run(self):
         unhealthy = set()
@@ -43,7 +44,7 @@ class Watcher(threading.Thread):
             before, unhealthy = unhealthy, set(self.lab.query(self.UNHEALTHY))
             self.complaints += ((time.time(), *each) for each in unhealthy - before)
             rows = self.lab.query(self.LIVE)
-            self.standbys.update(pk for pk, standby in rows if standby)
+            self.standbys.update((pk, time.time()) for pk, standby in rows if standby)
             self.bookings[time.time()] = {pk for pk, standby in rows if not standby}
 
 
@@ -79,7 +80,8 @@ def run(part, keep_logs_in):
         orders = [order for batch in sent for order in batch]
         runs = trace.read(trace_file.read_text())
         seen = (watcher.bookings, watcher.complaints, lab.webhook.received, lab.clock.offsets)
-        evidence = Evidence(orders, plan, runs, *seen)
+        evidence = Evidence(orders, plan, runs, *seen, watcher.standbys)
+        (lab.logs / "record").write_text("\n".join(evidence.lines()))
         for check in checks.CHECKS:
             breaches[check.__name__.replace("_", " ")] = list(check(evidence))
     breaches["down leaves no process"] = _lasting(lambda: list(map(_describe, _others())))
@@ -186,8 +188,8 @@ def left_by_jobs(lab):
 
 def _tracebacks(lab):
     for log in sorted(lab.logs.glob("*.log")):
-        errors = re.findall(r"^Traceback .*\n(?: .*\n)+(.*)", log.read_text(), re.MULTILINE)
-        yield from (f"{log.name}, {count} times: {e}" for e, count in Counter(errors).items())
+        errors = re.findall(TRACEBACK, log.read_text(), re.MULTILINE)
+        yield from (f"{log.name}, {count} times: {e}" for (_, e), count in Counter(errors).items())
 
 
 def _report(evidence, standbys, seconds):

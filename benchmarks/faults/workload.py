@@ -59,6 +59,7 @@ class Order:
     cluster_id: int | None = None  # once it is acknowledged
     status: int | None = None  # if it is one of COMMANDS: how that exited, and what it printed
     printed: str = ""
+    warned: str = ""
 
     @property
     def input(self):
@@ -81,6 +82,8 @@ class Order:
                 self.cluster_id = self._send(lab.api, body)["id"]
             except (Unreachable, Refused) as error:
                 is_passing = isinstance(error, Unreachable) or "disk" in str(error)
+                # Only an upgraded agent has the stand-in card, whose size a share needs.
+                is_passing |= self.kind == "sharing" and "do not have 1 GPU" in str(error)
                 if not is_passing or time.monotonic() > deadline:
                     raise
                 time.sleep(0.3)

@@ -239,6 +239,18 @@ def test_a_command_that_tells_another_story(story, kind, right, wrong):
     assert "1 printed" in story.breaches
 
 
+def test_a_shells_output_may_be_missing_only_in_an_outage_and_if_it_says_so(story):
+    job, order = story.pool.submit_job(name="1"), Order("1", "shell", count=1, tenths=0, status=0)
+    story.orders.append(order)
+    story.run(job)
+    order.warned = "so its last output is missing"
+    assert "1 printed" in story.breaches
+    story.suffer(faults.kill_up, node=None)
+    assert not story.breaches
+    order.warned = ""
+    assert "1 printed" in story.breaches
+
+
 def test_a_node_that_is_unhealthy_for_no_fault(story):
     story.complaints.append((time.time(), "n1", "Upgrade the agent."))
     assert "n1 was unhealthy" in story.breaches
@@ -251,6 +263,13 @@ def test_a_process_that_a_job_left():
         named, lab = f"Process {left.pid} is left: cat", SimpleNamespace(machines={})
         wait_until(lambda: named in run.left_by_jobs(lab))
     assert named not in run.left_by_jobs(lab)
+
+
+@pytest.mark.parametrize("indent", ["", "    "])
+def test_a_traceback_in_a_log(tmp_path, indent):
+    lines = ("Traceback (most recent call last):", '  File "a.py", line 1', "KeyError: 7")
+    (tmp_path / "up.log").write_text("".join(f"{indent}{line}\n" for line in lines))
+    assert list(run._tracebacks(SimpleNamespace(logs=tmp_path))) == ["up.log, 1 times: KeyError: 7"]
 
 
 def test_each_deliberate_bug_still_fits_the_product():

@@ -33,7 +33,9 @@ FIGURES = {
         | dict.fromkeys(("test_1_1", "test_1_2"), (6.25, 100))
     },
 }
-needs_samples = pytest.mark.skipif(not SAMPLES.exists(), reason=f"needs the queue files in {SAMPLES}")
+needs_samples = pytest.mark.skipif(
+    not SAMPLES.exists(), reason=f"needs the queue files in {SAMPLES}"
+)
 
 
 def stored():
