@@ -11,6 +11,7 @@ from django.db import transaction
 from django.db.models import Count, Q
 
 from clustermgr.accounts.permissions import is_administrator, is_job
+from clustermgr.accounts.users import groups_of
 from clustermgr.core.errors import ClusterError, Forbidden, NotFound, Refused
 from clustermgr.core.needs import Needs
 from clustermgr.core.resources import Resources
@@ -44,18 +45,12 @@ def may_administer(user: User | AnonymousUser, queue: Queue) -> bool:
     if not isinstance(user, User) or not user.is_active or is_job(user):
         return False
     tree = current_tree()
-    return tree.grants(tree.queues[queue.path], "administer", user.username, _groups(user))
+    return tree.grants(tree.queues[queue.path], "administer", user.username, groups_of(user))
 
 
 def max_lifetime_seconds(queue: Queue) -> int | None:
     tree = current_tree()
     return tree.max_lifetime_seconds(tree.queues[queue.path])
-
-
-def _groups(user: User) -> list[str]:
-    """In the order in which they were joined: the first stands for Unix's primary group."""
-    memberships = User.groups.through.objects.filter(user=user).order_by("pk")
-    return list(memberships.values_list("group__name", flat=True))
 
 
 class Admission:
@@ -144,7 +139,7 @@ class Admission:
             )
         if not self._may_submit(user, queue):
             leaves = filter(self.tree.is_leaf, self.tree.in_use())
-            groups = _groups(user)
+            groups = groups_of(user)
             others = [other for other in leaves if self._is_granted(other, user, groups)]
             advice = f"Name {listed(others, 'or')}" if others else "Ask an administrator"
             raise Forbidden(f"{user} may not submit to queue {queue}. {advice}.", field="queue")
@@ -215,12 +210,12 @@ class Admission:
 
     @cached_property
     def _owner_groups(self) -> list[str]:
-        return _groups(self.owner)
+        return groups_of(self.owner)
 
     def _may_submit(self, user: User, queue: Queue) -> bool:
         if is_administrator(user) or self._is_granted(queue, user, []):
             return True
-        groups = self._owner_groups if user == self.owner else _groups(user)
+        groups = self._owner_groups if user == self.owner else groups_of(user)
         return self._is_granted(queue, user, groups)
 
     def _is_granted(self, queue: Queue, user: User, groups: list[str]) -> bool:

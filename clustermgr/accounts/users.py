@@ -39,7 +39,7 @@ def account_of(user: User) -> str | None:
 
 
 def groups_of(user: User) -> list[str]:
-    """In the order in which they were joined, which placement rules go by."""
+    """In the order in which they were joined: the first stands for Unix's primary group."""
     memberships = User.groups.through.objects.filter(user=user).order_by("pk")
     return list(memberships.values_list("group__name", flat=True))
 

@@ -5,17 +5,15 @@ following/12/STAMP.runner    its runner's lock
 following/12/runner.log      what a runner that crashed had to say
 """
 
-import os
-import sys
 from pathlib import Path
 
 import msgspec
 
 from clustermgr.client.connection import Connection
-from clustermgr.client.follower import tickets
+from clustermgr.client.follower import detach, tickets
 from clustermgr.client.follower.tickets import Ticket
 
-# It starts a runner that has crashed again, a few times, and leaves the caller no child to reap.
+# It starts a runner that has crashed again, a few times.
 _KEEP_RUNNING = '(for pause in 1 1 5 30 300; do "$@" && break; sleep $pause; done) &'
 
 
@@ -42,21 +40,6 @@ def resume(connection: Connection, cluster_id: int) -> None:
 
 def start(connection: Connection, ticket: Ticket) -> None:
     """A runner leaves at once if there is another, or if the DAG is another server's."""
-    import subprocess
-
-    command = [sys.executable, "-P", "-m", "clustermgr.dialects.dag"]
-    command += (connection.url, connection.pin or "", str(ticket.cluster_id), ticket.stamp)
-    environment = os.environ | {"CLUSTERMGR_TOKEN": connection.token}
-    if "CLUSTERMGR_HOME" in environment:  # it may be relative
-        environment["CLUSTERMGR_HOME"] = str(tickets.root().parent)
+    words = str(ticket.cluster_id), ticket.stamp
     with plan_file(ticket).with_name("runner.log").open("ab") as log:
-        subprocess.run(
-            ["/bin/sh", "-c", _KEEP_RUNNING, "sh", *command],
-            cwd="/",
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-            check=False,
-        )
+        detach(_KEEP_RUNNING, "clustermgr.dialects.dag", connection, *words, stdout=log, log=log)

@@ -44,8 +44,8 @@ def disconnect_this_one() -> None:
         jobs_sql.run(END_OTHER_CONNECTIONS)
 
 
-def disconnect(silent_seconds: float = SILENT_SECONDS) -> None:
+def disconnect() -> None:
     """Roll back what they had begun. One that wakes answers 503 to that, and reconnects."""
-    ended = jobs_sql.run(sql.END_FROZEN_SERVERS, names=f"{PREFIX}%", seconds=silent_seconds)
+    ended = jobs_sql.run(sql.END_FROZEN_SERVERS, names=f"{PREFIX}%", seconds=SILENT_SECONDS)
     for name in {name for name, _ in ended}:
         log.warning("Disconnected %s, which fell silent in a transaction", name)

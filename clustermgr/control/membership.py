@@ -148,7 +148,7 @@ def drain(node: Node, actor: User, reason: str = "", deadline: datetime | None =
         locked.drained_at, locked.drained_by = clock.now(), actor
         locked.drain_reason, locked.drain_deadline = reason, deadline
         wake(locked)
-    _stop_work(node, live_on(node).filter(standby=True), f"{node.name} is draining.")
+    _stop_work(live_on(node).filter(standby=True), f"{node.name} is draining.")
 
 
 def resume(node: Node, actor: User) -> None:
@@ -276,7 +276,7 @@ def sweep() -> None:
         if node.state == NodeState.LOST:
             _give_up_on(node)
         elif node.drain_deadline and node.drain_deadline <= now:
-            _stop_work(node, live_on(node), f"{node.name} reached the deadline of its drain.")
+            _stop_work(live_on(node), f"{node.name} reached the deadline of its drain.")
 
 
 @transaction.atomic
@@ -311,7 +311,7 @@ def _give_up_on(node: Node) -> None:
         transaction.set_rollback(True)
 
 
-def _stop_work(node: Node, containers: QuerySet[Container], reason: str) -> None:
+def _stop_work(containers: QuerySet[Container], reason: str) -> None:
     ids = list(containers.filter(attempt__stop__lt=Stop.PREEMPT).values_list("pk", flat=True))
     if ids:
         with open_ledger(clusters_of(ids), specs=False) as ledger:

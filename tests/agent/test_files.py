@@ -201,7 +201,7 @@ def test_a_small_result_that_is_refused_is_named_and_the_others_come_back(new_ma
     assert came_back == {name: f"{name}\n".encode() for name in "acde"}
 
 
-def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
     store = FileStore()
     cache = Cache(tmp_path, store)
     old, used, new = (store.add(letter * 100_000) for letter in (b"a", b"b", b"c"))
@@ -209,7 +209,8 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
         cache.open(digest).close()
         os.utime(tmp_path / digest, (age, age))
     cache.open(used).close()
-    cache.trim(max_bytes=250_000)
+    monkeypatch.setattr("clustermgr.agent.files.cache.MAX_BYTES", 250_000)
+    cache.trim()
     assert set(os.listdir(tmp_path)) == {used, new}
 
 

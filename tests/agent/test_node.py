@@ -71,9 +71,10 @@ def test_a_health_script_fails_by_status_or_by_an_error_line(tmp_path, body, com
     assert problem.endswith(complaint) if complaint else problem == ""
 
 
-def test_a_health_script_that_hangs_is_killed(tmp_path):
+def test_a_health_script_that_hangs_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setattr(health, "SCRIPT_SECONDS", 0.3)
     script, pid = tmp_path / "health", tmp_path / "pid"
     script.write_text(f"#!/bin/sh\nsleep 300 & echo $! > {pid}; wait\n")
     script.chmod(0o755)
-    assert "did not end" in health.script_problem(script, timeout=0.3)
+    assert "did not end" in health.script_problem(script)
     wait_until_dead(*pid.read_text().split() if pid.exists() else ())

@@ -151,7 +151,7 @@ def test_a_server_that_freezes_with_a_job_cluster_locked_holds_nothing_up_for_lo
 
 
 @pytest.mark.django_db(transaction=True)
-def test_only_a_server_that_is_silent_on_every_connection_is_disconnected():
+def test_only_a_server_that_is_silent_on_every_connection_is_disconnected(monkeypatch):
     opened = []
 
     def connect(name):
@@ -181,7 +181,8 @@ def test_only_a_server_that_is_silent_on_every_connection_is_disconnected():
         wait_until(lambda: not names("query_start > now() - interval '2 s'"))
         listener.execute("SELECT 1")
 
-        frozen_servers.disconnect(silent_seconds=2)
+        monkeypatch.setattr(frozen_servers, "SILENT_SECONDS", 2)
+        frozen_servers.disconnect()
 
         wait_until(lambda: names("true") == {"slow", "resting", "pg_dump"})
         slow.execute("COMMIT")

@@ -99,7 +99,7 @@ class Cache:
         if self._added_bytes >= TRIM_AFTER_BYTES:
             self.trim()
 
-    def trim(self, max_bytes: int = MAX_BYTES) -> None:
+    def trim(self) -> None:
         """Drop the files that were used longest ago."""
         self._added_bytes, files = 0, []
         for entry in os.scandir(self._folder):
@@ -108,7 +108,7 @@ class Cache:
                     found = entry.stat()
                     files.append((found.st_mtime, max(found.st_size, _LEAST_BYTES), entry.path))
         held = sum(size for _, size, _ in files)
-        allowed = min(max_bytes, MAX_SHARE_OF_FREE * (held + shutil.disk_usage(self._folder).free))
+        allowed = min(MAX_BYTES, MAX_SHARE_OF_FREE * (held + shutil.disk_usage(self._folder).free))
         for _, size, path in sorted(files):
             if held <= allowed:
                 return

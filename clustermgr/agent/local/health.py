@@ -36,7 +36,7 @@ def disk_problem(folder: Path) -> str:
     return ""
 
 
-def script_problem(script: Path, timeout: float = SCRIPT_SECONDS) -> str:
+def script_problem(script: Path) -> str:
     """It fails by its exit code or, as YARN's do, by printing a line that starts with ERROR."""
     # Not a pipe: something that the script leaves in the background could hold one open.
     with open(os.memfd_create("health"), "w+b") as output:
@@ -47,12 +47,12 @@ def script_problem(script: Path, timeout: float = SCRIPT_SECONDS) -> str:
         except OSError as error:
             return f"The health script {script} cannot be run: {error.strerror}."
         try:
-            code = process.wait(timeout)
+            code = process.wait(SCRIPT_SECONDS)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             with suppress(subprocess.TimeoutExpired):  # it may be stuck on the mount that it checks
                 process.wait(1)
-            return f"The health script did not end within {timeout:g} seconds."
+            return f"The health script did not end within {SCRIPT_SECONDS:g} seconds."
         output.seek(0)
         lines = (
             output.read(SCRIPT_OUTPUT_BYTES).decode(errors="replace").replace("\0", "").splitlines()

@@ -107,22 +107,29 @@ def _start(connection: Connection) -> None:
     lock = take_lock(connection)
     if lock is None:
         return
-    import subprocess  # late: most submissions start no follower
+    with lock, (tickets.root() / "follower.log").open("wb") as log:
+        # The follower inherits the lock as its standard output: none can start between now and
+        # its first line.
+        detach('"$@" &', __name__, connection, stdout=lock, log=log)
 
-    command = [sys.executable, "-P", "-m", __name__, connection.url, connection.pin or ""]
+
+def detach(
+    script: str, module: str, connection: Connection, *words: str, stdout: IO[bytes], log: IO[bytes]
+) -> None:
+    """Start a module from a shell script that ends at once, so the caller has no child to reap."""
+    import subprocess  # late: most commands start nothing
+
+    command = [sys.executable, "-P", "-m", module, connection.url, connection.pin or "", *words]
     environment = os.environ | {"CLUSTERMGR_TOKEN": connection.token}
     if "CLUSTERMGR_HOME" in environment:  # it may be relative
         environment["CLUSTERMGR_HOME"] = str(tickets.root().parent)
-    with lock, (tickets.root() / "follower.log").open("wb") as log:
-        # The shell ends at once, so the caller has no child to reap. The follower inherits the
-        # lock as its standard output: none can start between now and its first line.
-        subprocess.run(
-            ["/bin/sh", "-c", '"$@" &', "sh", *command],
-            cwd="/",
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=lock,
-            stderr=log,
-            start_new_session=True,
-            check=False,
-        )
+    subprocess.run(
+        ["/bin/sh", "-c", script, "sh", *command],
+        cwd="/",
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=stdout,
+        stderr=log,
+        start_new_session=True,
+        check=False,
+    )

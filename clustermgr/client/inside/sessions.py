@@ -15,7 +15,6 @@ from clustermgr.core.http import WrongCertificate
 from clustermgr.core.tunnel import Tunnel
 
 Sink = Callable[[Frame, bytes], Awaitable[None]]
-DETACH_KEYS = "Enter ~ ."
 LONGEST_PAUSE_SECONDS = 2.0
 END_OF_FILE_SECONDS = 0.5
 _END_OF_FILE_KEY = b"\x04"

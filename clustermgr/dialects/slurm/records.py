@@ -118,6 +118,10 @@ class Job(BriefJob, gc=False):
         return ids.task_list(sorted(self.alike[1])) + throttle
 
     @property
+    def all_cpus(self) -> int:
+        return self.of.cpus * self.of.nodes
+
+    @property
     def indexes(self) -> list[int]:
         return self.alike[0] if self.alike else [self.index]
 

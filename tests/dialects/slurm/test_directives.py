@@ -128,4 +128,4 @@ def test_any_directives_are_refused_or_book_something(lines):
     except ClusterError:
         return
     assert min(got.nodes, got.cpus, got.tasks) >= 1
-    assert got.nodes * got.tasks_per_node >= got.tasks
+    assert got.nodes * got.cpus >= got.tasks

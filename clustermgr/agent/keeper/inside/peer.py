@@ -70,8 +70,8 @@ class Peer:
         self.has_had_the_last = True
         self._flush()
 
-    def refuse(self, message: str, *, passing: bool = False) -> None:
-        self.send_last(Frame.PROBLEM, Problem(message, passing))
+    def refuse(self, message: str) -> None:
+        self.send_last(Frame.PROBLEM, Problem(message))
 
     def close(self) -> None:
         self._channel.socket.close()

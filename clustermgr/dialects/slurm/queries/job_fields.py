@@ -101,10 +101,6 @@ def _waited(job: Job) -> int:
     return int(job.started_at or job.ended_at or time.time()) - job.of.submitted_at
 
 
-def _cpus(job: Job) -> int:
-    return job.of.cpus * job.of.nodes
-
-
 _owner, _nodes = attrgetter("of.owner"), attrgetter("of.nodes")
 # The letter for -o, if it has one, and its names for -O. The order is that of %all.
 _FIELDS = {
@@ -136,7 +132,7 @@ _FIELDS = {
     "z sct": Field("S:C:T", always("*:*:*")),
     "A jobid": Field("JOBID", attrgetter("number")),
     "B batchhost": Field("EXEC_HOST", lambda job: (job.nodes or ["n/a"])[0], "attempts"),
-    "C numcpus": Field("CPUS", _cpus),
+    "C numcpus": Field("CPUS", attrgetter("all_cpus")),
     "D numnodes": Field("NODES", _nodes),
     "E dependency": Field("DEPENDENCY", lambda job: job.of.dependency or NULL),
     "F arrayjobid": Field("ARRAY_JOB_ID", attrgetter("of.cluster")),
@@ -165,7 +161,7 @@ _FIELDS = {
     "cpus-per-task": Field("CPUS_PER_TASK", attribute(stored.CPUS_PER_TASK, "1"), "specs"),
     "eligibletime": Field("ELIGIBLE_TIME", lambda job: times.moment(job.eligible, "N/A")),
     "exit_code": Field("EXIT_CODE", lambda job: job.exit[0] << 8 | job.exit[1]),
-    "maxcpus": Field("MAX_CPUS", _cpus),
+    "maxcpus": Field("MAX_CPUS", attrgetter("all_cpus")),
     "maxnodes": Field("MAX_NODES", _nodes),
     "numtasks": Field("TASKS", attrgetter("of.tasks"), "specs"),
     "pendingtime": Field("PENDING_TIME", _waited, "attempts"),

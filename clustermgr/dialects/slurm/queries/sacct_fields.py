@@ -51,13 +51,13 @@ def _of_a_job(unit: str) -> dict[str, Value]:
 
     return {
         "Account": job_fields.attribute(stored.ACCOUNT, ""),
-        **dict.fromkeys(("AllocCPUS", "NCPUS", "ReqCPUS"), _cpus),
+        **dict.fromkeys(("AllocCPUS", "NCPUS", "ReqCPUS"), attrgetter("all_cpus")),
         "AllocNodes": lambda job: job.of.nodes * has_started(job),
         "AllocTRES": lambda job: asked(job) * has_started(job),
         "Cluster": always(job_fields.CLUSTER),
         "Comment": job_fields.attribute(stored.COMMENT, ""),
-        "CPUTime": lambda job: times.long(job.run_seconds * _cpus(job)),
-        "CPUTimeRAW": lambda job: job.run_seconds * _cpus(job),
+        "CPUTime": lambda job: times.long(job.run_seconds * job.all_cpus),
+        "CPUTimeRAW": lambda job: job.run_seconds * job.all_cpus,
         "DerivedExitCode": always("0:0"),
         "Elapsed": lambda job: times.long(job.run_seconds),
         "ElapsedRaw": attrgetter("run_seconds"),
@@ -122,10 +122,6 @@ def _state_of_step(job: Job) -> str:
 
 def _exit_of_step(job: Job) -> tuple[int, int]:
     return (0, job.signal or 15) if _state_of_step(job) == "CANCELLED" else job.exit
-
-
-def _cpus(job: Job) -> int:
-    return job.of.cpus * job.of.nodes
 
 
 def _limit(job: Job, written: Callable[[int], object]) -> object:

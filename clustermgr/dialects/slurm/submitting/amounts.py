@@ -25,7 +25,6 @@ Nodes = Callable[[], Sequence[Mapping[str, Any]]]  # asked only if the answer de
 class Amounts:
     nodes: int
     tasks: int
-    tasks_per_node: int  # on the fullest
     cpus: int
     gpus: int
     gpu_model: str | None
@@ -97,7 +96,7 @@ def work_out(options: Options, listed_nodes: int, nodes_there: Nodes) -> Amounts
         gpus * (count(options, "cpus-per-gpu") or 0),
         count(options, "mincpus") or 0,
     )
-    amounts = Amounts(nodes, tasks, per_node, cpus, gpus, asked.model, asked.shards)
+    amounts = Amounts(nodes, tasks, cpus, gpus, asked.model, asked.shards)
     memory = last_of(options, *MEMORY_OPTIONS)
     if memory == "mem-per-gpu" and not gpus:
         raise BadInput("--mem-per-gpu needs GPUs, and none are asked for.")
