@@ -81,6 +81,9 @@ def sync(dag_id: int, report: DagReport) -> tuple[DagNews, list[int]]:
     results = filter(None, (report.abort, report.result))
     _refuse_nul(chain.from_iterable((result.reason, *result.notes) for result in results))
     _refuse_nul(node.reason for node in report.nodes)
+    if sum(node.state is Step.SUBMITTING for node in report.nodes) > dags.MAX_QUEUED:
+        message = f"{dags.MAX_QUEUED:,} nodes may be submitted at a time."  # each costs a query
+        raise BadInput(message, field="nodes")
     with transaction.atomic():
         dag = Dag.objects.select_for_update(no_key=True).defer("links").get(pk=dag_id)
         cluster = JobCluster.objects.defer("spec_json").get(pk=dag_id)

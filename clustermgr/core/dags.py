@@ -9,6 +9,7 @@ from clustermgr.core.specs import ClusterIds, Name, PathText, Strict
 
 MAX_NODES = 200_000
 MAX_LINKED = 2_000_000  # parents and children, over all links
+MAX_QUEUED = 1000  # nodes whose jobs are queued or running
 WAIT_SECONDS = 30  # a runner speaks at least this often
 # DAGMan's values for a node whose jobs gave no exit code.
 NOT_SUBMITTED, REMOVED = -1001, -1002

@@ -12,6 +12,7 @@ from clustermgr.core.sharing import Origin
 from clustermgr.core.signals import SignalName
 
 MAX_JOBS = 1_000_000
+MAX_VARIABLES = 200
 MAX_SECONDS = 10 * 365 * 86400
 MAX_MIB = 2**30
 
@@ -206,7 +207,7 @@ class Submission(JobSpec, kw_only=True):
     count: JobCount | None = None  # None: one job per item, or one job
     variables: Annotated[
         list[Annotated[str, Meta(pattern=f"^{VARIABLE_NAME}$", max_length=255)]],
-        Meta(max_length=200),
+        Meta(max_length=MAX_VARIABLES),
     ] = []  # a name that starts with _ is filled in like the rest, but not shown
     items: Annotated[list[list[str]], Meta(max_length=MAX_JOBS)] = []  # each job's values
     changes: Annotated[list[Change], Meta(max_length=MAX_JOBS)] = []  # ascending, disjoint

@@ -71,6 +71,7 @@ def _is_sane(sample: Sample) -> bool:
         and 0 < sample.seconds <= sample.second <= MAX_SECONDS
         and 0 <= sample.cpus <= MAX_CPUS
         and 0 <= sample.memory_mib <= MAX_MIB
+        and len(sample.gpus) <= MAX_GPUS
         and all(
             0 <= gpu.index < MAX_GPUS
             and 0 <= (gpu.percent or 0) <= 100

@@ -64,7 +64,7 @@ def test_a_node_cannot_store_anothers_samples_or_impossible_ones(pool):
     good = Sample(agent.container_of(running(pool)), 10, 10, 1, 1)
     recording.record(pool.add_node("n2").node.pk, [good])
     flaws = [{"container": 2**70}, {"seconds": 0}, {"second": 2**40}, {"memory_mib": -1}]
-    flaws.append({"gpus": [GpuReading(0, 101)]})
+    flaws += [{"gpus": [GpuReading(0, 101)]}, {"gpus": [GpuReading(0)] * 1001}]
     recording.record(agent.node.pk, [replace(good, **flaw) for flaw in flaws])
     assert not Series.objects.exists()
 

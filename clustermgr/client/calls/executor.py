@@ -20,6 +20,7 @@ from clustermgr.client.interruptions import uninterrupted
 from clustermgr.client.polling import warn
 from clustermgr.client.running import keywords
 from clustermgr.client.running.describing import describe
+from clustermgr.client.running.sweeps import one_per_job
 from clustermgr.client.watching import Subscription, watch_of
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import literal
@@ -75,7 +76,7 @@ class Executor(concurrent.futures.Executor):
             raise BadInput(f"chunksize is a number of calls from 1 up, and not {chunksize!r}.")
         deadline = None if timeout is None else time.monotonic() + timeout
         calls: Iterator[Call] = ((arguments, {}) for arguments in zip(*iterables, strict=False))
-        chunks = list(iter(lambda: list(islice(calls, chunksize)), []))
+        chunks = one_per_job(iter(lambda: list(islice(calls, chunksize)), []))
         return _in_order(self._start(fn, chunks, Future.set_result), deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from clustermgr.client.calls import worker
 from clustermgr.client.connection import Connection
 from clustermgr.client.files import Uploads
-from clustermgr.client.running.sweeps import check_size
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import placeholder
 from clustermgr.core.specs import Input, Submission, Transfer
@@ -60,7 +59,6 @@ def pack(
         for content, offsets in _argument_files(chunks):
             digest = str(as_input("arguments", content).digest)
             items += ([digest, str(offset)] for offset in offsets)
-            check_size(len(items))
         uploads.send(connection)
     version = ".".join(map(str, sys.version_info[:2]))
     return replace(

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from clustermgr.client.running import terms
-from clustermgr.client.running.sweeps import Axis, check_name, check_size
+from clustermgr.client.running.sweeps import Axis, check_name, check_size, one_per_job
 from clustermgr.core.counts import parse_uses
 from clustermgr.core.errors import BadInput
 from clustermgr.core.ids import JobRange, parse_job_ranges
@@ -86,7 +86,7 @@ def _axes(value: object) -> list[Axis]:
         if isinstance(own, str) or not isinstance(own, Iterable):
             raise BadInput(f"give a list of values for {name}, not {own!r}.")
         check_size(len(own) if isinstance(own, Collection) else 0)
-        axes.append(Axis(name, _texts(own)))
+        axes.append(Axis(name, _texts(one_per_job(own))))
         if not axes[-1].values:
             raise BadInput(f"{name} has no values, so there is nothing to run.")
     return axes

@@ -3,14 +3,16 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from clustermgr.client.running.tables import Table
-from clustermgr.client.text_files import read_text
+from clustermgr.client.text_files import MAX_BYTES, read_text
 from clustermgr.core.errors import BadInput
 from clustermgr.core.placeholders import VARIABLE_NAME, fill, literal
 from clustermgr.core.specs import MAX_JOBS
+
+T = TypeVar("T")
 
 
 class Axis(NamedTuple):
@@ -63,9 +65,26 @@ def plan_sweep(
     repeats = array or 1
     size = repeats * math.prod(len(each.rows) for each in tables)
     check_size(size)
+    # A value is written out for each job that has it.
+    if sum(_characters(each) * (size // len(each.rows)) for each in tables) > MAX_BYTES:
+        raise BadInput(
+            f"The jobs' values take more than {MAX_BYTES // 2**20} MiB. Put long ones in files."
+        )
     combinations = itertools.product(*(each.rows for each in tables)) if tables else ()
     items = [[*itertools.chain(*rows)] for rows in combinations for _ in range(repeats)]
     return Sweep(size, variables, items)
+
+
+def _characters(table: Table) -> int:
+    return sum(map(len, itertools.chain.from_iterable(table.rows)))
+
+
+def one_per_job(values: Iterable[T]) -> list[T]:
+    """They may have no end, so no more are read than could be used."""
+    some = list(itertools.islice(values, MAX_JOBS + 1))
+    if len(some) > MAX_JOBS:
+        raise BadInput(f"That makes too many jobs: a job cluster has at most {MAX_JOBS:,}.")
+    return some
 
 
 def check_size(size: int) -> None:
@@ -74,7 +93,7 @@ def check_size(size: int) -> None:
 
 
 def _read_lines(path: str) -> list[str]:
-    lines = [stripped for line in read_text(path).split("\n") if (stripped := line.strip())]
+    lines = one_per_job(line[0].rstrip() for line in re.finditer(r"\S.*", read_text(path)))
     if not lines:
         raise BadInput(f"--each-line: {path} has no lines, so there is nothing to run.")
     return lines

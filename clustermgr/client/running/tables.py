@@ -1,18 +1,19 @@
 """--each-row: a table with a header, as spreadsheets save it."""
 
 import csv
-import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from clustermgr.client.text_files import read_text
 from clustermgr.core.errors import BadInput
+from clustermgr.core.specs import MAX_JOBS, MAX_VARIABLES
 from clustermgr.core.units import plural
 
+MAX_ROW_CHARACTERS = 2**20
 _SEPARATORS = (",", ";", "\t")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+(,[0-9]+)?([eE][+-]?[0-9]+)?")
-_NUMBER = re.compile(r"[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(r"[+-]?([0-9]*\.)?[0-9]+([eE][+-]?[0-9]+)?")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
@@ -64,18 +65,37 @@ def _records(text: str, path: str) -> tuple[str, list[tuple[int, list[str]]]]:
     ):  # a hint that Excel reads and some programs write
         separator, text = stated[1], "\n" + text[stated.end() :]
     else:
-        first = re.search(r"[^\n]*[^\s,;][^\n]*", re.sub('"[^"]*"', "x", text[: 2**20]))
+        first = re.search(r"(?m)^.*[^\s,;].*", re.sub('"[^"]*"', "x", text[:MAX_ROW_CHARACTERS]))
         separator = max(_SEPARATORS, key=(first[0] if first else "").count)
+    records: list[tuple[int, list[str]]] = []
+    row_characters = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal row_characters
+        for number, line in enumerate(re.finditer(r".*\n|.+", text), 1):
+            if (row_characters := row_characters + line.end() - line.start()) > MAX_ROW_CHARACTERS:
+                most = f"{MAX_ROW_CHARACTERS:,} characters"
+                raise BadInput(f"Line {number} of {path} makes a row of more than {most}.")
+            yield line[0]
+
     reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t", strict=True
+        lines(), delimiter=separator, skipinitialspace=separator != "\t", strict=True
     )
     try:
-        stripped = ([cell.strip() for cell in cells] for cells in reader)
-        return separator, [(reader.line_num, cells) for cells in stripped if any(cells)]
+        for row in reader:
+            row_characters, cells = 0, [cell.strip() for cell in row]
+            if any(cells[MAX_VARIABLES:]):
+                most = f"{MAX_VARIABLES} columns"
+                raise BadInput(f"Line {reader.line_num} of {path} has more than {most}.")
+            if any(cells):
+                records.append((reader.line_num, cells[:MAX_VARIABLES]))
+            if len(records) > 1 + MAX_JOBS:
+                raise BadInput(f"{path} has more than {MAX_JOBS:,} rows. Split it.")
     except csv.Error as error:
         raise BadInput(
             f"Line {reader.line_num} of {path} is not CSV: {error}. Check its quotes."
         ) from None
+    return separator, records
 
 
 def _name(title: str, earlier: list[str], place: str, warn: Callable[[str], None]) -> str:

@@ -5,11 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
 
-from clustermgr.core.dags import DagResult, NodeProgress, Step
+from clustermgr.core.dags import MAX_QUEUED, DagResult, NodeProgress, Step
 from clustermgr.core.units import plural
 from clustermgr.dialects.dag.graph import Graph, Waits
 
-MAX_QUEUED = 1000  # nodes whose jobs are queued or running
 MAX_SCRIPTS = 20
 SUBMITS_PER_ROUND = 100  # so that endings are seen in between
 _WITH_JOBS = (Step.SUBMITTING, Step.RUNNING)

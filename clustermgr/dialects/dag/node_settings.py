@@ -74,7 +74,9 @@ def _sets(**fields: object) -> Setting:
 
 def _script(words: list[str]) -> tuple[str, Setting]:
     script = Script([])
-    while len(words) > 3 and (option := words[0].upper()) in ("DEFER", "DEBUG"):
+    unused = {"DEFER", "DEBUG"}
+    while len(words) > 3 and (option := words[0].upper()) in unused:
+        unused.remove(option)
         if option == "DEFER":
             script.defer = whole_number(words[1], 1, 255), whole_number(words[2], 0)
         elif words[2].upper() in ("STDOUT", "STDERR", "ALL"):

@@ -16,6 +16,7 @@ from clustermgr.dialects.dag.graph import Graph, Node, cycle_in
 
 MAX_DEPTH = 20  # of includes and splices; and apart from those, of DAGs within DAGs
 MAX_STEPS = 5_000_000  # files, lines, and what each sets on each of its nodes
+MAX_LINE_CHARACTERS = 4 * 2**20
 _STEPS_PER_FILE = 50
 _CHARACTERS_PER_STEP = 100
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
@@ -106,6 +107,8 @@ class _Reader:
         for line in lines:
             first, *rest = line.split(maxsplit=1)
             with at(lines.place):
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise BadInput(f"a line may have {MAX_LINE_CHARACTERS:,} characters.")
                 self._line(first.upper(), "".join(rest), lines, scope, depth)
 
     def _line(self, command: str, rest: str, lines: Lines, scope: _Scope, depth: int) -> None:
@@ -188,13 +191,14 @@ class _Reader:
         if name in scope.splices:
             raise BadInput(f"{name} is a splice, which only PARENT and CHILD can name.")
         names = [self.graph.nodes[each].name[len(scope.prefix) :] for each in scope.own[:1000]]
-        hint = keys.suggestion(name, names) if names else ""
+        hint = keys.suggestion(name[:255], names) if names else ""
         raise BadInput(f"there is no node {quoted(name)}.{hint}")
 
     def _set(self, command: str, rest: str, scope: _Scope) -> None:
         name, setting = node_settings.read(command, rest, scope.prefix)
         numbers = scope.own if name.upper() == "ALL_NODES" else [self._number(name, scope)]
-        self._spend(len(numbers) * (1 + len(rest) // _CHARACTERS_PER_STEP))
+        values = rest.count("=") if command == "VARS" else 1
+        self._spend(len(numbers) * (values + len(rest) // _CHARACTERS_PER_STEP))
         for number in numbers:
             setting(self.graph.nodes[number])
 

@@ -7,7 +7,7 @@ from itertools import groupby, product
 
 from clustermgr.core.errors import BadInput
 
-MAX_NAMES = 100_000
+MAX_NAMES, MAX_NAME_CHARACTERS = 100_000, 255
 _NAME = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _NUMBERED = re.compile(r"(.*?)([0-9]{0,18})", re.DOTALL)
@@ -21,6 +21,9 @@ def expand(text: str) -> list[str]:
         # Plain text and the insides of brackets alternate.
         parts = re.split(r"[\[\]]", name)
         spans = [[_span(each, text) for each in part.split(",")] for part in parts[1::2]]
+        digits = (max(max(len(str(own[-1])), width) for own, width in each) for each in spans)
+        if sum(map(len, parts[::2])) + sum(digits) > MAX_NAME_CHARACTERS:
+            raise BadInput(f"A name in a host list may have {MAX_NAME_CHARACTERS} characters.")
         count = math.prod(sum(len(numbers) for numbers, _ in each) for each in spans)
         if len(names) + count > MAX_NAMES:
             raise BadInput(f"A host list may hold {MAX_NAMES:,} names.")

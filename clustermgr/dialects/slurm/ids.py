@@ -37,7 +37,12 @@ class InvalidId(BadInput):
 
 def parse(*lists: str) -> list[Id]:
     """Each may name several, with commas or blanks between."""
-    return [_parse(word) for text in lists for word in _WORD.findall(text)]
+    found, tasks = [], 0
+    for word in _WORD.findall(" ".join(lists)):
+        found.append(_parse(word))
+        if (tasks := tasks + len(found[-1].tasks or ())) > MAX_JOBS:
+            raise BadInput(f"The ids may list {MAX_JOBS:,} array tasks in all. Name whole arrays.")
+    return found
 
 
 def _parse(text: str) -> Id:

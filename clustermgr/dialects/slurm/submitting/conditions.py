@@ -16,6 +16,7 @@ _UNTIL: dict[str, Any] = {
     "afternotok": "failure",
     "aftercorr": "each",
 }
+MAX_DEPENDENCIES = 2000  # each costs a request
 _FEATURE = re.compile(r"[A-Za-z0-9_.+:-]+")
 
 
@@ -54,7 +55,9 @@ def _features(constraint: str) -> str:
 def add_dependencies(submission: Submission, text: str, connection: Connection) -> None:
     if "?" in text:
         raise BadInput("--dependency with ? is not supported: a job waits for all that it names.")
-    for part in filter(None, text.split(",")):
+    if len(re.findall(r"(?:^|[:,])[0-9]", text)) > MAX_DEPENDENCIES:
+        raise BadInput(f"--dependency may name {MAX_DEPENDENCIES:,} jobs.")
+    for part in filter(None, dict.fromkeys(text.split(","))):
         kind, *jobs = ("afterany", part) if part[0].isdigit() else part.split(":")
         if kind.lower() == "singleton" and not jobs:
             submission.after_any += _namesakes(connection, submission.name)

@@ -11,6 +11,7 @@ from clustermgr.dialects.slurm.arguments import HelpWanted, Syntax
 
 # It travels in the job's environment, of which Linux allows 2 MiB with the arguments.
 MAX_SCRIPT_BYTES = 2**20
+MAX_DIRECTIVE_CHARACTERS = 32_768
 _DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM(?=\s+-))(.*)")
 _ANY_DIRECTIVE = re.compile(rb"^#SBATCH\s*-", re.MULTILINE)
 _QUEUE_STATEMENT = re.compile(rb"^[ \t]*queue\b", re.MULTILINE | re.IGNORECASE)
@@ -74,6 +75,8 @@ def read(script: str, syntax: Syntax, warn: Callable[[str], None]) -> dict[str, 
     """Its options by long name, last given last."""
     options: dict[str, str] = {}
     for number, text in _directives(script, warn):
+        if len(text) > MAX_DIRECTIVE_CHARACTERS:
+            raise BadInput(f"line {number}: it may have {MAX_DIRECTIVE_CHARACTERS:,} characters.")
         try:
             given, others = syntax.read(shlex.split(text, comments=True))
         except HelpWanted:
