@@ -80,7 +80,7 @@ class Feasibility:
         self, tree: Tree, queue: Queue, partitions: Partitions, needs: Needs, request: Resources
     ) -> None:
         nodes = self._nodes[partitions]
-        if needs.nodes > len(nodes):
+        if needs.nodes > len(nodes) and any(node.facts.runs_multi_node for node in nodes):
             raise Refused(
                 f"This job needs {needs.nodes:,} nodes at once, but the cluster has only "
                 f"{len(nodes):,} that it may use. Ask for fewer, or add machines.",

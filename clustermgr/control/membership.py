@@ -181,6 +181,8 @@ def _withheld_but(node: Node, gpu: Gpu) -> dict[str, str]:
 
 
 def _gpu(node: Node, index: int) -> Gpu:
+    if node.facts and node.facts.picks_gpus:
+        raise Refused(f"The {node.facts.kind} {node.name} picks its own GPUs.", field="gpu")
     gpus = {gpu.index: gpu for gpu in (node.facts.gpus if node.facts else ())}
     if index not in gpus:
         has = f"Its GPUs are {', '.join(map(str, gpus))}." if gpus else "It lists none."

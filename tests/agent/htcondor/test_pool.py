@@ -47,7 +47,8 @@ def site():
     settings = ("MAX_JOBS_SUBMITTED = 30", "UNUSED_CLAIM_TIMEOUT = 5", "POLLING_INTERVAL = 1")
     with condor_pool.running(*settings) as pool, Clusters() as start:
         cluster = start("--cpus=4", "--memory=4G")
-        agent = cluster.add_agent("--htcondor", name="campus", env=pool.env)
+        shared = f"--shared-path={pool.work}"
+        agent = cluster.add_agent("--htcondor", shared, name="campus", env=pool.env)
         yield SimpleNamespace(pool=pool, cluster=cluster, agent=agent, client=cluster.client())
         print(agent.log)
 
@@ -191,13 +192,20 @@ def cli(site, tmp_path, monkeypatch):
     ("command", "words"),
     [
         ("shell", "cannot run shells and notebooks"),
+        ("notebook", "cannot run shells and notebooks"),
         ("run --signal USR1@1s", "cannot warn a job before it is stopped"),
         ("run --checkpoint state", "cannot keep a checkpoint"),
         ("run --gpu-share 1G", "cannot share a GPU"),
+        ("run --nodes 2", "multi-node"),
     ],
 )
 def test_what_a_pool_cannot_do_is_refused_by_name(cli, command, words):
-    assert words in cli(f"{command} --label htcondor -- true", status=1).stderr
+    program = "" if command == "notebook" else "-- true"
+    assert words in cli(f"{command} --label htcondor {program}", status=1).stderr
+
+
+def test_a_pools_gpus_are_not_drained_from_here(cli):
+    assert "HTCondor pool" in cli("nodes drain campus --gpu 0", status=1).stderr
 
 
 def test_a_job_is_stopped_with_its_kill_sig_and_nobody_goes_into_it(site, cli, tmp_path):
@@ -212,7 +220,7 @@ def test_a_job_is_stopped_with_its_kill_sig_and_nobody_goes_into_it(site, cli, t
     cluster = site.client.cluster(submitted.stdout.partition(".")[0])
     job = cluster[0].id
     wait_until(lambda: mark.exists() and row(site, cluster[0])["started_at"], timeout=120)
-    for line in (f"exec {job} -- true", f"signal {job} USR1"):
+    for line in (f"exec {job} -- true", f"forward {job} 80", f"signal {job} USR1"):
         assert "HTCondor pool" in site.cluster.run(*line.split(), check=False).stderr
     cluster.remove()
     wait_until(lambda: mark.read_text() == "USR1\n")
@@ -231,6 +239,31 @@ def test_snapshots_chains_and_requeues_at_the_time_limit_work_there(site, cli, t
     assert cli(f"logs {copy}").stdout == "made c\n"
     cli(f"wait {slow}", status=1)
     assert row(site, site.client.cluster(slow)[0])["attempt_count"] == 2
+
+
+def test_dags_and_sent_input_work_there_with_no_token(site, cli, tmp_path):
+    there = "--label htcondor --memory 100M"
+    (tmp_path / "step.sub").write_text(
+        "shell = echo $(JOB) > $(JOB).out\nrequest_memory = 100\nclustermgr_label = htcondor\n"
+        "should_transfer_files = YES\nqueue"
+    )
+    (tmp_path / "flow.dag").write_text("JOB A step.sub\nJOB B step.sub\nPARENT A CHILD B")
+    dag = cli("submit --terse flow.dag").stdout.partition(".")[0]
+    script = "sh -c 'cat; echo ${CLUSTERMGR_TOKEN-no token}'"
+    (tmp_path / "in").write_text("read\n")
+    piped = cli.submit(f"{there} --send in --stdin in --disk 10M --retry-memory 200M -- {script}")
+    cli(f"wait {dag} {piped}")
+    assert (tmp_path / "B.out").read_text() == "B\n"
+    assert cli(f"logs {piped}").stdout == "read\nno token\n"
+
+
+def test_a_batch_script_runs_there_from_a_shared_path(site):
+    script = "#!/bin/bash\n#SBATCH -p htcondor --mem=100M -o slurm.out\necho $SLURM_NTASKS\n"
+    site.cluster.run("slurm", "sbatch", "-W", "-n1", input=script, cwd=site.pool.work)
+    assert (site.pool.work / "slurm.out").read_text() == "1\n"
+    for line in ("srun -p htcondor true", "salloc -p htcondor true"):
+        refused = site.cluster.run("slurm", *line.split(), cwd=site.pool.work, check=False)
+        assert "cannot run shells" in refused.stderr
 
 
 def test_why_gives_the_pools_side(site):
