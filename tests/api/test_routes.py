@@ -89,6 +89,10 @@ def _plain(route):
     return simplify_regex(route.replace("/^", "/")).rstrip("/")
 
 
+def is_in_admin(route):
+    return f"{route}/".startswith("/admin/")
+
+
 def is_refusal(response):
     """A 404 counts: it is how a route keeps quiet about what belongs to others."""
     to_login = "login/?next=" in response.get("Location", "")
@@ -97,7 +101,7 @@ def is_refusal(response):
 
 def test_every_route_has_a_rule(scene):
     ruled = {route_of(scene.fill(path)) for path in (*NOT_FOUND_PATHS, *(r.path for r in rules()))}
-    assert sorted(text for text, _ in all_routes() - ruled if not text.startswith("/admin")) == []
+    assert sorted(text for text, _ in all_routes() - ruled if not is_in_admin(text)) == []
 
 
 def test_every_caller_gets_what_the_rules_say_and_sees_nothing_private(scene):
