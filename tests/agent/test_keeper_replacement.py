@@ -1,15 +1,18 @@
 """A new agent meets an old keeper: 1.0.0's own, and today's as the next version will find it."""
 
+import psutil
 import pytest
 
 from clustermgr.agent import control
-from clustermgr.agent.keeper import folders, keepers
-from clustermgr.agent.keeper.wire import ABILITIES
+from clustermgr.agent.keeper import connect, folders, keepers
+from clustermgr.agent.keeper.wire import ABILITIES, LOCK
+from clustermgr.core import locks, processes
 from clustermgr.core.abilities import Ability
 from clustermgr.core.states import Ending
 from clustermgr.core.version import VERSION
 from tests.agent.machine import SLEEP, UNTIL_GO, is_alive, wait_until_dead
 from tests.release import released
+from tests.waiting import wait_until
 
 
 @pytest.fixture
@@ -111,3 +114,22 @@ def test_the_old_keeper_stays_in_use_if_no_new_one_starts(machine_with_released_
     restart_agent(machine)
     assert (machine.keeper, folders.existing(machine.state)) == (old, [machine.state])
     assert machine.run(["true"], folder=folder).wait().exit_code == 0
+
+
+def test_a_keeper_that_is_killed_before_it_greets_is_started_again(tmp_path, monkeypatch):
+    real, killed = connect._start, []
+
+    def start_and_kill(folder, cgroups):
+        monkeypatch.setattr(connect, "_start", real)
+        real(folder, cgroups)
+        channel, hello = connect.connect_if_running(folder)
+        with channel.socket:
+            psutil.Process(hello.pid).kill()
+            wait_until(lambda: not locks.is_held(folder / LOCK))
+        killed.append(hello.pid)
+
+    monkeypatch.setattr(connect, "_start", start_and_kill)
+    channel, hello = connect.connect(tmp_path, cgroups=False)
+    with channel.socket:
+        processes.end(hello.pid)
+    assert hello.pid != killed[0]

@@ -50,9 +50,10 @@ NEWS = SalvagingDecoder(FromKeeper, _pass_over)
 def connect(folder: Path, *, cgroups: bool) -> Greeted:
     if greeted := connect_if_running(folder):
         return greeted
-    _start(folder, cgroups)
-    if greeted := connect_if_running(folder):
-        return greeted
+    for _ in range(2):  # one may be killed before it has greeted us
+        _start(folder, cgroups)
+        if greeted := connect_if_running(folder):
+            return greeted
     raise Refused(f"The process that runs jobs does not start. {folder / LOG} may say why.")
 
 
