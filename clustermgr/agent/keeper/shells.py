@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from clustermgr.core.job_variables import CONTAINER
+from clustermgr.core.launching import memory_file, spawn_in_session
 
 # Only from inside can we tell which shells an image has.
 IN_AN_IMAGE = (
@@ -30,14 +31,12 @@ def login_variables(shell: str, env: dict[str, str], notes: list[str]) -> dict[s
     given = {name: env[name] for name in ("HOME", "USER", "LOGNAME", CONTAINER) if name in env}
     given |= {"SHELL": shell, "PATH": _LOGIN_PATH}
     # A file, since a pipe would be held open by any daemon that the profile starts.
-    with suppress(OSError), open(os.memfd_create("variables"), "rb") as printed:
-        pid = os.posix_spawn(
+    with suppress(OSError), memory_file("variables") as printed:
+        pid = spawn_in_session(
             shell,
             [f"-{os.path.basename(shell)}", "-c", f"echo {_MARK}; /usr/bin/env -0"],
             given,
-            file_actions=[(os.POSIX_SPAWN_DUP2, printed.fileno(), number) for number in (1, 2)],
-            setsid=True,
-            setsigmask=(),
+            [(os.POSIX_SPAWN_DUP2, printed.fileno(), number) for number in (1, 2)],
         )
         _wait_for(pid)
         printed.seek(0)

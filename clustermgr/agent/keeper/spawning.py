@@ -7,6 +7,7 @@ from typing import Any
 from clustermgr.agent.keeper.process_settings import give_back_limits, take_limits
 from clustermgr.agent.keeper.streams import CannotStart
 from clustermgr.agent.keeper.wire import Program
+from clustermgr.core.launching import spawn_in_session
 from clustermgr.core.states import Ending
 
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
@@ -26,13 +27,19 @@ def spawn(
     own_session: bool,
     own_account: bool = True,
 ) -> int:
-    grouping: dict[str, Any] = {"setsid": True} if own_session else {"setpgroup": 0}
     taken = []
     try:
         path = _find_program(program.command[0], program.env.get("PATH", os.defpath))
         taken = take_limits(program.limits, notes)
+        if own_session:
+            return spawn_in_session(path, program.command, program.env, redirections)
         return os.posix_spawn(
-            path, program.command, program.env, file_actions=redirections, setsigmask=(), **grouping
+            path,
+            program.command,
+            program.env,
+            file_actions=redirections,
+            setsigmask=(),
+            setpgroup=0,
         )
     except ValueError as error:
         raise as_written(error) from None

@@ -6,6 +6,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from clustermgr.core.launching import memory_file
 from clustermgr.core.units import format_size
 
 # A disk is full below both of these, so that small and huge disks are each judged sensibly.
@@ -39,7 +40,7 @@ def disk_problem(folder: Path) -> str:
 def script_problem(script: Path) -> str:
     """It fails by its exit code or, as YARN's do, by printing a line that starts with ERROR."""
     # Not a pipe: something that the script leaves in the background could hold one open.
-    with open(os.memfd_create("health"), "w+b") as output:
+    with memory_file("health") as output:
         try:
             process = subprocess.Popen(
                 [script], stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0

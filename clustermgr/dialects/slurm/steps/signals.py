@@ -9,9 +9,9 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from clustermgr.core.frames import Exit
+from clustermgr.core.launching import Actions, spawn_in_session
 
 ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _HEARD = {*ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGCONT, signal.SIGXCPU}
@@ -51,11 +51,16 @@ def heard() -> asyncio.Queue[signal.struct_siginfo]:
 class Child:
     """A program that starts with no signal blocked or ignored."""
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], **options: Any) -> None:
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], detached: Actions | None = None
+    ) -> None:
+        """With `detached`, it has those streams and a session of its own."""
         usual = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
-        self.pid = os.posix_spawnp(
-            command[0], list(command), env, setsigmask=(), setsigdef=usual, **options
-        )
+        program = (command[0], list(command), env)
+        if detached is None:
+            self.pid = os.posix_spawnp(*program, setsigmask=(), setsigdef=usual)
+        else:
+            self.pid = spawn_in_session(*program, detached, search=True, usual_signals=usual)
         loop = asyncio.get_running_loop()
         self.exit: asyncio.Future[Exit] = loop.create_future()
         threading.Thread(target=self._wait, args=(loop.call_soon_threadsafe,), daemon=True).start()

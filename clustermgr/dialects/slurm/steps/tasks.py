@@ -54,7 +54,7 @@ class LocalTask:
                 made.append(theirs)
             given.append(theirs)
         actions = [(os.POSIX_SPAWN_DUP2, end, number) for number, end in enumerate(given)]
-        self._child = Child(self._command, self._env, file_actions=actions, setsid=True)
+        self._child = Child(self._command, self._env, detached=actions)
         undo.push_async_callback(self.signal, signal.SIGKILL)
         for end in made:
             os.close(end)
