@@ -58,10 +58,17 @@ class Link:
         jobs, removed = self.dependency.jobs, self.counts[Status.REMOVED]
         if jobs.first is None:
             what = f"Job cluster {jobs} can never succeed, because someone removed {removed:,}"
-            return f"{what} of its jobs. Submit again with --after-any, or without --after."
+            return f"{what} of its jobs. {self._way_out}"
         return (
             f"Job {self.first_with(Status.REMOVED)} can never succeed, because someone removed it."
         )
+
+    @property
+    def _way_out(self) -> str:
+        if not self.dependency.cluster_id:  # it is only being submitted
+            return "Submit with --after-any, or without --after."
+        edit = f"edit {self.dependency.cluster_id} --drop-after {self.parent.pk}"
+        return f"To go on without it: `clustermgr {edit}`."
 
     @property
     def cause(self) -> Status | None:

@@ -24,7 +24,7 @@ from clustermgr.core.version import VERSION
 SECTIONS = {
     "Run jobs": {
         "run": ("run", "Run a command as one job, or as many."),
-        "submit": ("submit", "Submit an HTCondor submit file."),
+        "submit": ("submit", "Submit an HTCondor file, a DAG or a Slurm script."),
         "rerun": ("rerun", "Submit a copy of a job cluster."),
         "slurm": ("slurm", "Use Slurm's commands: sbatch, squeue, srun..."),
         "schedules": ("schedules", "List, pause and remove what runs at set times."),

@@ -85,7 +85,7 @@ def remove(ids: tuple[int, ...]) -> None:
         say(f"Removed address {id}.")
 
 
-@notify.command()
+@notify.command(short_help="Send a message, and say whether it was taken.")
 @click.argument("ids", type=COUNT, nargs=-1, metavar="[ID...]")
 @click.pass_context
 def test(ctx: click.Context, ids: tuple[int, ...]) -> None:
@@ -109,7 +109,7 @@ def test(ctx: click.Context, ids: tuple[int, ...]) -> None:
         ctx.exit(Exit.FAILED)
 
 
-@notify.command()
+@notify.command(short_help="Choose what a job cluster with no --notify tells you.")
 @click.argument("when", type=Words(["start", "fail", "end", "never"]))
 def default(when: list[str]) -> None:
     """Say when to tell you about job clusters that have no --notify: start, fail, end or never.

@@ -155,7 +155,6 @@ rerun_options = together(
     click.option("--no-requeue", is_flag=True, help="Do not start again if the node is lost."),
     click.option(
         "--requeue-on-timeout",
-        "timeout_requeues",
         type=NUMBER,
         help="Run a job that reaches --time again, up to N times.",
     ),

@@ -49,7 +49,7 @@ def memory_terms(text: str) -> Row:
 def _statuses(given: Statuses) -> list[str] | None:
     if given is None:
         return None
-    names = [name.upper() for name in ([given] if isinstance(given, str) else given)]
+    names = [name.upper() for name in (given.split(",") if isinstance(given, str) else given)]
     if not names or set(names) - set(Status):
         raise BadInput(f"status is one or more of {', '.join(Status)}, and not {given!r}.")
     return names

@@ -264,9 +264,9 @@ def _segments(parts: list[_Part], admission: Admission) -> list[Segment]:
         if spec.policy and (more := spec.policy.retry_memory_mib) and not spec.retry_memory_factor:
             larger = msgspec.structs.replace(needs, memory_mib=more)
             admission.readmit(admitted.queue, admitted.priority, larger)
-        if not admitted.needs.time_limit_seconds and spec.timeout_requeues:
+        if not admitted.needs.time_limit_seconds and spec.requeue_on_timeout:
             raise BadInput(
-                "To be requeued on time-out, a job needs a time limit.", field="timeout_requeues"
+                "To be requeued on time-out, a job needs a time limit.", field="requeue_on_timeout"
             )
         key = (admitted.queue.pk, admitted.priority, admitted.needs)
         if key not in groups:

@@ -119,7 +119,7 @@ SERVER_FIELDS = (
     "gpu_model",
     "preemptible",
     "retry_memory_factor",
-    "timeout_requeues",
+    "requeue_on_timeout",
     "uses",
 )
 

@@ -122,7 +122,7 @@ def check_terms(spec: JobSpec) -> None:
         raise BadInput("Only an interactive job counts as idle.", field="idle_seconds")
     if spec.interactive:
         reruns = (
-            spec.retries or spec.timeout_requeues or spec.checkpoint or spec.retry_memory_factor
+            spec.retries or spec.requeue_on_timeout or spec.checkpoint or spec.retry_memory_factor
         )
         if reruns or spec.checkpoint_exit_code is not None:
             message = "An interactive job is not run again, so it takes no retries or checkpoints."

@@ -165,7 +165,7 @@ class JobSpec(Strict, kw_only=True):
     checkpoint_exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
     # After running out of memory, it runs again with so many times as much.
     retry_memory_factor: Annotated[float, Meta(gt=1, le=100)] | None = None
-    timeout_requeues: Annotated[int, Meta(ge=0, le=10_000)] = 0  # they use no retry
+    requeue_on_timeout: Annotated[int, Meta(ge=0, le=10_000)] = 0  # they use no retry
     policy: Policy | None = None
 
 

@@ -166,8 +166,8 @@ def _by_exit(run: Run) -> Verdict:
             return Verdict(Stage.KILLED, account)
         case Ending.HELD_OUTSIDE:
             return Verdict(Stage.HELD, account, hold_code=HoldCode.SITE_POLICY)
-        case Ending.OUT_OF_TIME if run.timeouts_used < spec.timeout_requeues:
-            again = f"Requeue {run.timeouts_used + 1:,} of {spec.timeout_requeues:,}."
+        case Ending.OUT_OF_TIME if run.timeouts_used < spec.requeue_on_timeout:
+            again = f"Requeue {run.timeouts_used + 1:,} of {spec.requeue_on_timeout:,}."
             return Verdict(Stage.WAITING, f"{account} {again}", uses_timeout=True)
         case Ending.OUT_OF_TIME if policy.hold_on_time_limit:
             return Verdict(Stage.HELD, account, hold_code=HoldCode.OUT_OF_TIME)

@@ -193,7 +193,8 @@ class Change:
         named = self._named[queue.path]
         below = Q(queue__path=queue.path) | Q(queue__path__startswith=f"{queue.path}.")
         groups = JobGroup.objects.filter(below, cluster__ended_at=None)
-        is_timed = any(name.endswith("_time_seconds") and getattr(queue, name) for name in named)
+        limits = ("max_time_seconds", "default_time_seconds", "max_interactive_time_seconds")
+        is_timed = any(name in named and getattr(queue, name) for name in limits)
         if is_timed and (count := groups.values("cluster").distinct().count()):
             yield f"The jobs of {plural(count, 'earlier job cluster')} keep their time limits."
         if "max_per_user" in named and queue.max_per_user and groups.filter(running__gt=0).exists():

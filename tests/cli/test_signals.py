@@ -36,7 +36,7 @@ def test_the_options_reach_the_job(cli, live):
 
     spec = live.client().connection.get(f"applications/{cluster}.0/spec/")
 
-    expected = {"warning_signal": "USR1", "warning_seconds": 120, "timeout_requeues": 3}
+    expected = {"warning_signal": "USR1", "warning_seconds": 120, "requeue_on_timeout": 3}
     assert spec.items() >= {**expected, "checkpoint": ["c0"]}.items()
     assert spec["begin_at"] == pytest.approx(time.time() + 3600, abs=120)
     assert "Not before" in cli(f"show {cluster}").stdout

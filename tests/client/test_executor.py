@@ -49,6 +49,14 @@ def test_map_is_one_job_cluster_in_chunks_and_keeps_order(client, pool):
     assert list(pool.map(print, [])) == []
 
 
+def test_map_with_a_buffer_reads_its_input_only_as_far_as_its_results_are_read(pool):
+    numbers = iter(range(-5, 0))
+    results = pool.map(abs, numbers, buffersize=2)
+
+    assert next(numbers) == -3
+    assert list(results) == [5, 4, 2, 1]
+
+
 def test_a_call_has_the_callers_folder_and_variables_and_its_options(client, monkeypatch):
     monkeypatch.setenv("OWN", "{index} $$(x)")
     Path("data").write_text("here")
@@ -195,6 +203,7 @@ def test_run_speaks_the_commands_vocabulary(client):
     )
     second = client.run(["cat", Path("o0"), "o1"], after=first, time="1h", memory="100M")
 
+    assert client.run(["true"], hold=True, notify="fail,end").remove(status="idle,held") == 1
     assert second.wait(60)
     assert second[0].output() == "0.1 0 1\n0.1 1 1\n"
     flags = {each.opts[0] for each in main.get_command(click.Context(main), "run").params}

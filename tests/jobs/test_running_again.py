@@ -61,7 +61,7 @@ def test_a_checkpoint_exit_uses_no_retry_and_hardly_pauses(pool, node):
 
 
 def test_time_outs_requeue_so_often_and_retry_starts_the_count_again(pool, node):
-    job = pool.submit_job(time_limit_seconds=60, timeout_requeues=2)
+    job = pool.submit_job(time_limit_seconds=60, requeue_on_timeout=2)
 
     def time_out():
         pool.schedule()
@@ -170,7 +170,7 @@ class TestInteractive:
         {"checkpoint_exit_code": 0},
         {"warning_signal": "KILL"},
         {"warning_seconds": 60, "warning_signal": "USR1", "time_limit_seconds": 60},
-        {"timeout_requeues": 1},
+        {"requeue_on_timeout": 1},
         {"idle_seconds": 60},
         {"interactive": True, "retries": 1},
     ],

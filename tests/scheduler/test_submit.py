@@ -149,7 +149,8 @@ class TestDependencies:
         job = second.jobs.get()
         assert job.status == "HELD"
         assert "can never succeed" in job.diagnostics
-        with pytest.raises(Refused, match="can never succeed"):
+        assert f"edit {second.pk} --drop-after {first.cluster_id}`" in job.diagnostics
+        with pytest.raises(Refused, match=r"can never succeed.*--after-any"):
             pool.submit(after=[first.cluster_id])
 
     def test_a_hold_outlasts_the_wait(self, pool, first):

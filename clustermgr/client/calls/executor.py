@@ -70,14 +70,24 @@ class Executor(concurrent.futures.Executor):
         *iterables: Iterable[Any],
         timeout: float | None = None,
         chunksize: int = 1,
+        buffersize: int | None = None,
     ) -> Iterator[T]:
-        """Run the calls as one job cluster, `chunksize` to a job, and give the results in order."""
+        """Run the calls as one job cluster, `chunksize` to a job, and give the results in order.
+
+        With `buffersize`, a job cluster has that many jobs, and the next waits until it is read.
+        """
         if type(chunksize) is not int or chunksize < 1:
             raise BadInput(f"chunksize is a number of calls from 1 up, and not {chunksize!r}.")
+        if buffersize is not None and (type(buffersize) is not int or buffersize < 1):
+            raise BadInput(f"buffersize is a number of jobs from 1 up, and not {buffersize!r}.")
         deadline = None if timeout is None else time.monotonic() + timeout
         calls: Iterator[Call] = ((arguments, {}) for arguments in zip(*iterables, strict=False))
-        chunks = one_per_job(iter(lambda: list(islice(calls, chunksize)), []))
-        return _in_order(self._start(fn, chunks, Future.set_result), deadline)
+        chunks = iter(lambda: list(islice(calls, chunksize)), [])
+
+        def start_more() -> list[Future[Outcome]]:
+            return self._start(fn, one_per_job(islice(chunks, buffersize)), Future.set_result)
+
+        return _in_order(start_more(), start_more if buffersize else list, deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """With `cancel_futures`, running jobs are removed too."""
@@ -121,7 +131,7 @@ class Executor(concurrent.futures.Executor):
             self._follow(batch)
         for text in set(cluster.notices) - self._notices:
             self._notices.add(text)
-            warnings.warn(text, stacklevel=3)
+            warnings.warn(text, stacklevel=3 if settle is _settle_with_value else 4)
         return futures
 
     def _follow(self, batch: Batch) -> None:
@@ -175,11 +185,15 @@ def _settle_with_value(future: Future[Any], outcome: Outcome) -> None:
         future.set_exception(outcome.error)
 
 
-def _in_order(futures: list[Future[Outcome]], deadline: float | None) -> Iterator[Any]:
+def _in_order(
+    futures: list[Future[Outcome]],
+    start_more: Callable[[], list[Future[Outcome]]],
+    deadline: float | None,
+) -> Iterator[Any]:
     """As in the standard pools, whatever has not been asked for at the end is cancelled."""
     futures.reverse()
     try:
-        while futures:
+        while futures or (futures := start_more()[::-1]):
             values, error = futures[-1].result(deadline and deadline - time.monotonic())
             futures.pop()
             yield from values

@@ -105,7 +105,7 @@ def _as(name: str, convert: Callable[[object], object]) -> Callable[[object], Op
 
 FOR_CALLS: dict[str, Callable[[object], Options]] = {
     **{name: _as(name, _count) for name in ("cpus", "max_running")},
-    **{name: _as(name, _whole) for name in ("gpus", "priority", "retries")},
+    **{name: _as(name, _whole) for name in ("gpus", "priority", "retries", "requeue_on_timeout")},
     **{name: _as(name, text) for name in ("queue", "label", "name", "image", "gpu_model")},
     **{name: _as(name, _flag) for name in ("no_requeue", "preemptible")},
     "memory": _as("memory_mib", _size),
@@ -119,7 +119,6 @@ FOR_CALLS: dict[str, Callable[[object], Options]] = {
     "on": _as("host", text),
     "env": _as("env", lambda given: [(text(k), text(v)) for k, v in _mapping(given).items()]),
     "send": _as("send", _texts),
-    "requeue_on_timeout": _as("timeout_requeues", _whole),
     "signal": _as(
         "warning", lambda given: terms.warning_terms(text(getattr(given, "name", given)))
     ),
@@ -131,7 +130,7 @@ FOR_COMMANDS = FOR_CALLS | {
     **{name: _as(name, _parents) for name in terms.PARENT_OPTIONS},
     "begin": _as("begin_at", _moment),
     "checkpoint": _as("checkpoint", _texts),
-    "notify": _as("notify", _texts),
+    "notify": _as("notify", lambda given: ",".join(_texts(given)).split(",")),
     "each": _as("axes", _axes),
     "output": _as("stdout", text),
     "error": _as("stderr", text),

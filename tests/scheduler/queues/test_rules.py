@@ -205,6 +205,7 @@ def test_a_change_says_what_it_means_for_others_and_for_earlier_jobs(pool, queue
     assert "The jobs of 1 earlier job cluster keep their time limits." in changed["said"]
     assert "root.long: its longest run time, 2d, is above the 1h" in changed["warnings"][0]
     assert queues.edit("root", max_time_seconds=HOUR)["said"][-1].startswith("The jobs of 1")
+    assert "earlier job" not in str(queues.edit("root", idle_gpu_time_seconds=HOUR)["said"])
     assert queues.edit("long", stopped=True)["said"] == [
         "Queue root.long takes no new jobs. Those that it has run on."
     ]
