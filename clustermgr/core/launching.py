@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, BinaryIO, NoReturn
 
@@ -26,16 +27,18 @@ def spawn_in_session(
     usual_signals: Iterable[int] = (),
 ) -> int:
     """Start a session's leader, with no signal blocked. Return its pid, or raise OSError."""
-    spawn = os.posix_spawnp if search else os.posix_spawn
+    spawn: Callable[..., int] = os.posix_spawnp if search else os.posix_spawn
     signals: dict[str, Any] = {"setsigmask": (), "setsigdef": usual_signals}
     try:
         return spawn(path, list(command), env, file_actions=actions, setsid=True, **signals)
     except NotImplementedError:
-        execute = os.execvpe if search else os.execve
+        execute: Callable[..., object] = os.execvpe if search else os.execve
     reading, writing = os.pipe()
     with open(reading, "rb", buffering=0) as failure:
         try:
-            if not (pid := os.fork()):
+            with warnings.catch_warnings(action="ignore"):  # of threads; the child takes no lock
+                pid = os.fork()
+            if not pid:
                 _become(lambda: execute(path, list(command), env), actions, usual_signals, writing)
         finally:
             os.close(writing)
