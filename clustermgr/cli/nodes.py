@@ -100,7 +100,9 @@ def _notes(node: Row) -> list[str]:
         versions = f"agent {node['agent_version']}"
         if node["keeper_version"] not in (None, "", node["agent_version"]):
             versions += f" with keeper {node['keeper_version']}"
-        notes.append(f"{versions} cannot {', or '.join(node['lacks'])}")
+        lacks = node["lacks"]
+        more = f", or do {plural(len(lacks) - 1, 'other thing')} that --json lists"
+        notes.append(f"{versions} cannot {lacks[0]}{more if lacks[1:] else ''}")
     if node["drained_at"]:
         drain = f"drained {relative(node['drained_at'])}"
         drain += f" by {node['drained_by']}" if node["drained_by"] else ""

@@ -104,7 +104,8 @@ def test_an_old_agent_runs_what_it_can_and_is_upgraded_under_a_job(start_cluster
 
     assert cli.statuses(needs_more) == ["IDLE"]
     wait_until(lambda: "leave $$( in a job's text as it is" in cli(f"why {needs_more}").stdout)
-    assert OLD in cli("nodes").output
+    assert OLD in (listed := cli("nodes").output)
+    assert listed.count(", or ") == 1
     findings = json.loads(cluster.run("doctor", "--json", check=False).stdout)
     [finding] = [each for each in findings if OLD in each["text"] and each["level"] != "ok"]
     assert "old" in finding["text"]
