@@ -149,7 +149,9 @@ def short_partition(lab, fault):
 
 
 def long_partition(lab, fault):
-    _partition(lab, fault, lambda: lab.wait_for_node(fault.node, "LOST"))
+    """An idle node whose agent has just left, to be upgraded, is never LOST."""
+    gone = "SELECT 1 FROM nodes_node WHERE name = %s AND state IN ('LOST', 'SHUTDOWN')"
+    _partition(lab, fault, lambda: lab.wait_for_row(gone, fault.node))
 
 
 def fill_state_disk(lab, fault):
