@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
+from clustermgr.core.errors import Unreachable
 from clustermgr.launcher import environment
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
@@ -35,7 +36,7 @@ def set_up() -> None:
 @contextmanager
 def entered() -> Iterator[None]:
     """Django loaded and its database running, migrated or not."""
-    from django.db import connections
+    from django.db import OperationalError, connections
 
     # Leave by the same door as Ctrl-C, which lets the private PostgreSQL stop.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -45,7 +46,10 @@ def entered() -> Iterator[None]:
         stack.enter_context(database(Home.find()))
         set_up()
         stack.callback(connections.close_all)
-        yield
+        try:
+            yield
+        except OperationalError as error:
+            raise Unreachable(f"The database failed: {' '.join(str(error).split())}") from error
 
 
 def name_the_settings() -> None:

@@ -82,3 +82,11 @@ def test_runserver_serves_pages_and_static_files_with_no_other_step(migrated):
 @pytest.mark.django_db
 def test_the_migrations_match_the_models():
     call_command("makemigrations", "--check", "--dry-run")
+
+
+def test_a_database_that_goes_away_under_a_command_is_named_with_no_traceback(live):
+    end = "connection.cursor().execute('SELECT pg_terminate_backend(pg_backend_pid())')"
+    program = f"from django.db import connection; {end}"
+    done = live.run("manage", "shell", "--no-imports", "-c", program, check=False)
+    assert (done.returncode, done.stderr.count("\n")) == (3, 1)
+    assert "The database failed: terminating connection" in done.stderr
