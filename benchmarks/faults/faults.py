@@ -123,7 +123,7 @@ def upgrade_agent(lab, fault):
 def kill_agent(lab, fault):
     machine = lab.machines[fault.node]
     machine.agent.kill()
-    machine.agent.start()
+    machine.start_agent()
     lab.wait_to_hear_from(fault.node)
 
 
@@ -139,7 +139,7 @@ def kill_agent_and_keeper(lab, fault):
     keeper = wait_until(machine.keeper)
     machine.agent.kill()
     keeper.kill()
-    machine.agent.start()
+    machine.start_agent()
     lab.wait_to_hear_from(fault.node)
     wait_until(lambda: machine.keeper() not in (None, keeper))
 

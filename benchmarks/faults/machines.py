@@ -12,6 +12,7 @@ import psutil
 
 from tests.agent import nvml
 from tests.live import CLUSTERMGR, Installation
+from tests.waiting import wait_until
 
 NODES = ("node1", "node2", "node3")
 NODE_CPUS = 4
@@ -140,6 +141,14 @@ class Machine:
         cleanup.callback(installation.run, "down")
         cleanup.callback(self.agent.close)
         self.agent.start()
+
+    def start_agent(self):
+        """By its log, since a server that was frozen may yet hear from the agent before it."""
+        before = self.agent.log.read_text().count("is connected")
+        self.agent.start()
+        wait_until(
+            lambda: self.agent.log.read_text().count("is connected") > before, PATIENCE_SECONDS
+        )
 
     def unplug(self):
         """Packets vanish both ways, and the machine is told nothing."""
