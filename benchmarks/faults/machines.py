@@ -158,9 +158,9 @@ class Machine:
         shell("ip", "link", "set", self.name, "master", SWITCH)
 
     def keeper(self):
-        folder = str(self.state.path / "agent")
+        folder = str(self.state.path / "agent")  # one that started beside an old one is below it
         for process in psutil.process_iter(["name", "cmdline"]):
-            is_ours = folder in (process.info["cmdline"] or ())
+            is_ours = any(word.startswith(folder) for word in process.info["cmdline"] or ())
             if is_ours and process.info["name"] == "clustermgr-keep":
                 return process
         return None
