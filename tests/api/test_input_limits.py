@@ -99,3 +99,20 @@ def test_every_field_has_a_limit_and_past_it_costs_little(scene):
                     )
     assert not wrong, "\n".join(wrong)
     assert tried > 100
+
+
+def test_a_deeply_nested_body_is_refused_on_every_route(scene):
+    nest = "[" * 100_000 + "]" * 100_000
+    callers = {"NODE": "host's token", "JOIN": "join token", "ADMIN": "admin's token"}
+    for rule in rules():
+        if rule.method != "GET" and rule.body.startswith("{"):
+            for field in ("other", *json.loads(scene.fill(rule.body))):
+                caller, body = callers.get(rule.who, "owner's token"), f'{{"{field}": {nest}}}'
+                answer = scene.call(caller, rule.method, rule.path, body)
+                assert 400 <= answer.status_code < 500, (rule.path, field)
+
+
+def test_a_dags_runner_gets_ids_for_only_so_many_nodes_at_once(scene):
+    body = json.dumps({"nodes": [{"number": 0, "state": "SUBMITTING"}] * 1001})
+    answer = scene.call("owner's token", "POST", "/api/v1/dags/{dag}/sync/", body)
+    assert (answer.status_code, answer.wrote) == (400, set())

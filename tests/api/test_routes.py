@@ -1,7 +1,6 @@
 """Walks every route and method as every kind of caller, against the rules in route_rules.py."""
 
 import re
-from itertools import cycle
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -37,7 +36,6 @@ ALLOWED = {
     "HOST": {"host's token"},
     "JOIN": {"join token"},
 }
-A_FEW = {"owner's read-only token", "admin's login", "queue manager's token"}
 
 
 class Rule(NamedTuple):
@@ -50,15 +48,6 @@ class Rule(NamedTuple):
     def is_for_jobs(self):
         routes = FOR_JOBS + FOR_JOBS_TO_READ * (self.method == "GET")
         return self.path.removeprefix("/api/v1/").startswith(routes)
-
-    def callers(self):
-        """Where every user is let in, a few of them show it, and one job where none is."""
-        if self.who == "ANYONE":
-            return {"anonymous"}
-        left_out = set() if self.is_for_jobs else JOBS - {"admin's job"} | {"ended job"}
-        if self.who in ("PUBLIC", "USER"):
-            left_out |= (OWNERS | ADMINS | MANAGERS) - JOBS - A_FEW
-        return CALLERS - left_out
 
     def allows(self, caller):
         if caller in JOBS and not self.is_for_jobs:
@@ -107,12 +96,15 @@ def test_every_route_has_a_rule(scene):
 def test_every_caller_gets_what_the_rules_say_and_sees_nothing_private(scene):
     broken = []
     for rule in rules():
-        for caller in sorted(rule.callers()):
+        for caller in sorted(CALLERS):
             response = scene.call(caller, rule.method, rule.path, rule.body)
             story = f"{rule.method} {rule.path} by {caller}: {response.status_code}"
-            if rule.allows(caller) == is_refusal(response) or response.status_code in (405, 500):
+            # Such a route may take or refuse credentials that it does not need.
+            is_free = rule.who == "ANYONE" and caller != "anonymous"
+            is_wrong = not is_free and rule.allows(caller) == is_refusal(response)
+            if is_wrong or response.status_code in (405, 500):
                 broken.append(story)
-            if response.wrote and not rule.allows(caller):
+            if response.wrote and not (is_free or rule.allows(caller)):
                 broken.append(f"{story}, but it wrote")
             is_administrative = rule.who == "ADMIN" and response.wrote
             if is_administrative and "django_admin_log" not in response.wrote:
@@ -139,16 +131,14 @@ def test_a_method_without_a_rule_works_for_nobody(scene):
 
 
 def test_the_whole_admin_is_closed_to_all_but_an_administrators_login(scene):
-    paths = {re.sub(r"<[^>]*>", "1", f"{text}/") for text, _ in all_routes()}
-    paths = {path for path in paths if path.startswith("/admin/")}
-    # One decorator guards them all, so the callers who are not even logged in take turns.
-    others = cycle(sorted(caller for caller in CALLERS if "login" not in caller))
+    paths = {re.sub(r"<[^>]*>", "1", f"{text}/") for text, _ in all_routes() if is_in_admin(text)}
     opened = [
         f"{method} {path} by {caller}"
         for path in sorted(paths - {"/admin/login/", "/admin/logout/"})
-        for caller in ("owner's login", next(others))
+        for caller in sorted(CALLERS - {"admin's login"})
         for method in ("GET", "POST")
-        if not is_refusal(scene.call(caller, method, path))
+        # A 404 would not do here, since the ids are made up.
+        if not is_refusal(answer := scene.call(caller, method, path)) or answer.status_code == 404
     ]
     assert not opened, "\n".join(opened)
     assert scene.call("admin's login", "GET", "/admin/").status_code == 200

@@ -1,7 +1,11 @@
 """The OpenAPI schema is valid, and schemathesis finds no call that departs from it."""
 
 import io
+import json
 import os
+import re
+from collections import defaultdict
+from urllib.parse import urlsplit
 
 import hypothesis
 import pytest
@@ -11,6 +15,8 @@ from django.core.management import call_command
 from django.core.signals import request_finished, request_started
 from django.db import close_old_connections, transaction
 from schemathesis import checks
+
+from tests.api.test_routes import rules
 
 # For a longer hunt: SCHEMA_EXAMPLES=200 pytest tests/api/test_schema.py --timeout 0
 EXAMPLES = int(os.environ.get("SCHEMA_EXAMPLES", 4))
@@ -39,24 +45,27 @@ def handler():
 def real_names(scene, path):
     """Values that exist, since made-up ones would get little but 404s."""
     names = scene.names
+    kinds = {"tokens": "token", "schedules": "schedule", "dags": "dag"}
+    kinds |= {"addresses": "address", "messages": "message"}
     return {
-        "id": names["token"] if "/tokens/" in path else names["cluster"],
+        "id": names[next((kinds[part] for part in path.split("/") if part in kinds), "cluster")],
         "job": names["failed"],
         "attempt_id": names["failed_attempt"],
         "container_id": names["container"],
         "digest": names["digest"],
-        "name": {"nodes": "busy", "labels": "spare"}.get(path.split("/")[3], "root.default"),
+        "name": "busy" if "/nodes/" in path else "spare" if "/labels/" in path else "root.default",
         "username": "alice",
         "ids": [str(names["cluster"])],
     }
 
 
 def test_no_generated_call_gets_a_server_error_or_an_undeclared_answer(scene, handler):
-    headers = {"Authorization": "Bearer " + scene.secrets["admin's token"]}
-    schema = schemathesis.openapi.from_wsgi("/api/v1/schema/", handler, headers=headers)
-    statuses = set()
+    admin, owner = scene.headers("admin's token"), scene.headers("owner's token")
+    schema = schemathesis.openapi.from_wsgi("/api/v1/schema/", handler, headers=admin)
+    statuses = defaultdict(set)
 
     def try_out(operation):
+        headers = owner if "/notifications/" in operation.path else admin  # each sees their own
         cases = hypothesis.strategies.one_of(
             operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode
         )
@@ -78,11 +87,30 @@ def test_no_generated_call_gets_a_server_error_or_an_undeclared_answer(scene, ha
                 if isinstance(part, dict):
                     part.update({name: real[name] for name in part.keys() & real.keys()})
             with transaction.atomic():
-                statuses.add(case.call_and_validate(headers=headers, checks=CHECKS).status_code)
+                answer = case.call_and_validate(headers=headers, checks=CHECKS)
+                statuses[operation.label].add(answer.status_code)
                 transaction.set_rollback(True)
 
         run()
 
     for operation in schema.get_all_operations():
         try_out(operation.ok())
-    assert {200, 201, 204, 400} <= statuses
+    assert {200, 201, 204, 400} <= set().union(*statuses.values())
+    assert [label for label, seen in statuses.items() if seen <= {401, 403, 404}] == []
+
+
+def test_the_schema_leaves_out_no_route(scene):
+    paths = json.loads(scene.call("admin's token", "GET", "/api/v1/schema/?format=json").shown)
+    described = [
+        (method.upper(), re.sub(r"\{\w+\}", "[^/]+", path))
+        for path, methods in paths["paths"].items()
+        for method in methods
+    ]
+    asked = {(rule.method, urlsplit(scene.fill(rule.path)).path) for rule in rules()}
+    left_out = {
+        path
+        for method, path in asked
+        if path.startswith("/api/v1/")
+        and not any(method == its and re.fullmatch(pattern, path) for its, pattern in described)
+    }
+    assert left_out <= {"/api/v1/", "/api/v1/docs/", "/api/v1/schema/"}  # they are about the API

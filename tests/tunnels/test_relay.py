@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from clustermgr.accounts import tokens
-from clustermgr.core.frames import Frame, pack
+from clustermgr.core.frames import MAX_DATA_BYTES, Frame, pack
 from clustermgr.site import background
 from clustermgr.site.serving import Server
 from clustermgr.tunnels import entering, relay
@@ -104,6 +104,15 @@ def test_frames_pass_both_ways_and_one_end_closing_closes_the_other(lab):
     assert client.recv(60) == pack(Frame.OUTPUT, bytes(range(256)))
     wait_until(lambda: not lab.node.sync().calls)
     client.close()
+    with pytest.raises(ConnectionClosed):
+        agent.recv(60)
+
+
+def test_a_frame_past_the_limit_ends_the_tunnel_and_is_not_passed_on(lab):
+    client, agent = lab.enter(secret_of(lab.pool.alice)), lab.answer()
+    with pytest.raises(ConnectionClosed):  # noqa: PT012
+        client.send(pack(Frame.INPUT, bytes(MAX_DATA_BYTES + 1)))
+        client.recv(60)
     with pytest.raises(ConnectionClosed):
         agent.recv(60)
 
