@@ -126,7 +126,7 @@ def restore(archive: ZipFile, manifest: Manifest) -> None:
     # Files first: a restore that stops here can simply be run again.
     for name in archive.namelist():
         parts = PurePosixPath(name).parts
-        if parts[0] in KEPT and ".." not in parts:
+        if parts[0] in KEPT and ".." not in parts and not name.endswith("/"):
             _extract(archive, name)
     with _running("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", f"--output={os.devnull}") as psql:
         script = cast(IO[bytes], psql.stdin)
