@@ -12,9 +12,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from clustermgr.cli.main import main
 from clustermgr.core import locks
+from tests.release.pins import known_to
 
 # In this order, as the later ones change things.
-COMMANDS = """
+FIRST_COMMANDS = """
 q --json
 q --all --json
 q 1 --json
@@ -55,6 +56,25 @@ tokens add monitor --json
 run --terse -- true
 queues import --json fair.xml
 """
+COMMANDS = {
+    "1.0.0": FIRST_COMMANDS,
+    "1.1.0": """
+show 9.0 --json
+show 10 --json
+show 11 --json
+why 12.0 --json
+top --json
+queues show --json
+queues show --user bob --json
+schedules --json
+schedules show 1 --json
+notify --json
+notify log --json
+users invite carol --json
+signal 9.0 USR1 --json
+requeue 9.0 --json
+""",
+}
 FAIR_FILE = """<allocations>
   <queue name="default"/><queue name="ml"><weight>2</weight></queue>
 </allocations>"""
@@ -68,9 +88,10 @@ YARN += (ATTEMPT + "/containers/{container}", "get-node-labels", "get-node-to-la
 YARN += ("label-mappings", "nodes/large:0/get-labels", "apps/application_1_9999")
 
 
-def current(api, folder):
-    """`api` is the administrator's connection, and `folder` an empty one to run commands in."""
-    lines = {*_metrics(api), *_yarn(api, YARN), *_commands(api, folder)}
+def current(api, folder, version):
+    """`api` is the administrator's, at that version's backup. `folder` is an empty one."""
+    commands = [line for text in known_to(version, COMMANDS) for line in text.strip().splitlines()]
+    lines = {*_metrics(api), *_yarn(api, YARN), *_commands(api, folder, commands)}
     return lines | {f"fair {line}" for line in _yarn(api, ["scheduler"])}
 
 
@@ -123,14 +144,14 @@ def _elements(element, path):
         yield from _elements(child, f"{path}/{element.tag}")
 
 
-def _commands(api, folder):
+def _commands(api, folder, commands):
     (folder / "job.sub").write_text(SUBMIT_FILE)
     (folder / "fair.xml").write_text(FAIR_FILE)
     env = {"CLUSTERMGR_HOME": str(folder), "CLUSTERMGR_URL": api.url, "CLUSTERMGR_TOKEN": api.token}
     before = os.getcwd()
     os.chdir(folder)
     try:
-        for line in COMMANDS.strip().splitlines():
+        for line in commands:
             result = CliRunner().invoke(main, shlex.split(line), env=env, catch_exceptions=False)
             yield f"cli `{line}` exits with {result.exit_code}"
             if "--json" in line:

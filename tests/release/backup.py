@@ -1,5 +1,6 @@
 """Each release's backup, kept unpacked in backups/VERSION with what the API said about it."""
 
+import hashlib
 import json
 import re
 import tempfile
@@ -17,9 +18,11 @@ ANSWERS = "answers.jsonl"
 # These open the backups, and nothing else.
 ADMIN_TOKEN, READ_ONLY_TOKEN, REVOKED_TOKEN = "cm_admin", "cm_read_only", "cm_revoked"
 PASSWORD = "the password of alice"
+CHECKPOINT = b"epoch 3\n"  # small enough to be kept in the database
 
 LISTS = ("job-clusters", "applications", "attempts", "containers", "events")
-LISTS += ("nodes", "labels", "queues", "users", "tokens")
+LISTS += ("nodes", "labels", "queues", "users", "tokens", "schedules")
+LISTS += ("notifications/addresses", "notifications/messages")
 # What moves with the clock, or with the restore itself.
 UNSTEADY = {"last_used_at", "state_since", "since", "until"}
 
@@ -30,9 +33,8 @@ def restored(folder, clusters):
     cluster = clusters.unstarted()
     path = cluster.home.with_suffix(".zip")
     with ZipFile(path, "w") as archive:
-        for file in folder.rglob("*"):
-            if file.is_file():
-                archive.write(file, file.relative_to(folder))
+        for entry in folder.rglob("*"):  # folders too, as when a person zips one up again
+            archive.write(entry, entry.relative_to(folder))
     cluster.run("restore", path)
     cluster.start("server", "--port=0")
     url = cluster.wait_for(lambda: re.search(r"Serving (\S+)\.\n", cluster.log))[1]
@@ -65,6 +67,9 @@ def _paths(api):
         yield f"applications/{job['id']}/spec/"
         for stream in ("stdout", "stderr") if job["attempt_count"] else ():
             yield f"applications/{job['id']}/output/text/?stream={stream}"
+    yield from ("dags/10/", "schedules/1/runs/", "tunnels/9.0/", "figures/11.0/")
+    yield from ("queues/settings/", "queues/ml/rules/", "notifications/messages/default/")
+    yield f"files/{hashlib.sha256(CHECKPOINT).hexdigest()}/"
     yield from (f"files/{file.name}/" for file in sorted(BACKUPS.glob(f"{VERSION}/storage/*/*")))
     # Only this queue's jobs have all ended, so only its usage stands still.
     yield "usage/?by=user&by=queue&queue=ml&since=2000-01-01T00:00:00Z"

@@ -14,11 +14,12 @@ import msgspec
 from msgspec import inspect
 
 import clustermgr
-from tests.release.pins import REQUIRED
+from clustermgr.core.version import VERSION
+from tests.release.pins import REQUIRED, known_to
 
 ROOT = Path(clustermgr.__file__).parents[1]
 # Each format, the folder below which its type is defined, and the type's name there.
-FORMATS = {
+FIRST_FORMATS = {
     "spec": ("clustermgr/core", "JobSpec"),
     "submission": ("clustermgr/core", "Submission"),
     "needs": ("clustermgr/core", "Needs"),
@@ -40,6 +41,23 @@ FORMATS = {
     "ticket-progress": ("clustermgr/client", "Progress"),
     "backup-manifest": ("clustermgr/launcher", "Manifest"),
 }
+FORMATS = {
+    "1.0.0": FIRST_FORMATS,
+    "1.1.0": {
+        "ability": ("clustermgr/core", "Ability"),
+        "bundle": ("clustermgr/core", "Bundle"),
+        "tunnel-frame": ("clustermgr/core/frames.py", "Frame"),
+        "tunnel-open": ("clustermgr/core/frames.py", "Open"),
+        "tunnel-ready": ("clustermgr/core/frames.py", "Ready"),
+        "tunnel-exit": ("clustermgr/core/frames.py", "Exit"),
+        "tunnel-problem": ("clustermgr/core/frames.py", "Problem"),
+        "login-answer": ("clustermgr/core/login_socket.py", "Answer"),
+        "dag-plan": ("clustermgr/dialects/dag", "Plan"),
+        "sample-point": ("clustermgr/samples", "Point"),
+        "gpu-holding": ("clustermgr/agent/local", "_Holding"),
+        "notebook-record": ("clustermgr/client/inside", "Server"),
+    },
+}
 # Values by which one release finds, or makes sense of, what another has left.
 CONSTANTS = {
     "protocol": ("clustermgr/core", "PROTOCOL"),
@@ -57,8 +75,9 @@ BOUNDS = {"ge": "at least", "min_length": "at least", "le": "at most", "max_leng
 
 def current():
     found = {f"constant {name} = {_find(*place)}" for name, place in CONSTANTS.items()}
-    for name, place in FORMATS.items():
-        found.update(_lines(inspect.type_info(_find(*place)), f"format {name}"))
+    for formats in known_to(VERSION, FORMATS):
+        for name, place in formats.items():
+            found.update(_lines(inspect.type_info(_find(*place)), f"format {name}"))
     return found
 
 
@@ -118,7 +137,7 @@ def _struct(shape, path):
             yield f"{name} is always written"
         else:
             yield f"{name} defaults to {_default(field)}"
-        is_spec = getattr(field.type, "cls", None) is _find(*FORMATS["spec"])
+        is_spec = getattr(field.type, "cls", None) is _find(*FIRST_FORMATS["spec"])
         yield from [f"{name}: spec"] if is_spec else _lines(field.type, name)
 
 

@@ -12,16 +12,28 @@ from django.utils import timezone
 
 from clustermgr.accounts import tokens, users
 from clustermgr.accounts.models import Token
-from clustermgr.control import actions, membership
+from clustermgr.control import actions, dags, membership
+from clustermgr.core.bundles import Bundle, SmallFile
+from clustermgr.core.dags import NewDag
+from clustermgr.core.frames import Purpose
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.sharing import Origin
-from clustermgr.core.specs import Change, Input, Policy
+from clustermgr.core.specs import After, Change, Input, Policy, Submission
 from clustermgr.core.states import Ending, Stream
+from clustermgr.notifications import addresses
+from clustermgr.notifications.models import Message
+from clustermgr.schedules import firing, keeping
+from clustermgr.schedules.models import Schedule
 from jobs import files
 from jobs.models import Container, Usage
+from scheduler import caps
+from scheduler.queues import commands
 from tests.pool import Pool, check_invariants, only, whole
 from tests.release import backup
+from tests.samples.feeding import feed
 from tests.scheduler.queues.files import TWO_QUEUES, import_capacity
+
+PASSING = ("Episode", "LoginFailure", "PendingCall", "QueueSample")
 
 
 def play():
@@ -47,14 +59,17 @@ def play():
     pool.submit(owner=bob, folder="/data/bob", origin=Origin("small"), requirements="Cpus > 1")
     pool.schedule()
 
+    _rules(pool, bob)
+    _long_work(pool)
+    _schedule_and_messages(pool)
+
     # Reports end at the present, and the clock of a machine that runs the tests may be behind.
     Usage.objects.update(hour=F("hour") - timedelta(days=3650))
     pool.leadership.give_up()  # the lease names this machine
     check_invariants()
-    for app in ("accounts", "nodes", "jobs", "scheduler"):
-        for model in apps.get_app_config(app).get_models():
-            passing = model.__name__ in ("LoginFailure", "QueueSample")
-            assert passing or model.objects.exists(), f"Give {model.__name__} a row."
+    for model in apps.get_models():
+        if not model.__module__.startswith("django.") and model.__name__ not in PASSING:
+            assert model.objects.exists(), f"Give {model.__name__} a row."
 
 
 def _people(pool):
@@ -66,6 +81,7 @@ def _people(pool):
     _token(backup.READ_ONLY_TOKEN, user=pool.alice, name="dashboard", read_only=True)
     tokens.revoke(_token(backup.REVOKED_TOKEN, user=pool.alice, name="leaked"))
     tokens.issue(user=pool.alice, name="expiring", lifetime=timedelta(days=36_500))
+    pool.alice.oidc_identities.create(issuer="https://id.lab.test", subject="17", name="alice")
     return pool.user("bob")
 
 
@@ -124,3 +140,48 @@ def _lost_node(pool):
     flaky.go_silent()
     pool.agents["small"].obey_stops()
     actions.remove(only(job), pool.admin)
+
+
+def _rules(pool, bob):
+    rules = commands.QueueEdit(max_per_user={"gpus": 2}, max_time_seconds=86400)
+    commands.edit("ml", rules, pool.admin)
+    commands.edit_settings(commands.SettingsEdit(limits={"matlab": 3}), pool.admin)
+    caps.set_exception(bob, pool.admin, {"gpus": 4})
+
+
+def _long_work(pool):
+    """Job clusters 9 to 12: one that shares a GPU, a DAG, one that has ended, and its dependent."""
+    node, on_gpus = pool.agents["large"], {"label": "gpu", "gpu_share_mib": 4096}
+    saving = pool.submit_job(
+        "train", **on_gpus, uses={"matlab": 1}, checkpoint=["state"], checkpoint_exit_code=85
+    )
+    pool.schedule()
+    state = SmallFile(hashlib.sha256(backup.CHECKPOINT).hexdigest(), backup.CHECKPOINT)
+    files.store_small(Bundle([state]))
+    node.end(saving, 85, results=[ResultFile("state", state.digest, checkpoint=True)])
+    pool.schedule()
+    feed(saving, 60, gpus=[80], gpu_memory_mib=2000)
+    visit = {"index": 0, "attempt": 2, "rank": 0, "purpose": Purpose.FORWARD, "port": 6006}
+    saving.cluster.entries.create(user=pool.alice, **visit)
+
+    flow = {"nodes": ["fetch", "fit"], "links": [([0], [1])], "done": [0]}
+    dags.store(NewDag(name="flow.dag", folder="/data", host="laptop", **flow), pool.alice)
+
+    sampled = pool.submit_job("evaluate", **on_gpus)
+    pool.schedule()
+    feed(sampled, 3600, gpus=[40], gpu_memory_mib=1000)  # long enough to be thinned
+    node.end(sampled)
+    pool.submit("plot", waits_for=[After(cluster=saving.cluster_id, until="each")])
+    membership.drain_gpu(node.node, pool.admin, 1, "a loud fan")
+
+
+def _schedule_and_messages(pool):
+    nightly = Submission(command=["tidy"], name="nightly")
+    schedule = keeping.add("0 3 * * *", "Europe/Oslo", nightly, pool.alice).schedule
+    Schedule.objects.update(next_at=timezone.now())
+    firing.fire_due()
+    keeping.pause(schedule, pool.alice)  # so that the clock changes nothing
+    address = pool.admin.addresses.create(url="admin@lab.test", label="admin@lab.test")
+    addresses.set_default(pool.admin, ["fail"])
+    addresses.send_test(address)
+    Message.objects.update(state=Message.State.SENT, tries=1, tried_at=timezone.now())

@@ -10,7 +10,8 @@ from pathlib import Path
 from clustermgr.core.version import VERSION
 
 PINS = Path(__file__).with_name("pins")
-# Each released version's commit.
+PINNED = sorted(folder.name for folder in PINS.iterdir())
+# The commit of each release before this version, whose own code the tests run.
 RELEASES = {"1.0.0": "2a17837"}
 # A line with this ending is a demand on callers, so it may go but never come.
 REQUIRED = " is required"
@@ -19,6 +20,15 @@ BOUND = re.compile(r"(.* is at (least|most)) (-?\d+)")
 
 def pinned(version, subject):
     return set((PINS / version / f"{subject}.txt").read_text().splitlines())
+
+
+def known_to(version, by_release):
+    """The values of those releases that are no later than this version."""
+    return [each for since, each in by_release.items() if _numbers(since) <= _numbers(version)]
+
+
+def _numbers(version):
+    return [int(number) for number in version.split(".")[:3]]
 
 
 def broken_promises(before, now):
@@ -69,7 +79,7 @@ def main():
             backup.restored(backup.BACKUPS / VERSION, clusters) as api,
             tempfile.TemporaryDirectory() as folder,
         ):
-            promises["answers"] = answers.current(api, Path(folder))
+            promises["answers"] = answers.current(api, Path(folder), VERSION)
     finally:
         test_home.pytest_unconfigure()
     (PINS / VERSION).mkdir(parents=True)

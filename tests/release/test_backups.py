@@ -11,10 +11,10 @@ from clustermgr.client.connection import Connection
 from clustermgr.core.errors import Forbidden
 from tests.live import Clusters
 from tests.release import backup
-from tests.release.pins import RELEASES
+from tests.release.pins import PINNED
 from tests.waiting import wait_until
 
-FOLDERS = [backup.BACKUPS / version for version in RELEASES]
+FOLDERS = [backup.BACKUPS / version for version in PINNED]
 
 
 @pytest.fixture(scope="module", params=FOLDERS, ids=lambda folder: folder.name)
@@ -37,9 +37,9 @@ def api(folder, clusters):
 def as_far_as(known, answer):
     """The answer without the fields that were added since `known` was recorded."""
     if isinstance(known, dict) and isinstance(answer, dict):
-        if known.get("state") == "RUNNING" and "run_seconds" in known:  # 1.0.0 gave none
+        if known.get("state") == "RUNNING" and "run_seconds" in known:  # it moves with the clock
             assert answer["run_seconds"] >= 0
-            answer = answer | {"run_seconds": None}
+            answer = answer | {"run_seconds": known["run_seconds"]}
         return {key: as_far_as(known[key], answer[key]) for key in answer if key in known}
     if isinstance(known, list) and isinstance(answer, list) and len(known) == len(answer):
         return [as_far_as(*pair) for pair in zip(known, answer, strict=True)]

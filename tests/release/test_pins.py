@@ -2,11 +2,12 @@
 
 import pytest
 
+from clustermgr.core.version import VERSION
 from tests.live import Clusters, Installation
 from tests.release import answers, backup, formats, released, surface
-from tests.release.pins import RELEASES, broken_promises, pinned
+from tests.release.pins import PINNED, RELEASES, broken_promises, pinned
 
-each_release = pytest.mark.parametrize("version", RELEASES)
+each_release = pytest.mark.parametrize("version", PINNED)
 
 
 @each_release
@@ -23,7 +24,7 @@ def test_specs_messages_and_state_files_keep_their_names_types_and_defaults(vers
     assert broken_promises(before, formats.current()) == []
 
 
-@each_release
+@pytest.mark.parametrize("version", RELEASES)
 def test_the_pinned_formats_are_what_the_releases_own_code_says(version, tmp_path):
     program = f"""
 import django, sys
@@ -43,7 +44,11 @@ def test_exit_statuses_json_fields_yarn_fields_and_metrics_stay(version, tmp_pat
     before = pinned(version, "answers")
     assert {"cli `wait 7` exits with 5", "metric clustermgr_jobs state = held"} <= before
     with Clusters() as clusters, backup.restored(backup.BACKUPS / version, clusters) as api:
-        assert broken_promises(before, answers.current(api, tmp_path)) == []
+        assert broken_promises(before, answers.current(api, tmp_path, version)) == []
+
+
+def test_every_release_before_this_version_has_its_commit_named():
+    assert [version for version in PINNED if version != VERSION] == list(RELEASES)
 
 
 def test_a_bound_may_widen_but_not_narrow():
