@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import pytest
 from django.contrib.admindocs.views import extract_views_from_urlpatterns, simplify_regex
 from django.urls import get_resolver, resolve
 
@@ -93,6 +94,7 @@ def test_every_route_has_a_rule(scene):
     assert sorted(text for text, _ in all_routes() - ruled if not is_in_admin(text)) == []
 
 
+@pytest.mark.timeout(600)
 def test_every_caller_gets_what_the_rules_say_and_sees_nothing_private(scene):
     broken = []
     for rule in rules():

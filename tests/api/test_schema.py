@@ -96,7 +96,8 @@ def test_no_generated_call_gets_a_server_error_or_an_undeclared_answer(scene, ha
     for operation in schema.get_all_operations():
         try_out(operation.ok())
     assert {200, 201, 204, 400} <= set().union(*statuses.values())
-    assert [label for label, seen in statuses.items() if seen <= {401, 403, 404}] == []
+    kept_out = {label for label, seen in statuses.items() if seen <= {401, 403, 404}}
+    assert kept_out <= {"POST /api/v1/login/"}  # no made-up password is right
 
 
 def test_the_schema_leaves_out_no_route(scene):

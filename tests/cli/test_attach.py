@@ -1,3 +1,4 @@
+import operator
 from types import SimpleNamespace
 
 import click
@@ -26,7 +27,7 @@ def test_a_shell_whose_node_is_lost_as_it_starts_is_followed(monkeypatch, first_
             raise end
 
     monkeypatch.setattr(attach.follower, "catch_up", lambda *_: [])
-    poller = SimpleNamespace(get=row, poll=row, connection=None)
+    poller = SimpleNamespace(get=row, poll=row, connection=None, outlast=operator.call)
     with pytest.raises(click.exceptions.Exit) as exited:
         attach._until_it_ends(poller, SimpleNamespace(job="1.0"), use)
     assert (exited.value.exit_code, ends) == (7, [])

@@ -194,6 +194,7 @@ def test_one_thread_and_one_connection_watch_many_job_clusters(client, live):
     wait_until(lambda: threading.active_count() <= threads)
 
 
+@pytest.mark.filterwarnings("ignore:You asked to be told")
 def test_run_speaks_the_commands_vocabulary(client):
     first = client.run(
         ["sh", "-c", "echo {lr} {n} $X"],

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from django.apps import apps
 from django.contrib.auth.models import Group
-from django.db.models import F
+from django.db.models import DateTimeField, F
 from django.utils import timezone
 
 from clustermgr.accounts import tokens, users
@@ -25,7 +25,7 @@ from clustermgr.notifications.models import Message
 from clustermgr.schedules import firing, keeping
 from clustermgr.schedules.models import Schedule
 from jobs import files
-from jobs.models import Container, Usage
+from jobs.models import Container
 from scheduler import caps
 from scheduler.queues import commands
 from tests.pool import Pool, check_invariants, only, whole
@@ -63,13 +63,18 @@ def play():
     _long_work(pool)
     _schedule_and_messages(pool)
 
-    # Reports end at the present, and the clock of a machine that runs the tests may be behind.
-    Usage.objects.update(hour=F("hour") - timedelta(days=3650))
     pool.leadership.give_up()  # the lease names this machine
     check_invariants()
     for model in apps.get_models():
         if not model.__module__.startswith("django.") and model.__name__ not in PASSING:
             assert model.objects.exists(), f"Give {model.__name__} a row."
+        _age(model)
+
+
+def _age(model):
+    """What is said of recent things would not be said once the backup had grown old."""
+    times = [field.name for field in model._meta.fields if isinstance(field, DateTimeField)]
+    model.objects.update(**{name: F(name) - timedelta(days=3650) for name in times})
 
 
 def _people(pool):
