@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
@@ -40,6 +41,7 @@ def entered() -> Iterator[None]:
 
     # Leave by the same door as Ctrl-C, which lets the private PostgreSQL stop.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = _repeat_a_lost_signal
     with ExitStack() as stack:
         # Or a signal that came while Python waits for its threads would print a traceback.
         stack.callback(signal.signal, signal.SIGTERM, before)
@@ -50,6 +52,14 @@ def entered() -> Iterator[None]:
             yield
         except OperationalError as error:
             raise Unreachable(f"The database failed: {' '.join(str(error).split())}") from error
+
+
+def _repeat_a_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
+    """One that lands in a finalizer, which every import runs, cannot raise its exit there."""
+    if lost.exc_type is SystemExit:
+        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def name_the_settings() -> None:

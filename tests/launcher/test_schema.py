@@ -90,3 +90,15 @@ def test_a_database_that_goes_away_under_a_command_is_named_with_no_traceback(li
     done = live.run("manage", "shell", "--no-imports", "-c", program, check=False)
     assert (done.returncode, done.stderr.count("\n")) == (3, 1)
     assert "The database failed: terminating connection" in done.stderr
+
+
+def test_a_stop_signal_that_lands_in_a_finalizer_still_stops_the_command(live):
+    program = """
+import signal, threading, weakref
+from clustermgr.launcher import django_project
+with django_project.entered():
+    watch = weakref.ref(threading.Event(), lambda _: signal.raise_signal(signal.SIGTERM))
+    threading.Event().wait(30)
+"""
+    done = subprocess.run([sys.executable, "-c", program], env=live.env, capture_output=True)
+    assert (done.returncode, done.stderr) == (143, b"")
