@@ -284,6 +284,15 @@ class Migration(migrations.Migration):
             index=models.Index(condition=models.Q(('ending__in', ['', 'exited']), _negated=True), fields=['ending', 'id'], name='attempt_by_ending'),
         ),
         migrations.AddIndex(
+            model_name='attempt',
+            index=models.Index(condition=models.Q(('number__gt', 1)), fields=['number', 'id'], name='attempt_after_the_first'),
+        ),
+        # For `name__icontains`. Without it PostgreSQL takes any name for a rare one, and sorts all.
+        migrations.RunSQL(
+            "CREATE STATISTICS cluster_names ON upper(name::text) FROM jobs_jobcluster",
+            "DROP STATISTICS cluster_names",
+        ),
+        migrations.AddIndex(
             model_name='container',
             index=models.Index(condition=models.Q(('ending__in', ['', 'exited']), _negated=True), fields=['ending', 'id'], name='container_by_ending'),
         ),

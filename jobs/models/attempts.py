@@ -60,7 +60,10 @@ class Attempt(models.Model):
         indexes = [
             models.Index(
                 name="attempt_by_ending", fields=["ending", "id"], condition=ENDED_UNUSUALLY
-            )
+            ),
+            models.Index(
+                name="attempt_after_the_first", fields=["number", "id"], condition=Q(number__gt=1)
+            ),
         ]
         constraints = [
             models.UniqueConstraint(
