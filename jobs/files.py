@@ -9,13 +9,12 @@ from datetime import timedelta
 from typing import Any, Protocol
 
 from django.contrib.auth.models import AnonymousUser, User
-from django.contrib.postgres.fields import ArrayField
 from django.core.files import File
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.db import transaction
-from django.db.models import BooleanField, CharField, Exists, Func, OuterRef, QuerySet, Value
+from django.db.models import BooleanField, Exists, Func, OuterRef, QuerySet, Value
 from django.http import FileResponse
 from django.utils import timezone
 
@@ -124,8 +123,8 @@ def delete(stored: StoredFile) -> None:
 
 
 def _among(digests: Collection[str]) -> QuerySet[StoredFile]:
-    """As one parameter: `pk__in` spends longer on thousands of them than the query takes."""
-    listed = Value(list(digests), output_field=ArrayField(CharField()))
+    """As one text: quoting thousands of them singly takes longer than the query does."""
+    listed = Func(Value(",".join(digests)), Value(","), function="string_to_array")
     is_listed = Func(
         "pk", listed, template="%(expressions)s)", arg_joiner=" = ANY(", output_field=BooleanField()
     )

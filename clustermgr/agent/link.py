@@ -63,6 +63,10 @@ class Link:
             self._threads.connection = Connection(self.url, token=self.token, pin=self.pin)
         return self._threads.connection
 
+    def close(self) -> None:
+        """This thread's connection."""
+        self.connection.close()
+
     def join(self, request: JoinRequest) -> JoinReply:
         status, body = self.connection.request(
             "POST", "/agent/join", msgspec.json.encode(request), _JSON

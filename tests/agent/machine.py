@@ -66,6 +66,9 @@ class FileStore:
         for file in files:
             self.add(file.content)
 
+    def close(self):
+        pass
+
     def _answer(self):
         if not self.reachable:
             self.refusals += 1

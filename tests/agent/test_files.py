@@ -175,11 +175,22 @@ def test_a_common_input_travels_once_and_no_job_can_spoil_it(machine):
 def test_small_inputs_travel_once_and_one_that_a_crash_spoilt_comes_again(tmp_path):
     store = FileStore()
     cache, digests = Cache(tmp_path, store), [store.add(each) for each in (b"a", b"b", b"c")]
-    assert cache.read_small(digests) == cache.read_small(digests) == store.files
+    for _ in range(2):
+        assert list(cache.small_contents(digests)) == [b"a", b"b", b"c"]
     assert store.downloads == digests
     for spoilt in sorted(tmp_path.iterdir())[:2]:
         spoilt.write_bytes(b"")
-    assert (cache.read_small(digests), len(store.downloads)) == (store.files, 5)
+    assert (list(cache.small_contents(digests)), len(store.downloads)) == ([b"a", b"b", b"c"], 5)
+
+
+def test_jobs_that_share_many_small_inputs_get_each_under_its_name_from_one_download(machine):
+    names = [f"{os.urandom(4).hex()}-{number}" for number in range(450)]
+    inputs = [Input(name, machine.store.add(name.encode())) for name in names]
+    jobs = [machine.run("grep -r .", inputs=inputs) for _ in range(3)]
+    for job in jobs:
+        job.wait()
+        assert sorted(job.text().split()) == sorted(f"{name}:{name}" for name in names)
+    assert {machine.store.downloads.count(each.digest) for each in inputs} == {1}
 
 
 def test_a_small_result_that_is_refused_is_named_and_the_others_come_back(new_machine):

@@ -7,13 +7,16 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
 from clustermgr.agent.link import Link
+from clustermgr.core.bundles import MOST_ASKED
 from clustermgr.core.errors import Refused
+from clustermgr.core.overlap import overlapped
 
 MAX_BYTES = 20 * 2**30
 MAX_SHARE_OF_FREE = 0.25
@@ -32,22 +35,23 @@ class Cache:
         self._fetches: weakref.WeakValueDictionary[str, threading.Semaphore] = (
             weakref.WeakValueDictionary()
         )
-        self._bundling = threading.Lock()
         self._added_bytes = TRIM_AFTER_BYTES
 
     def open(self, digest: str) -> IO[bytes]:
         """Several threads that want one file share its download."""
         if not _DIGEST.fullmatch(digest):
             raise Refused("it was never uploaded.")
-        with self._guard:
-            fetching = self._fetches.setdefault(digest, threading.Semaphore())
-        with fetching:
+        with self._turn_for(digest):
             try:
                 file = (self._folder / digest).open("rb")
             except FileNotFoundError:
                 return self._fetch(digest)
             os.utime(file.fileno())
             return file
+
+    def _turn_for(self, digest: str) -> threading.Semaphore:
+        with self._guard:
+            return self._fetches.setdefault(digest, threading.Semaphore())
 
     def _fetch(self, digest: str) -> IO[bytes]:
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -60,14 +64,18 @@ class Cache:
         self._count(os.fstat(file.fileno()).st_size)
         return file
 
-    def read_small(self, digests: Iterable[str]) -> dict[str, bytes]:
-        """Those of a few files that are small, and worth a bundle. `open` gives any other."""
+    def small_contents(self, digests: Sequence[str | None]) -> Iterator[bytes | None]:
+        """Of each file that is small, and worth a bundle. `open` gives any other."""
+        batches = (digests[at : at + MOST_ASKED] for at in range(0, len(digests), MOST_ASKED))
+        return chain.from_iterable(overlapped(self._read_batch, batches, self._link.close))
+
+    def _read_batch(self, digests: Sequence[str | None]) -> list[bytes | None]:
         found: dict[str, bytes] = {}
-        if len(missing := self._read_bundled(filter(_DIGEST.fullmatch, digests), found)) > 1:
-            with self._bundling:  # a sibling job may be fetching the same
-                if missing := self._read_bundled(missing, found):
+        if wanted := [digest for digest in digests if digest and _DIGEST.fullmatch(digest)]:
+            with self._turn_for(f"{wanted[0]}.small"):  # a sibling job may be fetching the same
+                if len(missing := self._read_bundled(wanted, found)) > 1:
                     found |= self._fetch_bundle(missing)
-        return found
+        return [found.get(digest or "") for digest in digests]
 
     def _read_bundled(self, digests: Iterable[str], found: dict[str, bytes]) -> list[str]:
         """Return those that are not here in any form."""

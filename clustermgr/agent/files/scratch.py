@@ -6,7 +6,6 @@ import pwd
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from clustermgr.agent.executor import CannotRun
 from clustermgr.agent.files.cache import Cache
 from clustermgr.agent.files.confined import is_our_folder
 from clustermgr.agent.files.harvest import Harvest, harvest_for
-from clustermgr.core.bundles import MOST_ASKED
 from clustermgr.core.errors import Refused
 from clustermgr.core.messages import ResultFile
 from clustermgr.core.specs import Input, JobSpec
@@ -47,8 +45,9 @@ def stage(
         undo.callback(remove, folder)
         # A job may pick its newest checkpoint by time, so those files keep their order.
         times = [staged_at] * len(spec.inputs) + [*range(staged_at - len(restored), staged_at)]
-        entries = _with_small_contents([*spec.inputs, *restored], cache)
-        for (entry, content), changed_at in zip(entries, times, strict=True):
+        entries = [*spec.inputs, *restored]
+        contents = cache.small_contents([entry.digest for entry in entries])
+        for entry, content, changed_at in zip(entries, contents, times, strict=True):
             try:
                 _place(entry, content, folder, spec, cache, changed_at)
             except Refused as error:
@@ -63,15 +62,6 @@ def stage(
     harvest = harvest_for(spec, folder, owner.pw_uid if owner else os.geteuid(), staged_at)
     harvest.inputs -= {entry.name for entry in restored}
     return harvest
-
-
-def _with_small_contents(
-    entries: list[Input], cache: Cache
-) -> Iterator[tuple[Input, bytes | None]]:
-    for start in range(0, len(entries), MOST_ASKED):
-        some = entries[start : start + MOST_ASKED]
-        contents = cache.read_small(entry.digest for entry in some if entry.digest)
-        yield from ((entry, contents.get(entry.digest or "")) for entry in some)
 
 
 def _restored(spec: JobSpec, saved: list[ResultFile]) -> list[Input]:
