@@ -15,10 +15,12 @@ from scheduler.loop.rows import GroupRow
 from scheduler.policies.planner import Plan
 
 SHORT_JOB_SECONDS = 0.4
-SUPPLY_SECONDS = 0.4  # well within the second after which a keeper expires a standby
+# Well within the second after which a keeper expires a standby. With 0.4, slots ran dry before the
+# next ones came, which then found no sibling: an eighth expired unused.
+SUPPLY_SECONDS = 0.6
 MEMORY_SECONDS = 0.3  # how quickly the measured pace follows a change
 LEAST_KNOWN = 0.1  # so that one job that fails at once does not look like a flood
-MAX_PER_NODE = 500
+MAX_PER_NODE = 750
 MAX_PER_PASS = 2000
 
 
