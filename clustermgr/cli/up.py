@@ -186,14 +186,14 @@ def server(choices: Listening, descriptor: int | None, shared_socket: bool) -> N
     Examples:
       DATABASE_URL=postgres://db/clustermgr clustermgr server --listen 0.0.0.0
     """
-    from clustermgr.launcher import parts
+    from clustermgr.launcher import server_part
 
     home = Home.find()
     with (
         home.naming_a_full_disk(),
         choices.bind() if descriptor is None else socket.socket(fileno=descriptor) as listener,
     ):
-        parts.serve(listener, address_of(listener, choices, home), is_shared=shared_socket)
+        server_part.serve(listener, address_of(listener, choices, home), is_shared=shared_socket)
 
 
 @click.command()
@@ -204,10 +204,10 @@ def scheduler() -> None:
     Examples:
       DATABASE_URL=postgres://db/clustermgr clustermgr scheduler
     """
-    from clustermgr.launcher import parts
+    from clustermgr.launcher import scheduler_part
 
     with Home.find().naming_a_full_disk():
-        parts.schedule()
+        scheduler_part.schedule()
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})

@@ -1,5 +1,6 @@
 """Entering the Django project from the command line."""
 
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,8 @@ from clustermgr.core.errors import Unreachable
 from clustermgr.launcher import environment
 from clustermgr.launcher.home import Home
 from clustermgr.launcher.postgres import Postgres
+
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
 def uses_private_database() -> bool:
@@ -52,6 +55,12 @@ def entered() -> Iterator[None]:
             yield
         except OperationalError as error:
             raise Unreachable(f"The database failed: {' '.join(str(error).split())}") from error
+
+
+def set_start_up_aside() -> None:
+    """Spare every later garbage collection a walk through all of Django."""
+    gc.collect()
+    gc.freeze()
 
 
 def _repeat_a_lost_signal(lost: "sys.UnraisableHookArgs") -> None:

@@ -35,6 +35,7 @@ TUNING = {
     "shared_buffers": "128MB",
     # At logout, systemd deletes an account's POSIX shared memory, even from under a server.
     "dynamic_shared_memory_type": "mmap",
+    "max_logical_replication_workers": 0,  # or their launcher idles in a process of its own
     "work_mem": "16MB",
     "max_wal_size": "1GB",
     "random_page_cost": 1.1,

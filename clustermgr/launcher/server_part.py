@@ -1,13 +1,10 @@
-"""The bodies of the server and scheduler processes."""
+"""The body of the server process."""
 
 import asyncio
-import gc
 import logging
 import os
 import resource
-import signal
 import socket
-import threading
 from contextlib import suppress
 from typing import cast
 
@@ -22,7 +19,6 @@ logger = logging.getLogger("server")
 # Longer than the longest heartbeat, so that an agent keeps its connection.
 KEEP_ALIVE_SECONDS = 90
 SHUTDOWN_SECONDS = 5
-STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
 class _Uvicorn(uvicorn.Server):
@@ -34,7 +30,7 @@ class _Uvicorn(uvicorn.Server):
     async def main_loop(self) -> None:
         """uvicorn's own wakes ten times a second, which is half of what an idle server costs."""
         told_to_stop = asyncio.Event()
-        for number in STOP_SIGNALS:
+        for number in django_project.STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
         while not (told_to_stop.is_set() or await self.on_tick(0)):  # which renews the Date header
             with suppress(TimeoutError):
@@ -78,7 +74,7 @@ def serve(listener: socket.socket, address: Address, *, is_shared: bool = False)
         if path := environment.login_socket():
             login_listener.start(path)
         application.shares_socket = is_shared
-        _set_start_up_aside()
+        django_project.set_start_up_aside()
         certificate = address.certificate
         config = uvicorn.Config(
             application,
@@ -99,30 +95,3 @@ def serve(listener: socket.socket, address: Address, *, is_shared: bool = False)
             server.run([listener])
             if server.left_requests:  # whose threads may wait for a lock, and keep us from exiting
                 frozen_servers.disconnect_this_one()
-
-
-def schedule() -> None:
-    with django_project.entered():
-        from clustermgr.control import leader, retention
-        from clustermgr.launcher import old_code, schema
-        from clustermgr.schedules import firing
-
-        applied = schema.migrate()
-        _set_start_up_aside()
-        stop = _event_set_by_signals()
-        with old_code.stopped_by_migrations(applied, stop.set):
-            leader.run(stop, chores=[retention.chore(), firing.chore()])
-
-
-def _set_start_up_aside() -> None:
-    """Spare every later garbage collection a walk through all of Django."""
-    gc.collect()
-    gc.freeze()
-
-
-def _event_set_by_signals() -> threading.Event:
-    stop = threading.Event()
-    for number in STOP_SIGNALS:
-        # From another thread: the one that a handler interrupts may hold the event's own lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    return stop
