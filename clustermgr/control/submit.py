@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
+from django.db.models import BooleanField, Func
 from django.utils import timezone
 
 from clustermgr.control import growing, new_dependencies, wishes
@@ -35,8 +36,10 @@ MAX_GROUPS = 10_000
 MAX_KEY_LENGTH = 255
 SHORTEST_WINDOW_SECONDS = 10  # a job needs some to be let go and placed
 _NOT_KEPT_PER_JOB = {*GROUP_FIELDS, "queue", "priority", "hold", "begin_at"}
+# The index's condition, with no parameter: else a kept plan reads all of the owner's job clusters.
+_HAS_KEY = Func("idempotency_key", template="%(expressions)s <> ''", output_field=BooleanField())
 _BY_KEY = Compiled(
-    JobCluster.objects.filter(owner=Argument("owner"), idempotency_key=Argument("key"))
+    JobCluster.objects.filter(_HAS_KEY, owner=Argument("owner"), idempotency_key=Argument("key"))
 )
 
 
