@@ -2,8 +2,8 @@
 
 import time
 
-from benchmarks.figures import Figure
-from benchmarks.rows.drain import NO_CGROUPS, SLOTS, median_rate, rate
+from benchmarks.figures import Figure, medians_in_turns
+from benchmarks.rows.drain import NO_CGROUPS, SLOTS, rate
 from tests.live import Clusters
 
 # Each table's columns that must differ in a copy, with what to add to them per copy.
@@ -20,17 +20,20 @@ COPIES = {
 def measure(scale):
     jobs, history, churn = 10_000, int(5_000_000 * scale), 900 * scale
     with Clusters() as start:
-        cluster = start(*SLOTS, env=NO_CGROUPS)
-        fresh = median_rate(cluster, jobs)
-        multiply_history(cluster, copies=history // (3 * jobs))
-        ((stored,),) = cluster.query("SELECT sum(finished_count) FROM jobs_jobcluster")
-        loaded = median_rate(cluster, jobs)
-        yield Figure(f"Drain with {stored:,} finished jobs", loaded, "/s", "fresh", fresh, 0.8)
+        aged, fresh = (start(*SLOTS, env=NO_CGROUPS) for _ in range(2))
+
+        def beside_fresh(work):
+            ours, theirs = medians_in_turns(lambda each: rate(each, jobs), (aged, fresh), turns=3)
+            return Figure(work, ours, "/s", "fresh", theirs, at_least=0.8)
+
+        rate(aged, jobs)
+        multiply_history(aged, copies=history // jobs - 1)
+        ((stored,),) = aged.query("SELECT sum(finished_count) FROM jobs_jobcluster")
+        yield beside_fresh(f"Drain with {stored:,} finished jobs")
         until = time.monotonic() + churn
         while time.monotonic() < until:
-            rate(cluster, jobs)
-        churned = median_rate(cluster, jobs)
-        yield Figure(f"Drain after {churn:.0f} s more of churn", churned, "/s", "fresh", fresh, 0.8)
+            rate(aged, jobs)
+        yield beside_fresh(f"Drain after {churn:.0f} s more of churn")
 
 
 def multiply_history(cluster, copies):
