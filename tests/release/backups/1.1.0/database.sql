@@ -1018,13 +1018,13 @@ COPY public.accounts_oidcidentity (id, issuer, subject, name, user_id) FROM stdi
 1	https://id.lab.test	17	alice	2
 \.
 COPY public.accounts_token (id, kind, name, digest, read_only, created_at, expires_at, revoked_at, last_used_at, user_id) FROM stdin;
-1	user	laptop	cbd20a4f4d085d21112c4b1041ec3fab774b76eefb1ff6697f605b952460febe	f	2017-01-02 09:17:16.889628+00	\N	\N	\N	1
-2	user	dashboard	3fcccfa642f3977ca1559db46ee1517879f893c477741043077e0d2937d84302	t	2017-01-02 09:17:16.908407+00	\N	\N	\N	2
-3	user	leaked	203da8241d8d7998ef6a5406b338a312136b7aedb6585727a7414dd9be53c54d	f	2017-01-02 09:17:16.95525+00	\N	2017-01-02 09:17:17.001364+00	\N	2
-4	user	expiring	b4f7a66398a9f13c5425a4c96d43397f33a11932c77aba91a2e5f89a9cd6b3a3	f	2017-01-02 09:17:17.013602+00	2116-12-09 09:17:17.012962+00	\N	\N	2
-5	node	small	3ea841f38607e32d55b2aef4dd668883f61175d61a1525388bcef9b61d8b9084	f	2017-01-02 09:17:17.156391+00	\N	\N	\N	\N
-6	node	large	65b6c07f967528f5c46e9eeedf62398a88872e321b01cce3e4b78a7f87506959	f	2017-01-02 09:17:17.567199+00	\N	\N	\N	\N
-7	node	flaky	17c6c01dfe5aa3936711598c90ac300fcf0b6681957fe2aa9e9ea18161a83d3b	f	2017-01-02 09:17:23.686662+00	\N	\N	\N	\N
+1	user	laptop	cbd20a4f4d085d21112c4b1041ec3fab774b76eefb1ff6697f605b952460febe	f	2017-01-02 10:36:50.804917+00	\N	\N	\N	1
+2	user	dashboard	3fcccfa642f3977ca1559db46ee1517879f893c477741043077e0d2937d84302	t	2017-01-02 10:36:50.807599+00	\N	\N	\N	2
+3	user	leaked	203da8241d8d7998ef6a5406b338a312136b7aedb6585727a7414dd9be53c54d	f	2017-01-02 10:36:50.809517+00	\N	2017-01-02 10:36:50.811168+00	\N	2
+4	user	expiring	8fbaee713df1b982c1227737f8cb5801c8d585b0a926ff509724e38b72b48690	f	2017-01-02 10:36:50.812394+00	2116-12-09 10:36:50.812156+00	\N	\N	2
+5	node	small	6b9e29b4b490fb7d228c53d5dce9c6c973bb6057fe2f6a728f3a521f40593e01	f	2017-01-02 10:36:50.825135+00	\N	\N	\N	\N
+6	node	large	dabce23cfe1ebe82468667790d1a8162c13d682f7bba9d30dcbe083bd46f7294	f	2017-01-02 10:36:50.850752+00	\N	\N	\N	\N
+7	node	flaky	3d3a560baace2898b3c963201a0c56bf27fe192da903b0e4e218ac0c352c5c9f	f	2017-01-02 10:36:51.241507+00	\N	\N	\N	\N
 \.
 COPY public.accounts_unixidentity (id, account, user_id) FROM stdin;
 1	admin	1
@@ -1211,10 +1211,10 @@ COPY public.auth_permission (id, name, content_type_id, codename) FROM stdin;
 172	Can view entry	43	view_entry
 \.
 COPY public.auth_user (id, password, last_login, is_superuser, username, first_name, last_name, email, is_staff, is_active, date_joined) FROM stdin;
-1		\N	t	admin				t	t	2017-01-02 09:17:12.969087+00
-2	pbkdf2_sha256$1000000$56BCgqF7Qx0FIbXACrnknP$czpYu21vxS3yWaM2z134OgjKfn+4o2EjAqOuHFinHUA=	\N	f	alice				f	t	2017-01-02 09:17:13.098922+00
-3	!3bWjWQcko8aidrmgrB8VLj13Xp6p1WqiP8fOy3ZQ	\N	f	carol				f	f	2017-01-02 09:17:16.768989+00
-4		\N	f	bob				f	t	2017-01-02 09:17:17.066601+00
+1		\N	t	admin				t	t	2017-01-02 10:36:50.392386+00
+2	pbkdf2_sha256$1000000$ncy7ULEaoYirhTCI6FBHc1$5c8R8xDj1+hkfH8Z9VMJb/BYDb8nCd5xhIaa5Am9Y1U=	\N	f	alice				f	t	2017-01-02 10:36:50.396429+00
+3	!hyHC402X3ZpQ2NczXxvJKnv2TuxM7qJOuxhl2FI7	\N	f	carol				f	f	2017-01-02 10:36:50.794336+00
+4		\N	f	bob				f	t	2017-01-02 10:36:50.81591+00
 \.
 COPY public.auth_user_groups (id, user_id, group_id) FROM stdin;
 1	2	1
@@ -1222,22 +1222,22 @@ COPY public.auth_user_groups (id, user_id, group_id) FROM stdin;
 COPY public.auth_user_user_permissions (id, user_id, permission_id) FROM stdin;
 \.
 COPY public.dags_dag (cluster_id, links, final, host, heard_at, abort, over) FROM stdin;
-10	[[[0], [1]]]	\N	laptop	2017-01-02 09:17:31.162304+00	\N	f
+10	[[[0], [1]]]	\N	laptop	2017-01-02 10:36:51.794585+00	\N	f
 \.
 COPY public.dags_dagnode (id, number, name, state, retries_used, job_cluster, value, reason, dag_id) FROM stdin;
 1	0	fetch	DONE	0	\N	\N		10
 2	1	fit	WAITING	0	\N	\N		10
 \.
 COPY public.django_admin_log (id, action_time, object_id, object_repr, action_flag, change_message, content_type_id, user_id) FROM stdin;
-1	2017-01-02 09:17:18.362208+00	1	Capacity Scheduler	2	Changed dominant resource: yes → no	35	1
-2	2017-01-02 09:17:18.404153+00	1	root	2	Changed minimum user limit percent: 100.0 → 100; weight: 1.0 → 1	32	1
-3	2017-01-02 09:17:18.411514+00	2	root.default	2	Changed ordering: fair → fifo; capacity: 1w → 40%; label capacities: none → gpu=100%; minimum user limit percent: 100.0 → 100; user limit factor: none → 1; weight: 1.0 → 1	32	1
-4	2017-01-02 09:17:18.414886+00	5	root.ml	1	Added. ordering: fifo; capacity: 60%; user limit factor: 2.0	32	1
-5	2017-01-02 09:17:27.69876+00	1	small	2	Changed drained at: none → 2026-12-31 09:17:27 UTC; drain reason: none → a new disk	18	1
-6	2017-01-02 09:17:28.729235+00	5	root.ml	2	Changed max per user: none → gpus=2; max time seconds: none → 86400	32	1
-7	2017-01-02 09:17:29.053604+00	1	Capacity Scheduler	2	Changed shared limits: none → matlab=3	35	1
-8	2017-01-02 09:17:29.226048+00	4	bob	2	Changed own caps: none → gpus=4	4	1
-9	2017-01-02 09:17:32.32279+00	2	large	2	Changed withheld gpus: none → 1=a loud fan	18	1
+1	2017-01-02 10:36:50.904127+00	1	Capacity Scheduler	2	Changed dominant resource: yes → no	35	1
+2	2017-01-02 10:36:50.90716+00	1	root	2	Changed minimum user limit percent: 100.0 → 100; weight: 1.0 → 1	32	1
+3	2017-01-02 10:36:50.908234+00	2	root.default	2	Changed ordering: fair → fifo; capacity: 1w → 40%; label capacities: none → gpu=100%; minimum user limit percent: 100.0 → 100; user limit factor: none → 1; weight: 1.0 → 1	32	1
+4	2017-01-02 10:36:50.909077+00	5	root.ml	1	Added. ordering: fifo; capacity: 60%; user limit factor: 2.0	32	1
+5	2017-01-02 10:36:51.519606+00	1	small	2	Changed drained at: none → 2026-12-31 10:36:51 UTC; drain reason: none → a new disk	18	1
+6	2017-01-02 10:36:51.598614+00	5	root.ml	2	Changed max per user: none → gpus=2; max time seconds: none → 86400	32	1
+7	2017-01-02 10:36:51.632385+00	1	Capacity Scheduler	2	Changed shared limits: none → matlab=3	35	1
+8	2017-01-02 10:36:51.644483+00	4	bob	2	Changed own caps: none → gpus=4	4	1
+9	2017-01-02 10:36:51.892567+00	2	large	2	Changed withheld gpus: none → 1=a loud fan	18	1
 \.
 COPY public.django_content_type (id, app_label, model) FROM stdin;
 1	admin	logentry
@@ -1285,171 +1285,171 @@ COPY public.django_content_type (id, app_label, model) FROM stdin;
 43	tunnels	entry
 \.
 COPY public.django_migrations (id, app, name, applied) FROM stdin;
-1	contenttypes	0001_initial	2026-12-31 09:16:24.559478+00
-2	auth	0001_initial	2026-12-31 09:16:25.01745+00
-3	accounts	0001_initial	2026-12-31 09:16:25.269395+00
-4	accounts	0002_end_stale_links	2026-12-31 09:16:25.30717+00
-5	accounts	0003_oidc_identity	2026-12-31 09:16:25.45589+00
-6	admin	0001_initial	2026-12-31 09:16:25.53693+00
-7	admin	0002_logentry_remove_auto_add	2026-12-31 09:16:25.583246+00
-8	admin	0003_logentry_add_action_flag_choices	2026-12-31 09:16:25.647437+00
-9	contenttypes	0002_remove_content_type_name	2026-12-31 09:16:25.761191+00
-10	auth	0002_alter_permission_name_max_length	2026-12-31 09:16:25.797492+00
-11	auth	0003_alter_user_email_max_length	2026-12-31 09:16:25.849703+00
-12	auth	0004_alter_user_username_opts	2026-12-31 09:16:25.899358+00
-13	auth	0005_alter_user_last_login_null	2026-12-31 09:16:25.959173+00
-14	auth	0006_require_contenttypes_0002	2026-12-31 09:16:25.961402+00
-15	auth	0007_alter_validators_add_error_messages	2026-12-31 09:16:26.008258+00
-16	auth	0008_alter_user_username_max_length	2026-12-31 09:16:26.064653+00
-17	auth	0009_alter_user_last_name_max_length	2026-12-31 09:16:26.150621+00
-18	auth	0010_alter_group_name_max_length	2026-12-31 09:16:26.198488+00
-19	auth	0011_update_proxy_permissions	2026-12-31 09:16:26.2714+00
-20	auth	0012_alter_user_first_name_max_length	2026-12-31 09:16:26.328983+00
-21	nodes	0001_initial	2026-12-31 09:16:26.614224+00
-22	nodes	0002_silence_and_suspicion	2026-12-31 09:16:26.793106+00
-23	scheduler	0001_initial	2026-12-31 09:16:27.43559+00
-24	jobs	0001_initial	2026-12-31 09:16:36.809102+00
-25	jobs	0002_release_1_1	2026-12-31 09:16:56.476271+00
-26	dags	0001_initial	2026-12-31 09:16:57.267945+00
-27	jobs	0003_mark_older_rows	2026-12-31 09:16:57.307509+00
-28	notifications	0001_initial	2026-12-31 09:16:58.925243+00
-29	quotas	0001_initial	2026-12-31 09:16:59.433186+00
-30	samples	0001_initial	2026-12-31 09:17:00.005983+00
-31	scheduler	0002_lab_rules	2026-12-31 09:17:02.213117+00
-32	schedules	0001_initial	2026-12-31 09:17:07.517042+00
-33	sessions	0001_initial	2026-12-31 09:17:07.671155+00
-34	tunnels	0001_initial	2026-12-31 09:17:09.833772+00
+1	contenttypes	0001_initial	2026-12-31 10:36:46.713609+00
+2	auth	0001_initial	2026-12-31 10:36:46.769773+00
+3	accounts	0001_initial	2026-12-31 10:36:46.809637+00
+4	accounts	0002_end_stale_links	2026-12-31 10:36:46.821511+00
+5	accounts	0003_oidc_identity	2026-12-31 10:36:46.84583+00
+6	admin	0001_initial	2026-12-31 10:36:46.868155+00
+7	admin	0002_logentry_remove_auto_add	2026-12-31 10:36:46.878711+00
+8	admin	0003_logentry_add_action_flag_choices	2026-12-31 10:36:46.888255+00
+9	contenttypes	0002_remove_content_type_name	2026-12-31 10:36:46.905618+00
+10	auth	0002_alter_permission_name_max_length	2026-12-31 10:36:46.914913+00
+11	auth	0003_alter_user_email_max_length	2026-12-31 10:36:46.928014+00
+12	auth	0004_alter_user_username_opts	2026-12-31 10:36:46.935606+00
+13	auth	0005_alter_user_last_login_null	2026-12-31 10:36:46.943785+00
+14	auth	0006_require_contenttypes_0002	2026-12-31 10:36:46.945049+00
+15	auth	0007_alter_validators_add_error_messages	2026-12-31 10:36:46.952356+00
+16	auth	0008_alter_user_username_max_length	2026-12-31 10:36:46.964268+00
+17	auth	0009_alter_user_last_name_max_length	2026-12-31 10:36:46.97289+00
+18	auth	0010_alter_group_name_max_length	2026-12-31 10:36:46.98245+00
+19	auth	0011_update_proxy_permissions	2026-12-31 10:36:46.993474+00
+20	auth	0012_alter_user_first_name_max_length	2026-12-31 10:36:47.002669+00
+21	nodes	0001_initial	2026-12-31 10:36:47.043688+00
+22	nodes	0002_silence_and_suspicion	2026-12-31 10:36:47.074724+00
+23	scheduler	0001_initial	2026-12-31 10:36:47.154262+00
+24	jobs	0001_initial	2026-12-31 10:36:48.029612+00
+25	jobs	0002_release_1_1	2026-12-31 10:36:49.331123+00
+26	dags	0001_initial	2026-12-31 10:36:49.393402+00
+27	jobs	0003_mark_older_rows	2026-12-31 10:36:49.396822+00
+28	notifications	0001_initial	2026-12-31 10:36:49.525664+00
+29	quotas	0001_initial	2026-12-31 10:36:49.57219+00
+30	samples	0001_initial	2026-12-31 10:36:49.603015+00
+31	scheduler	0002_lab_rules	2026-12-31 10:36:49.752929+00
+32	schedules	0001_initial	2026-12-31 10:36:50.172203+00
+33	sessions	0001_initial	2026-12-31 10:36:50.181866+00
+34	tunnels	0001_initial	2026-12-31 10:36:50.250666+00
 \.
 COPY public.django_session (session_key, session_data, expire_date) FROM stdin;
 \.
 COPY public.jobs_application (id, index, "values", changes, state, state_since, standby, hold_code, hold_subcode, diagnostics, attempt_count, retries_used, expires_at, started_at, ended_at, ending, exit_code, signal, run_seconds, peak_memory_mib, cluster_id, group_id, not_before, notes, start_by, timeouts_used, peak_gpu_memory_mib) FROM stdin;
-16	0	\N	\N	FINISHED	2017-01-02 09:17:31.908954+00	f	\N	0		1	0	\N	2017-01-02 09:17:31.708902+00	2017-01-02 09:17:31.908954+00	exited	0	\N	0.200052	0	11	13	\N	\N	\N	0	\N
-17	0	\N	\N	SUBMITTED	2017-01-02 09:17:32.213058+00	f	\N	0		0	0	\N	\N	\N		\N	\N	\N	\N	12	14	\N	\N	\N	0	\N
-1	0	["0.1"]	\N	FINISHED	2017-01-02 09:17:20.18601+00	f	\N	0		1	0	\N	2017-01-02 09:17:19.295619+00	2017-01-02 09:17:20.18601+00	exited	0	\N	0.890391	300	1	1	\N	\N	\N	0	\N
-3	2	["1e-3"]	\N	FAILED	2017-01-02 09:17:20.870316+00	f	\N	0	Ran out of memory: it asked for 512 MiB and reached 512 MiB.	1	0	\N	2017-01-02 09:17:19.295622+00	2017-01-02 09:17:20.870316+00	out_of_memory	\N	9	1.574694	512	1	1	\N	\N	\N	0	\N
-4	3	["a\\tb"]	\N	FAILED	2017-01-02 09:17:21.229992+00	f	\N	0	Reached its time limit of 1h.	1	0	\N	2017-01-02 09:17:19.295622+00	2017-01-02 09:17:21.229992+00	out_of_time	\N	15	1.93437	0	1	2	\N	\N	\N	0	\N
-2	1	["0.01"]	{"retries": 1}	FAILED	2017-01-02 09:17:22.106406+00	f	\N	0	Exited with code 4.	2	1	\N	2017-01-02 09:17:19.295621+00	2017-01-02 09:17:22.106406+00	exited	4	\N	0.448012	0	1	2	\N	\N	\N	0	\N
-19	0	\N	\N	ACCEPTED	2017-01-02 09:17:32.68827+00	f	\N	0		0	0	\N	\N	\N		\N	\N	\N	\N	14	16	\N	\N	\N	0	\N
-5	0	\N	\N	FINISHED	2017-01-02 09:17:23.393064+00	f	\N	0		1	0	\N	2017-01-02 09:17:22.978562+00	2017-01-02 09:17:23.393064+00	exited	0	\N	0.414502	0	2	3	\N	\N	\N	0	\N
-6	0	\N	\N	KILLED	2017-01-02 09:17:25.618704+00	f	\N	0	Removed by admin.	1	0	\N	2017-01-02 09:17:24.356318+00	2017-01-02 09:17:25.618704+00	lost	\N	\N	1.159441	0	3	4	\N	\N	\N	0	\N
-7	0	\N	\N	KILLED	2017-01-02 09:17:25.917714+00	f	\N	0	Removed by bob: not needed	0	0	\N	\N	2017-01-02 09:17:25.917714+00		\N	\N	\N	\N	4	5	\N	\N	\N	0	\N
-8	1	\N	\N	KILLED	2017-01-02 09:17:25.917714+00	f	\N	0	Removed by bob: not needed	0	0	\N	\N	2017-01-02 09:17:25.917714+00		\N	\N	\N	\N	4	5	\N	\N	\N	0	\N
-9	0	\N	\N	RUNNING	2017-01-02 09:17:26.377169+00	f	\N	0		1	0	\N	2017-01-02 09:17:26.604377+00	\N		\N	\N	\N	\N	5	6	\N	\N	\N	0	\N
-10	0	\N	\N	SUBMITTED	2017-01-02 09:17:26.957998+00	f	\N	0		0	0	\N	\N	\N		\N	\N	\N	\N	6	7	\N	\N	\N	0	\N
-11	0	\N	\N	SUBMITTED	2017-01-02 09:17:27.130301+00	f	1	0	Held by alice: until Monday	0	0	\N	\N	\N		\N	\N	\N	\N	7	8	\N	\N	\N	0	\N
-12	1	\N	\N	SUBMITTED	2017-01-02 09:17:27.130301+00	f	1	0	Held by alice: until Monday	0	0	\N	\N	\N		\N	\N	\N	\N	7	9	\N	\N	\N	0	\N
-13	0	\N	\N	ACCEPTED	2017-01-02 09:17:27.905144+00	f	\N	0		0	0	\N	\N	\N		\N	\N	\N	\N	8	10	\N	\N	\N	0	\N
-14	0	\N	\N	RUNNING	2017-01-02 09:17:30.407372+00	f	\N	0	Saved a checkpoint, and exited with code 85 to run again.	2	0	\N	2017-01-02 09:17:29.869219+00	\N	exited	85	\N	0.185166	0	9	11	\N	\N	\N	0	\N
-15	0	\N	\N	SUBMITTED	2017-01-02 09:17:31.133111+00	f	\N	0		0	0	\N	\N	\N		\N	\N	\N	\N	10	12	\N	\N	\N	0	\N
+16	0	\N	\N	FINISHED	2017-01-02 10:36:51.857941+00	f	\N	0		1	0	\N	2017-01-02 10:36:51.833427+00	2017-01-02 10:36:51.857941+00	exited	0	\N	0.024514	0	11	13	\N	\N	\N	0	\N
+17	0	\N	\N	SUBMITTED	2017-01-02 10:36:51.884193+00	f	\N	0		0	0	\N	\N	\N		\N	\N	\N	\N	12	14	\N	\N	\N	0	\N
+1	0	["0.1"]	\N	FINISHED	2017-01-02 10:36:51.013398+00	f	\N	0		1	0	\N	2017-01-02 10:36:50.962781+00	2017-01-02 10:36:51.013398+00	exited	0	\N	0.050617	300	1	1	\N	\N	\N	0	\N
+3	2	["1e-3"]	\N	FAILED	2017-01-02 10:36:51.05428+00	f	\N	0	Ran out of memory: it asked for 512 MiB and reached 512 MiB.	1	0	\N	2017-01-02 10:36:50.962784+00	2017-01-02 10:36:51.05428+00	out_of_memory	\N	9	0.091496	512	1	1	\N	\N	\N	0	\N
+4	3	["a\\tb"]	\N	FAILED	2017-01-02 10:36:51.068204+00	f	\N	0	Reached its time limit of 1h.	1	0	\N	2017-01-02 10:36:50.962784+00	2017-01-02 10:36:51.068204+00	out_of_time	\N	15	0.10542	0	1	2	\N	\N	\N	0	\N
+2	1	["0.01"]	{"retries": 1}	FAILED	2017-01-02 10:36:51.134311+00	f	\N	0	Exited with code 4.	2	1	\N	2017-01-02 10:36:50.962784+00	2017-01-02 10:36:51.134311+00	exited	4	\N	0.027479	0	1	2	\N	\N	\N	0	\N
+19	0	\N	\N	ACCEPTED	2017-01-02 10:36:51.932449+00	f	\N	0		0	0	\N	\N	\N		\N	\N	\N	\N	14	16	\N	\N	\N	0	\N
+5	0	\N	\N	FINISHED	2017-01-02 10:36:51.219435+00	f	\N	0		1	0	\N	2017-01-02 10:36:51.19459+00	2017-01-02 10:36:51.219435+00	exited	0	\N	0.024845	0	2	3	\N	\N	\N	0	\N
+6	0	\N	\N	KILLED	2017-01-02 10:36:51.37558+00	f	\N	0	Removed by admin.	1	0	\N	2017-01-02 10:36:51.287348+00	2017-01-02 10:36:51.37558+00	lost	\N	\N	0.072207	0	3	4	\N	\N	\N	0	\N
+7	0	\N	\N	KILLED	2017-01-02 10:36:51.402794+00	f	\N	0	Removed by bob: not needed	0	0	\N	\N	2017-01-02 10:36:51.402794+00		\N	\N	\N	\N	4	5	\N	\N	\N	0	\N
+8	1	\N	\N	KILLED	2017-01-02 10:36:51.402794+00	f	\N	0	Removed by bob: not needed	0	0	\N	\N	2017-01-02 10:36:51.402794+00		\N	\N	\N	\N	4	5	\N	\N	\N	0	\N
+9	0	\N	\N	RUNNING	2017-01-02 10:36:51.441733+00	f	\N	0		1	0	\N	2017-01-02 10:36:51.461183+00	\N		\N	\N	\N	\N	5	6	\N	\N	\N	0	\N
+10	0	\N	\N	SUBMITTED	2017-01-02 10:36:51.47825+00	f	\N	0		0	0	\N	\N	\N		\N	\N	\N	\N	6	7	\N	\N	\N	0	\N
+11	0	\N	\N	SUBMITTED	2017-01-02 10:36:51.486918+00	f	1	0	Held by alice: until Monday	0	0	\N	\N	\N		\N	\N	\N	\N	7	8	\N	\N	\N	0	\N
+12	1	\N	\N	SUBMITTED	2017-01-02 10:36:51.486918+00	f	1	0	Held by alice: until Monday	0	0	\N	\N	\N		\N	\N	\N	\N	7	9	\N	\N	\N	0	\N
+13	0	\N	\N	ACCEPTED	2017-01-02 10:36:51.534148+00	f	\N	0		0	0	\N	\N	\N		\N	\N	\N	\N	8	10	\N	\N	\N	0	\N
+14	0	\N	\N	RUNNING	2017-01-02 10:36:51.74737+00	f	\N	0	Saved a checkpoint, and exited with code 85 to run again.	2	0	\N	2017-01-02 10:36:51.700787+00	\N	exited	85	\N	0.015511	0	9	11	\N	\N	\N	0	\N
+15	0	\N	\N	SUBMITTED	2017-01-02 10:36:51.792586+00	f	\N	0		0	0	\N	\N	\N		\N	\N	\N	\N	10	12	\N	\N	\N	0	\N
 \.
 COPY public.jobs_attempt (id, number, placed_at, started_at, ended_at, notice, stop, stop_reason, stop_hold_code, stop_hold_subcode, ending, succeeded, diagnostics, application_id, group_id, moves, requeued) FROM stdin;
-1	1	2017-01-02 09:17:19.022599+00	2017-01-02 09:17:19.295619+00	2017-01-02 09:17:20.18601+00		0		\N	0	exited	t		1	1	\N	f
-2	1	2017-01-02 09:17:19.022599+00	2017-01-02 09:17:19.295621+00	2017-01-02 09:17:20.547178+00		0		\N	0	exited	f	Exited with code 3.	2	1	\N	f
-3	1	2017-01-02 09:17:19.022599+00	2017-01-02 09:17:19.295622+00	2017-01-02 09:17:20.870316+00		0		\N	0	out_of_memory	f	Ran out of memory: it asked for 512 MiB and reached 512 MiB.	3	1	\N	f
-4	1	2017-01-02 09:17:19.022599+00	2017-01-02 09:17:19.295622+00	2017-01-02 09:17:21.229992+00		0		\N	0	out_of_time	f	Reached its time limit of 1h.	4	1	\N	f
-5	2	2017-01-02 09:17:21.539295+00	2017-01-02 09:17:21.658394+00	2017-01-02 09:17:22.106406+00		0		\N	0	exited	f	Exited with code 4.	2	2	\N	f
-6	1	2017-01-02 09:17:22.809173+00	2017-01-02 09:17:22.978562+00	2017-01-02 09:17:23.393064+00		0		\N	0	exited	t		5	3	\N	f
-7	1	2017-01-02 09:17:24.097339+00	2017-01-02 09:17:24.356318+00	2017-01-02 09:17:25.515759+00		1	Its container on flaky ended. Lost: flaky was silent for 10m.	\N	0	lost	f	Lost: flaky was silent for 10m.	6	4	\N	f
-8	1	2017-01-02 09:17:26.377169+00	2017-01-02 09:17:26.604377+00	\N		0		\N	0		f		9	\N	\N	f
-9	1	2017-01-02 09:17:29.659154+00	2017-01-02 09:17:29.869219+00	2017-01-02 09:17:30.054385+00		0		\N	0	exited	f	Saved a checkpoint, and exited with code 85 to run again.	14	11	\N	f
-10	2	2017-01-02 09:17:30.407372+00	2017-01-02 09:17:30.656919+00	\N		0		\N	0		f		14	\N	\N	f
-11	1	2017-01-02 09:17:31.521924+00	2017-01-02 09:17:31.708902+00	2017-01-02 09:17:31.908954+00		0		\N	0	exited	t		16	13	\N	f
+1	1	2017-01-02 10:36:50.946129+00	2017-01-02 10:36:50.962781+00	2017-01-02 10:36:51.013398+00		0		\N	0	exited	t		1	1	\N	f
+2	1	2017-01-02 10:36:50.946129+00	2017-01-02 10:36:50.962784+00	2017-01-02 10:36:51.030782+00		0		\N	0	exited	f	Exited with code 3.	2	1	\N	f
+3	1	2017-01-02 10:36:50.946129+00	2017-01-02 10:36:50.962784+00	2017-01-02 10:36:51.05428+00		0		\N	0	out_of_memory	f	Ran out of memory: it asked for 512 MiB and reached 512 MiB.	3	1	\N	f
+4	1	2017-01-02 10:36:50.946129+00	2017-01-02 10:36:50.962784+00	2017-01-02 10:36:51.068204+00		0		\N	0	out_of_time	f	Reached its time limit of 1h.	4	1	\N	f
+5	2	2017-01-02 10:36:51.094401+00	2017-01-02 10:36:51.106832+00	2017-01-02 10:36:51.134311+00		0		\N	0	exited	f	Exited with code 4.	2	2	\N	f
+6	1	2017-01-02 10:36:51.18349+00	2017-01-02 10:36:51.19459+00	2017-01-02 10:36:51.219435+00		0		\N	0	exited	t		5	3	\N	f
+7	1	2017-01-02 10:36:51.272525+00	2017-01-02 10:36:51.287348+00	2017-01-02 10:36:51.359555+00		1	Its container on flaky ended. Lost: flaky was silent for 10m.	\N	0	lost	f	Lost: flaky was silent for 10m.	6	4	\N	f
+8	1	2017-01-02 10:36:51.441733+00	2017-01-02 10:36:51.461183+00	\N		0		\N	0		f		9	\N	\N	f
+9	1	2017-01-02 10:36:51.685945+00	2017-01-02 10:36:51.700787+00	2017-01-02 10:36:51.716298+00		0		\N	0	exited	f	Saved a checkpoint, and exited with code 85 to run again.	14	11	\N	f
+10	2	2017-01-02 10:36:51.74737+00	2017-01-02 10:36:51.765439+00	\N		0		\N	0		f		14	\N	\N	f
+11	1	2017-01-02 10:36:51.818866+00	2017-01-02 10:36:51.833427+00	2017-01-02 10:36:51.857941+00		0		\N	0	exited	t		16	13	\N	f
 \.
 COPY public.jobs_container (id, rank, node_version, cpus, memory_mib, gpus, gpu_indexes, standby, signals, started_at, ended_at, ending, exit_code, signal, exit_status, cpu_seconds, peak_memory_mib, message, machine, stdout_bytes, stderr_bytes, attempt_id, node_id, notes, gpu_fraction, gpu_share_mib) FROM stdin;
-1	0	1	1	512	0	{}	f	\N	2017-01-02 08:47:20.1598+00	2017-01-02 09:17:20.18601+00	exited	0	\N	0	1500.5	300			16	0	1	1	\N	\N	\N
-2	0	1	1	512	0	{}	f	\N	2017-01-02 08:47:20.1598+00	2017-01-02 09:17:20.547178+00	exited	3	\N	3	0	0			0	10	2	1	\N	\N	\N
-3	0	1	1	512	0	{}	f	\N	2017-01-02 08:47:20.1598+00	2017-01-02 09:17:20.870316+00	out_of_memory	\N	9	-104	0	512			0	0	3	1	\N	\N	\N
-4	0	1	1	512	0	{}	f	\N	2017-01-02 08:47:20.1598+00	2017-01-02 09:17:21.229992+00	out_of_time	\N	15	-106	0	0			0	0	4	1	\N	\N	\N
-5	0	6	1	512	0	{}	f	\N	2017-01-02 09:17:21.658394+00	2017-01-02 09:17:22.106406+00	exited	4	\N	4	0	0			0	16	5	1	\N	\N	\N
-6	0	8	1	512	0	{}	f	\N	2017-01-02 09:17:22.978562+00	2017-01-02 09:17:23.393064+00	exited	0	\N	0	0	0			0	0	6	1	\N	\N	\N
-8	1	1	1	512	0	{}	f	\N	2017-01-02 09:17:24.922026+00	2017-01-02 09:17:24.922026+00	lost	\N	\N	-100	0	0	flaky was silent for 10m		0	0	7	3	\N	\N	\N
-7	0	10	1	512	0	{}	f	\N	2017-01-02 09:17:24.356318+00	2017-01-02 09:17:25.515759+00	stopped	\N	15	-105	0	0			0	0	7	1	\N	\N	\N
-9	0	1	1	512	1	{0}	f	\N	2017-01-02 09:17:26.604377+00	\N		\N	\N	-1000	0	0			0	0	8	2	\N	\N	\N
-10	0	2	1	512	0	{1}	f	\N	2017-01-02 09:17:29.869219+00	2017-01-02 09:17:30.054385+00	exited	85	\N	85	0	0			0	0	9	2	\N	0.25	4096
-11	0	4	1	512	0	{1}	f	\N	2017-01-02 09:16:30.937149+00	\N		\N	\N	-1000	0	0			0	0	10	2	\N	0.25	4096
-12	0	5	1	512	0	{1}	f	\N	2017-01-02 08:17:31.850682+00	2017-01-02 09:17:31.908954+00	exited	0	\N	0	0	0			0	0	11	2	\N	0.25	4096
+1	0	1	1	512	0	{}	f	\N	2017-01-02 10:06:51.012101+00	2017-01-02 10:36:51.013398+00	exited	0	\N	0	1500.5	300			16	0	1	1	\N	\N	\N
+2	0	1	1	512	0	{}	f	\N	2017-01-02 10:06:51.012101+00	2017-01-02 10:36:51.030782+00	exited	3	\N	3	0	0			0	10	2	1	\N	\N	\N
+3	0	1	1	512	0	{}	f	\N	2017-01-02 10:06:51.012101+00	2017-01-02 10:36:51.05428+00	out_of_memory	\N	9	-104	0	512			0	0	3	1	\N	\N	\N
+4	0	1	1	512	0	{}	f	\N	2017-01-02 10:06:51.012101+00	2017-01-02 10:36:51.068204+00	out_of_time	\N	15	-106	0	0			0	0	4	1	\N	\N	\N
+5	0	6	1	512	0	{}	f	\N	2017-01-02 10:36:51.106832+00	2017-01-02 10:36:51.134311+00	exited	4	\N	4	0	0			0	16	5	1	\N	\N	\N
+6	0	8	1	512	0	{}	f	\N	2017-01-02 10:36:51.19459+00	2017-01-02 10:36:51.219435+00	exited	0	\N	0	0	0			0	0	6	1	\N	\N	\N
+8	1	1	1	512	0	{}	f	\N	2017-01-02 10:36:51.314558+00	2017-01-02 10:36:51.314558+00	lost	\N	\N	-100	0	0	flaky was silent for 10m		0	0	7	3	\N	\N	\N
+7	0	10	1	512	0	{}	f	\N	2017-01-02 10:36:51.287348+00	2017-01-02 10:36:51.359555+00	stopped	\N	15	-105	0	0			0	0	7	1	\N	\N	\N
+9	0	1	1	512	1	{0}	f	\N	2017-01-02 10:36:51.461183+00	\N		\N	\N	-1000	0	0			0	0	8	2	\N	\N	\N
+10	0	2	1	512	0	{1}	f	\N	2017-01-02 10:36:51.700787+00	2017-01-02 10:36:51.716298+00	exited	85	\N	85	0	0			0	0	9	2	\N	0.25	4096
+11	0	4	1	512	0	{1}	f	\N	2017-01-02 10:35:51.781819+00	\N		\N	\N	-1000	0	0			0	0	10	2	\N	0.25	4096
+12	0	5	1	512	0	{1}	f	\N	2017-01-02 09:36:51.850575+00	2017-01-02 10:36:51.857941+00	exited	0	\N	0	0	0			0	0	11	2	\N	0.25	4096
 \.
 COPY public.jobs_dependency (id, needs_success, cluster_id, on_id, awaits_delivery, each, first, last, needs_failure, seen_event) FROM stdin;
 1	t	6	1	f	f	\N	\N	f	0
 2	t	12	9	f	t	\N	\N	f	0
 \.
 COPY public.jobs_event (id, number, type, first, last, at, state, detail, cluster_id) FROM stdin;
-1	1	SUBMIT	0	3	2017-01-02 09:17:18.606238+00	ACCEPTED	{"actor": "alice"}	1
-2	2	EXECUTE	0	0	2017-01-02 09:17:19.295619+00	RUNNING	{"node": "small", "attempt": 1}	1
-3	3	EXECUTE	1	1	2017-01-02 09:17:19.295621+00	RUNNING	{"node": "small", "attempt": 1}	1
-4	4	EXECUTE	2	2	2017-01-02 09:17:19.295622+00	RUNNING	{"node": "small", "attempt": 1}	1
-5	5	EXECUTE	3	3	2017-01-02 09:17:19.295622+00	RUNNING	{"node": "small", "attempt": 1}	1
-6	6	JOB_TERMINATED	0	0	2017-01-02 09:17:20.18601+00	FINISHED	{"node": "small", "ending": "exited", "attempt": 1, "exit_code": 0, "cpu_seconds": 1500.5, "run_seconds": 0.890391, "peak_memory_mib": 300}	1
-7	7	JOB_EVICTED	1	1	2017-01-02 09:17:20.547178+00	ACCEPTED	{"node": "small", "ending": "exited", "reason": "Exited with code 3.", "attempt": 1, "exit_code": 3, "cpu_seconds": 0, "run_seconds": 1.251557, "peak_memory_mib": 0}	1
-8	8	JOB_TERMINATED	2	2	2017-01-02 09:17:20.870316+00	FAILED	{"node": "small", "ending": "out_of_memory", "reason": "Ran out of memory: it asked for 512 MiB and reached 512 MiB.", "signal": 9, "attempt": 1, "cpu_seconds": 0, "run_seconds": 1.574694, "peak_memory_mib": 512}	1
-12	1	SUBMIT	0	0	2017-01-02 09:17:22.661315+00	ACCEPTED	{"actor": "bob"}	2
-9	9	JOB_TERMINATED	3	3	2017-01-02 09:17:21.229992+00	FAILED	{"node": "small", "ending": "out_of_time", "reason": "Reached its time limit of 1h.", "signal": 15, "attempt": 1, "cpu_seconds": 0, "run_seconds": 1.93437, "peak_memory_mib": 0}	1
-10	10	EXECUTE	1	1	2017-01-02 09:17:21.658394+00	RUNNING	{"node": "small", "attempt": 2}	1
-11	11	JOB_TERMINATED	1	1	2017-01-02 09:17:22.106406+00	FAILED	{"node": "small", "ending": "exited", "reason": "Exited with code 4.", "attempt": 2, "exit_code": 4, "cpu_seconds": 0, "run_seconds": 0.448012, "peak_memory_mib": 0}	1
-13	2	EXECUTE	0	0	2017-01-02 09:17:22.978562+00	RUNNING	{"node": "small", "attempt": 1}	2
-14	3	JOB_TERMINATED	0	0	2017-01-02 09:17:23.393064+00	FINISHED	{"node": "small", "ending": "exited", "attempt": 1, "results": 2, "exit_code": 0, "cpu_seconds": 0, "run_seconds": 0.414502, "peak_memory_mib": 0}	2
-15	1	SUBMIT	0	0	2017-01-02 09:17:23.921574+00	ACCEPTED	{"actor": "alice"}	3
-16	2	EXECUTE	0	0	2017-01-02 09:17:24.356318+00	RUNNING	{"node": "small", "attempt": 1}	3
-17	3	JOB_EVICTED	0	0	2017-01-02 09:17:25.515759+00	ACCEPTED	{"node": "small", "ending": "lost", "reason": "Lost: flaky was silent for 10m.", "attempt": 1, "cpu_seconds": 0.0, "run_seconds": 1.159441, "peak_memory_mib": 0}	3
-18	4	JOB_ABORTED	0	0	2017-01-02 09:17:25.618704+00	KILLED	{"actor": "admin", "reason": "Removed by admin."}	3
-19	1	SUBMIT	0	1	2017-01-02 09:17:25.871968+00	ACCEPTED	{"actor": "bob"}	4
-20	2	JOB_ABORTED	0	1	2017-01-02 09:17:25.917714+00	KILLED	{"actor": "bob", "reason": "Removed by bob: not needed"}	4
-21	1	SUBMIT	0	0	2017-01-02 09:17:26.118715+00	ACCEPTED	{"actor": "alice"}	5
-22	2	EXECUTE	0	0	2017-01-02 09:17:26.604377+00	RUNNING	{"node": "large", "attempt": 1}	5
-23	1	SUBMIT	0	0	2017-01-02 09:17:26.957998+00	SUBMITTED	{"actor": "alice"}	6
-24	1	SUBMIT	0	1	2017-01-02 09:17:27.082654+00	ACCEPTED	{"actor": "alice"}	7
-25	2	JOB_HELD	0	1	2017-01-02 09:17:27.130301+00	SUBMITTED	{"actor": "alice", "reason": "Held by alice: until Monday", "hold_code": 1, "hold_subcode": 0}	7
-26	3	JOB_EDITED	1	1	2017-01-02 09:17:27.317927+00	SUBMITTED	{"actor": "alice", "reason": "Edited by alice: cpus = 2", "hold_code": 1}	7
-27	1	SUBMIT	0	0	2017-01-02 09:17:27.905144+00	ACCEPTED	{"actor": "bob"}	8
-28	1	SUBMIT	0	0	2017-01-02 09:17:29.365003+00	ACCEPTED	{"actor": "alice"}	9
-29	2	EXECUTE	0	0	2017-01-02 09:17:29.869219+00	RUNNING	{"node": "large", "attempt": 1}	9
-30	3	JOB_EVICTED	0	0	2017-01-02 09:17:30.054385+00	ACCEPTED	{"node": "large", "ending": "exited", "reason": "Saved a checkpoint, and exited with code 85 to run again.", "attempt": 1, "exit_code": 85, "cpu_seconds": 0, "run_seconds": 0.185166, "peak_memory_mib": 0}	9
-31	4	EXECUTE	0	0	2017-01-02 09:17:30.656919+00	RUNNING	{"node": "large", "attempt": 2}	9
-32	1	SUBMIT	0	0	2017-01-02 09:17:31.133111+00	SUBMITTED	{"actor": "alice"}	10
-33	1	SUBMIT	0	0	2017-01-02 09:17:31.303079+00	ACCEPTED	{"actor": "alice"}	11
-34	2	EXECUTE	0	0	2017-01-02 09:17:31.708902+00	RUNNING	{"node": "large", "attempt": 1}	11
-35	3	JOB_TERMINATED	0	0	2017-01-02 09:17:31.908954+00	FINISHED	{"node": "large", "ending": "exited", "attempt": 1, "exit_code": 0, "cpu_seconds": 0, "run_seconds": 0.200052, "peak_memory_mib": 0}	11
-36	1	SUBMIT	0	0	2017-01-02 09:17:32.213058+00	SUBMITTED	{"actor": "alice"}	12
-38	1	SUBMIT	0	0	2017-01-02 09:17:32.68827+00	ACCEPTED	{"actor": "alice"}	14
+1	1	SUBMIT	0	3	2017-01-02 10:36:50.925349+00	ACCEPTED	{"actor": "alice"}	1
+2	2	EXECUTE	0	0	2017-01-02 10:36:50.962781+00	RUNNING	{"node": "small", "attempt": 1}	1
+3	3	EXECUTE	1	1	2017-01-02 10:36:50.962784+00	RUNNING	{"node": "small", "attempt": 1}	1
+4	4	EXECUTE	2	2	2017-01-02 10:36:50.962784+00	RUNNING	{"node": "small", "attempt": 1}	1
+5	5	EXECUTE	3	3	2017-01-02 10:36:50.962784+00	RUNNING	{"node": "small", "attempt": 1}	1
+6	6	JOB_TERMINATED	0	0	2017-01-02 10:36:51.013398+00	FINISHED	{"node": "small", "ending": "exited", "attempt": 1, "exit_code": 0, "cpu_seconds": 1500.5, "run_seconds": 0.050617, "peak_memory_mib": 300}	1
+7	7	JOB_EVICTED	1	1	2017-01-02 10:36:51.030782+00	ACCEPTED	{"node": "small", "ending": "exited", "reason": "Exited with code 3.", "attempt": 1, "exit_code": 3, "cpu_seconds": 0, "run_seconds": 0.067998, "peak_memory_mib": 0}	1
+8	8	JOB_TERMINATED	2	2	2017-01-02 10:36:51.05428+00	FAILED	{"node": "small", "ending": "out_of_memory", "reason": "Ran out of memory: it asked for 512 MiB and reached 512 MiB.", "signal": 9, "attempt": 1, "cpu_seconds": 0, "run_seconds": 0.091496, "peak_memory_mib": 512}	1
+12	1	SUBMIT	0	0	2017-01-02 10:36:51.169727+00	ACCEPTED	{"actor": "bob"}	2
+9	9	JOB_TERMINATED	3	3	2017-01-02 10:36:51.068204+00	FAILED	{"node": "small", "ending": "out_of_time", "reason": "Reached its time limit of 1h.", "signal": 15, "attempt": 1, "cpu_seconds": 0, "run_seconds": 0.10542, "peak_memory_mib": 0}	1
+10	10	EXECUTE	1	1	2017-01-02 10:36:51.106832+00	RUNNING	{"node": "small", "attempt": 2}	1
+11	11	JOB_TERMINATED	1	1	2017-01-02 10:36:51.134311+00	FAILED	{"node": "small", "ending": "exited", "reason": "Exited with code 4.", "attempt": 2, "exit_code": 4, "cpu_seconds": 0, "run_seconds": 0.027479, "peak_memory_mib": 0}	1
+13	2	EXECUTE	0	0	2017-01-02 10:36:51.19459+00	RUNNING	{"node": "small", "attempt": 1}	2
+14	3	JOB_TERMINATED	0	0	2017-01-02 10:36:51.219435+00	FINISHED	{"node": "small", "ending": "exited", "attempt": 1, "results": 2, "exit_code": 0, "cpu_seconds": 0, "run_seconds": 0.024845, "peak_memory_mib": 0}	2
+15	1	SUBMIT	0	0	2017-01-02 10:36:51.259534+00	ACCEPTED	{"actor": "alice"}	3
+16	2	EXECUTE	0	0	2017-01-02 10:36:51.287348+00	RUNNING	{"node": "small", "attempt": 1}	3
+17	3	JOB_EVICTED	0	0	2017-01-02 10:36:51.359555+00	ACCEPTED	{"node": "small", "ending": "lost", "reason": "Lost: flaky was silent for 10m.", "attempt": 1, "cpu_seconds": 0.0, "run_seconds": 0.072207, "peak_memory_mib": 0}	3
+18	4	JOB_ABORTED	0	0	2017-01-02 10:36:51.37558+00	KILLED	{"actor": "admin", "reason": "Removed by admin."}	3
+19	1	SUBMIT	0	1	2017-01-02 10:36:51.397509+00	ACCEPTED	{"actor": "bob"}	4
+20	2	JOB_ABORTED	0	1	2017-01-02 10:36:51.402794+00	KILLED	{"actor": "bob", "reason": "Removed by bob: not needed"}	4
+21	1	SUBMIT	0	0	2017-01-02 10:36:51.421613+00	ACCEPTED	{"actor": "alice"}	5
+22	2	EXECUTE	0	0	2017-01-02 10:36:51.461183+00	RUNNING	{"node": "large", "attempt": 1}	5
+23	1	SUBMIT	0	0	2017-01-02 10:36:51.47825+00	SUBMITTED	{"actor": "alice"}	6
+24	1	SUBMIT	0	1	2017-01-02 10:36:51.48433+00	ACCEPTED	{"actor": "alice"}	7
+25	2	JOB_HELD	0	1	2017-01-02 10:36:51.486918+00	SUBMITTED	{"actor": "alice", "reason": "Held by alice: until Monday", "hold_code": 1, "hold_subcode": 0}	7
+26	3	JOB_EDITED	1	1	2017-01-02 10:36:51.496999+00	SUBMITTED	{"actor": "alice", "reason": "Edited by alice: cpus = 2", "hold_code": 1}	7
+27	1	SUBMIT	0	0	2017-01-02 10:36:51.534148+00	ACCEPTED	{"actor": "bob"}	8
+28	1	SUBMIT	0	0	2017-01-02 10:36:51.658002+00	ACCEPTED	{"actor": "alice"}	9
+29	2	EXECUTE	0	0	2017-01-02 10:36:51.700787+00	RUNNING	{"node": "large", "attempt": 1}	9
+30	3	JOB_EVICTED	0	0	2017-01-02 10:36:51.716298+00	ACCEPTED	{"node": "large", "ending": "exited", "reason": "Saved a checkpoint, and exited with code 85 to run again.", "attempt": 1, "exit_code": 85, "cpu_seconds": 0, "run_seconds": 0.015511, "peak_memory_mib": 0}	9
+31	4	EXECUTE	0	0	2017-01-02 10:36:51.765439+00	RUNNING	{"node": "large", "attempt": 2}	9
+32	1	SUBMIT	0	0	2017-01-02 10:36:51.792586+00	SUBMITTED	{"actor": "alice"}	10
+33	1	SUBMIT	0	0	2017-01-02 10:36:51.804287+00	ACCEPTED	{"actor": "alice"}	11
+34	2	EXECUTE	0	0	2017-01-02 10:36:51.833427+00	RUNNING	{"node": "large", "attempt": 1}	11
+35	3	JOB_TERMINATED	0	0	2017-01-02 10:36:51.857941+00	FINISHED	{"node": "large", "ending": "exited", "attempt": 1, "exit_code": 0, "cpu_seconds": 0, "run_seconds": 0.024514, "peak_memory_mib": 0}	11
+36	1	SUBMIT	0	0	2017-01-02 10:36:51.884193+00	SUBMITTED	{"actor": "alice"}	12
+38	1	SUBMIT	0	0	2017-01-02 10:36:51.932449+00	ACCEPTED	{"actor": "alice"}	14
 \.
 COPY public.jobs_gpulease (id, index, container_id, node_id, share_mib) FROM stdin;
 1	0	9	2	\N
 3	1	11	2	4096
 \.
 COPY public.jobs_jobcluster (id, name, application_type, tags, spec_json, variables, max_running, blocked, has_periodic_policy, idempotency_key, request_digest, submitted_at, ended_at, size, submitted_count, held_count, accepted_count, running_count, finished_count, failed_count, killed_count, last_event, owner_id, queue_id, sources, awaits_inputs, delivered_at, delivered_event, delivery_problem, followed, has_notes, has_results, set_aside, after_each, is_dag, notify) FROM stdin;
-3	allreduce	BATCH	{}	{"nodes": 2, "command": ["allreduce"], "transfer": "always"}	{}	\N	f	f			2017-01-02 09:17:23.851741+00	2017-01-02 09:17:25.618704+00	1	0	0	0	0	0	0	1	4	2	2	\N	f	\N	0		f	f	f		f	f	\N
-4	true	BATCH	{}	{"command": ["/bin/true"], "transfer": "always"}	{}	\N	f	f			2017-01-02 09:17:25.809288+00	2017-01-02 09:17:25.917714+00	2	0	0	0	0	0	0	2	2	4	2	\N	f	\N	0		f	f	f		f	f	\N
-9	train	BATCH	{}	{"uses": {"matlab": 1}, "label": "gpu", "command": ["train"], "transfer": "always", "checkpoint": ["state"], "gpu_share_mib": 4096, "checkpoint_exit_code": 85}	{}	\N	f	f			2017-01-02 09:17:29.249239+00	\N	1	0	0	0	1	0	0	0	4	2	2	\N	f	\N	0		f	f	f		f	f	\N
-5	still running	BATCH	{}	{"gpus": 1, "label": "gpu", "command": ["train", "--gpu"], "transfer": "always"}	{}	\N	f	f			2017-01-02 09:17:26.05821+00	\N	1	0	0	0	1	0	0	0	2	2	2	\N	f	\N	0		f	f	f		f	f	\N
-1	sweep: café ☕	BATCH	{paper}	{"env": {"SEED": "{index}"}, "queue": "ml", "command": ["train", "--rate", "{rate}"], "transfer": "always", "memory_mib": 512, "time_limit_seconds": 3600}	{rate}	\N	f	f			2017-01-02 09:17:18.433155+00	2017-01-02 09:17:22.205271+00	4	0	0	0	0	1	3	0	11	2	5	\N	f	\N	0		f	f	f		f	f	\N
-6	after the sweep	BATCH	{}	{"command": ["report"], "transfer": "always"}	{}	\N	t	f			2017-01-02 09:17:26.769668+00	\N	1	1	0	0	0	0	0	0	1	2	2	\N	f	\N	0		f	f	f		f	f	\N
-10	flow.dag	DAG	{}	{"folder": "/data", "command": ["clustermgr", "submit", "flow.dag"], "transfer": "always"}	{}	\N	f	f			2017-01-02 09:17:31.078001+00	\N	1	1	0	0	0	0	0	0	1	2	2	\N	f	\N	0		f	f	f		f	t	\N
-2	sum	BATCH	{}	{"queue": "ml", "inputs": [{"name": "table.csv", "digest": "492d5ea496056f1a6a6592241032fab764c321596317930b4fa0e1e8bc3b7470"}], "command": ["sum", "table.csv"], "transfer": "always"}	{}	\N	f	f			2017-01-02 09:17:22.500917+00	2017-01-02 09:17:23.521935+00	1	0	0	0	0	1	0	0	3	4	5	\N	f	\N	0		f	f	t		f	f	\N
-7	true	BATCH	{}	{"policy": {"periodic_remove": "NumJobStarts > 3"}, "command": ["/bin/true"], "priority": 5, "transfer": "always"}	{}	\N	f	t			2017-01-02 09:17:27.03025+00	\N	2	2	2	0	0	0	0	0	3	2	2	\N	f	\N	0		f	f	f		f	f	\N
-8	true	BATCH	{}	{"folder": "/data/bob", "origin": {"machine": "small"}, "command": ["/bin/true"], "transfer": "always", "requirements": "Cpus > 1"}	{}	\N	f	f			2017-01-02 09:17:27.809703+00	\N	1	0	0	1	0	0	0	0	1	4	2	\N	f	\N	0		f	f	f		f	f	\N
-11	evaluate	BATCH	{}	{"label": "gpu", "command": ["evaluate"], "transfer": "always", "gpu_share_mib": 4096}	{}	\N	f	f			2017-01-02 09:17:31.207796+00	2017-01-02 09:17:31.961274+00	1	0	0	0	0	1	0	0	3	2	2	\N	f	\N	0		f	f	f		f	f	\N
-12	plot	BATCH	{}	{"command": ["plot"], "transfer": "always"}	{}	\N	f	f			2017-01-02 09:17:32.085969+00	\N	1	1	0	0	0	0	0	0	1	2	2	\N	f	\N	0		f	f	f		t	f	\N
-14	nightly	BATCH	{}	{"command": ["tidy"], "transfer": "always"}	{}	\N	f	f			2017-01-02 09:17:32.654372+00	\N	1	0	0	1	0	0	0	0	1	2	2	\N	f	\N	0		f	f	f		f	f	\N
+3	allreduce	BATCH	{}	{"nodes": 2, "command": ["allreduce"], "transfer": "always"}	{}	\N	f	f			2017-01-02 10:36:51.254206+00	2017-01-02 10:36:51.37558+00	1	0	0	0	0	0	0	1	4	2	2	\N	f	\N	0		f	f	f		f	f	\N
+4	true	BATCH	{}	{"command": ["/bin/true"], "transfer": "always"}	{}	\N	f	f			2017-01-02 10:36:51.393016+00	2017-01-02 10:36:51.402794+00	2	0	0	0	0	0	0	2	2	4	2	\N	f	\N	0		f	f	f		f	f	\N
+9	train	BATCH	{}	{"uses": {"matlab": 1}, "label": "gpu", "command": ["train"], "transfer": "always", "checkpoint": ["state"], "gpu_share_mib": 4096, "checkpoint_exit_code": 85}	{}	\N	f	f			2017-01-02 10:36:51.646351+00	\N	1	0	0	0	1	0	0	0	4	2	2	\N	f	\N	0		f	f	f		f	f	\N
+5	still running	BATCH	{}	{"gpus": 1, "label": "gpu", "command": ["train", "--gpu"], "transfer": "always"}	{}	\N	f	f			2017-01-02 10:36:51.417365+00	\N	1	0	0	0	1	0	0	0	2	2	2	\N	f	\N	0		f	f	f		f	f	\N
+1	sweep: café ☕	BATCH	{paper}	{"env": {"SEED": "{index}"}, "queue": "ml", "command": ["train", "--rate", "{rate}"], "transfer": "always", "memory_mib": 512, "time_limit_seconds": 3600}	{rate}	\N	f	f			2017-01-02 10:36:50.911535+00	2017-01-02 10:36:51.140647+00	4	0	0	0	0	1	3	0	11	2	5	\N	f	\N	0		f	f	f		f	f	\N
+6	after the sweep	BATCH	{}	{"command": ["report"], "transfer": "always"}	{}	\N	t	f			2017-01-02 10:36:51.47088+00	\N	1	1	0	0	0	0	0	0	1	2	2	\N	f	\N	0		f	f	f		f	f	\N
+10	flow.dag	DAG	{}	{"folder": "/data", "command": ["clustermgr", "submit", "flow.dag"], "transfer": "always"}	{}	\N	f	f			2017-01-02 10:36:51.790033+00	\N	1	1	0	0	0	0	0	0	1	2	2	\N	f	\N	0		f	f	f		f	t	\N
+2	sum	BATCH	{}	{"queue": "ml", "inputs": [{"name": "table.csv", "digest": "492d5ea496056f1a6a6592241032fab764c321596317930b4fa0e1e8bc3b7470"}], "command": ["sum", "table.csv"], "transfer": "always"}	{}	\N	f	f			2017-01-02 10:36:51.160649+00	2017-01-02 10:36:51.226114+00	1	0	0	0	0	1	0	0	3	4	5	\N	f	\N	0		f	f	t		f	f	\N
+7	true	BATCH	{}	{"policy": {"periodic_remove": "NumJobStarts > 3"}, "command": ["/bin/true"], "priority": 5, "transfer": "always"}	{}	\N	f	t			2017-01-02 10:36:51.481906+00	\N	2	2	2	0	0	0	0	0	3	2	2	\N	f	\N	0		f	f	f		f	f	\N
+8	true	BATCH	{}	{"folder": "/data/bob", "origin": {"machine": "small"}, "command": ["/bin/true"], "transfer": "always", "requirements": "Cpus > 1"}	{}	\N	f	f			2017-01-02 10:36:51.526722+00	\N	1	0	0	1	0	0	0	0	1	4	2	\N	f	\N	0		f	f	f		f	f	\N
+11	evaluate	BATCH	{}	{"label": "gpu", "command": ["evaluate"], "transfer": "always", "gpu_share_mib": 4096}	{}	\N	f	f			2017-01-02 10:36:51.799205+00	2017-01-02 10:36:51.865355+00	1	0	0	0	0	1	0	0	3	2	2	\N	f	\N	0		f	f	f		f	f	\N
+12	plot	BATCH	{}	{"command": ["plot"], "transfer": "always"}	{}	\N	f	f			2017-01-02 10:36:51.877669+00	\N	1	1	0	0	0	0	0	0	1	2	2	\N	f	\N	0		f	f	f		t	f	\N
+14	nightly	BATCH	{}	{"command": ["tidy"], "transfer": "always"}	{}	\N	f	f			2017-01-02 10:36:51.926009+00	\N	1	0	0	1	0	0	0	0	1	2	2	\N	f	\N	0		f	f	f		f	f	\N
 \.
 COPY public.jobs_jobcluster_files (id, jobcluster_id, storedfile_id) FROM stdin;
 1	2	492d5ea496056f1a6a6592241032fab764c321596317930b4fa0e1e8bc3b7470
 \.
 COPY public.jobs_jobgroup (id, priority, needs_json, memory_mib, waiting, standby, running, waiting_since, reason_code, reason, expected_start, cluster_id, queue_id, vacated, changed_in) FROM stdin;
-1	0	{"memory_mib": 512, "time_limit_seconds": 3600}	512	0	0	0	2017-01-02 09:17:21.322972+00			\N	1	5	f	975
-2	0	{"failed_on": [1], "memory_mib": 512, "time_limit_seconds": 3600}	512	0	0	0	2017-01-02 09:17:22.205271+00			\N	1	5	f	975
-3	0	{}	512	0	0	0	2017-01-02 09:17:23.521935+00			\N	2	5	f	975
-4	0	{"nodes": 2}	512	0	0	0	2017-01-02 09:17:25.515759+00			\N	3	2	f	975
-5	0	{}	512	0	0	0	2017-01-02 09:17:25.871968+00			\N	4	2	f	975
-6	0	{"gpus": 1, "label": "gpu"}	512	0	0	1	2017-01-02 09:17:26.118715+00			\N	5	2	f	975
-7	0	{}	512	0	0	0	2017-01-02 09:17:26.957998+00			\N	6	2	f	975
-8	5	{}	512	0	0	0	2017-01-02 09:17:27.317927+00			\N	7	2	f	975
-9	5	{"cpus": 2}	512	0	0	0	2017-01-02 09:17:27.317927+00			\N	7	2	f	975
-10	0	{"requirements": "Cpus > 1"}	512	1	0	0	2017-01-02 09:17:27.905144+00	nodes_unavailable	needs 1 CPU, 512 MiB; 1 of 3 nodes is kept for jobs that ask for a label, 1 is drained, 1 is lost	\N	8	2	f	975
-11	0	{"uses": [["matlab", 1]], "label": "gpu", "abilities": ["checkpoints", "gpu_shares"], "gpu_share_mib": 4096}	512	0	0	1	2017-01-02 09:17:30.158743+00			\N	9	2	f	975
-12	0	{}	512	0	0	0	2017-01-02 09:17:31.133111+00			\N	10	2	f	975
-13	0	{"label": "gpu", "abilities": ["gpu_shares"], "gpu_share_mib": 4096}	512	0	0	0	2017-01-02 09:17:31.961274+00			\N	11	2	f	975
-14	0	{}	512	0	0	0	2017-01-02 09:17:32.213058+00			\N	12	2	f	975
-16	0	{}	512	1	0	0	2017-01-02 09:17:32.68827+00			\N	14	2	f	975
+1	0	{"memory_mib": 512, "time_limit_seconds": 3600}	512	0	0	0	2017-01-02 10:36:51.074259+00			\N	1	5	f	950
+2	0	{"failed_on": [1], "memory_mib": 512, "time_limit_seconds": 3600}	512	0	0	0	2017-01-02 10:36:51.140647+00			\N	1	5	f	950
+3	0	{}	512	0	0	0	2017-01-02 10:36:51.226114+00			\N	2	5	f	950
+4	0	{"nodes": 2}	512	0	0	0	2017-01-02 10:36:51.359555+00			\N	3	2	f	950
+5	0	{}	512	0	0	0	2017-01-02 10:36:51.397509+00			\N	4	2	f	950
+6	0	{"gpus": 1, "label": "gpu"}	512	0	0	1	2017-01-02 10:36:51.421613+00			\N	5	2	f	950
+7	0	{}	512	0	0	0	2017-01-02 10:36:51.47825+00			\N	6	2	f	950
+8	5	{}	512	0	0	0	2017-01-02 10:36:51.496999+00			\N	7	2	f	950
+9	5	{"cpus": 2}	512	0	0	0	2017-01-02 10:36:51.496999+00			\N	7	2	f	950
+10	0	{"requirements": "Cpus > 1"}	512	1	0	0	2017-01-02 10:36:51.534148+00	nodes_unavailable	needs 1 CPU, 512 MiB; 1 of 3 nodes is kept for jobs that ask for a label, 1 is drained, 1 is lost	\N	8	2	f	950
+11	0	{"uses": [["matlab", 1]], "label": "gpu", "abilities": ["checkpoints", "gpu_shares"], "gpu_share_mib": 4096}	512	0	0	1	2017-01-02 10:36:51.724364+00			\N	9	2	f	950
+12	0	{}	512	0	0	0	2017-01-02 10:36:51.792586+00			\N	10	2	f	950
+13	0	{"label": "gpu", "abilities": ["gpu_shares"], "gpu_share_mib": 4096}	512	0	0	0	2017-01-02 10:36:51.865355+00			\N	11	2	f	950
+14	0	{}	512	0	0	0	2017-01-02 10:36:51.884193+00			\N	12	2	f	950
+16	0	{}	512	1	0	0	2017-01-02 10:36:51.932449+00			\N	14	2	f	950
 \.
 COPY public.jobs_outputchunk (id, stream, "offset", data, container_id) FROM stdin;
 1	stdout	0	\\x6c6f737320302e323520e29c930a00ff	1
@@ -1462,9 +1462,9 @@ COPY public.jobs_result (id, path, executable, container_id, file_id, checkpoint
 3	state	f	10	9abeae640633a4fc0de2e8baaef123ffa00ae42aa1bfbf9485399d750930b283	t
 \.
 COPY public.jobs_storedfile (digest, size, uploaded_at, content) FROM stdin;
-492d5ea496056f1a6a6592241032fab764c321596317930b4fa0e1e8bc3b7470	8	2017-01-02 09:17:22.380073+00	\N
-1121cfccd5913f0a63fec40a6ffd44ea64f9dc135c66634ba001d10bcf4302a2	2	2017-01-02 09:17:23.352901+00	\N
-9abeae640633a4fc0de2e8baaef123ffa00ae42aa1bfbf9485399d750930b283	8	2017-01-02 09:17:30.005272+00	\\x65706f636820330a
+492d5ea496056f1a6a6592241032fab764c321596317930b4fa0e1e8bc3b7470	8	2017-01-02 10:36:51.153075+00	\N
+1121cfccd5913f0a63fec40a6ffd44ea64f9dc135c66634ba001d10bcf4302a2	2	2017-01-02 10:36:51.215585+00	\N
+9abeae640633a4fc0de2e8baaef123ffa00ae42aa1bfbf9485399d750930b283	8	2017-01-02 10:36:51.715077+00	\\x65706f636820330a
 \.
 COPY public.jobs_storedfile_uploaders (id, storedfile_id, user_id) FROM stdin;
 1	492d5ea496056f1a6a6592241032fab764c321596317930b4fa0e1e8bc3b7470	4
@@ -1472,34 +1472,34 @@ COPY public.jobs_storedfile_uploaders (id, storedfile_id, user_id) FROM stdin;
 3	9abeae640633a4fc0de2e8baaef123ffa00ae42aa1bfbf9485399d750930b283	2
 \.
 COPY public.jobs_usage (id, hour, cpu_seconds, memory_mib_seconds, gpu_seconds, queue_id, user_id, measured_cpu_seconds, measured_gpu_seconds, measured_memory_mib_seconds, used_cpu_seconds, used_gpu_seconds, used_memory_mib_seconds) FROM stdin;
-1	2017-01-02 08:45:00+00	3039.3607997894287	1556152.7294921875	0	5	2	1519.6803998947144	0	778076.3647460938	633.4020103079552	0	616990.242357254
-2	2017-01-02 09:00:00+00	3600	1843200	0	5	2	1800	0	921600	750.239075685459	0	730800
-3	2017-01-02 09:15:00+00	563.281507730484	288400.1319580078	0	5	2	281.0563259124756	0	143900.8388671875	116.85891386590579	0	114181.40477180481
-14	2017-01-02 09:15:00+00	0.4145019054412842	212.2249755859375	0	5	4	0	0	0	0	0	0
-17	2017-01-02 08:15:00+00	748.1493179798126	383052.45080566406	187.03732949495316	2	2	0	0	0	0	0	0
-18	2017-01-02 08:30:00+00	900	460800	225	2	2	0	0	0	0	0	0
-19	2017-01-02 08:45:00+00	900	460800	225	2	2	0	0	0	0	0	0
-20	2017-01-02 09:00:00+00	900	460800	225	2	2	0	0	0	0	0	0
-15	2017-01-02 09:15:00+00	153.25356078147888	78465.82312011719	38.02352994680405	2	2	0	0	0	0	0	0
+1	2017-01-02 10:00:00+00	1955.9515962600708	1001447.2172851562	0	5	2	977.9757981300354	0	500723.6086425781	407.6254521426931	0	397058.1740407944
+2	2017-01-02 10:15:00+00	3600	1843200	0	5	2	1800	0	921600	750.249459403584	0	730800
+3	2017-01-02 10:30:00+00	1644.194142818451	841827.4011230469	0	5	2	822.0676779747009	0	420898.6511230469	342.62508845128065	0	333763.8107614517
+14	2017-01-02 10:30:00+00	0.024844884872436523	12.7205810546875	0	5	4	0	0	0	0	0	0
+17	2017-01-02 09:30:00+00	488.14942502975464	249932.50561523438	122.03735625743866	2	2	0	0	0	0	0	0
+18	2017-01-02 09:45:00+00	900	460800	225	2	2	0	0	0	0	0	0
+19	2017-01-02 10:00:00+00	900	460800	225	2	2	0	0	0	0	0	0
+20	2017-01-02 10:15:00+00	900	460800	225	2	2	0	0	0	0	0	0
+15	2017-01-02 10:30:00+00	411.94565892219543	210916.17736816406	102.96836298704147	2	2	0	0	0	0	0	0
 \.
 COPY public.nodes_installation (id, stamp, epoch, listening_seconds, listened_at, listening_since, heartbeat_seconds) FROM stdin;
-1	1798708632844	812170051b75faba	0	2017-01-02 09:17:12.844405+00	2017-01-02 09:17:12.84442+00	1
+1	1798713410388	c26f334a7ea336bb	0	2017-01-02 10:36:50.388693+00	2017-01-02 10:36:50.388705+00	1
 \.
 COPY public.nodes_node (id, name, instance, state, state_since, health_report, retired, cpus, memory_mib, gpus, resized, booked_cpus, booked_memory_mib, booked_gpus, container_count, facts_json, previous_boot_id, status_json, status_sent_at, heard_at, heard_at_listening_seconds, drained_at, drain_reason, drain_deadline, set_aside_until, set_aside_reason, version, changed_in, drained_by_id, token_id, label_id, withheld_gpus, silent_since, suspect_failures) FROM stdin;
-3	flaky	instance-7103426683811701562	LOST	2017-01-02 09:17:25.133028+00		f	8	16384	0	f	0	0	0	0	{"boot_id": "first boot", "capacity": {"cpus": 8, "gpus": 0, "memory_mib": 16384}, "abilities": ["checkpoints", "disk_limit", "gpu_shares", "interactive", "late_executable", "literal_text", "output_mode", "process_settings", "return_folders", "samples", "sent_stdin", "signal_per_stop", "stop_signals", "tunnels", "warning_signal"], "attributes": {"Arch": "X86_64", "OpSys": "LINUX", "Machine": "flaky"}, "agent_version": "1.1.0"}		{}	0	2017-01-02 09:17:23.79067+00	-1000000	\N		\N	\N		2	903	\N	7	\N	{}	2017-01-02 09:17:23.79067+00	0
-1	small	instance-3645221954639012307	DECOMMISSIONED	2017-01-02 09:17:27.731245+00		f	8	16384	0	f	0	0	0	0	{"boot_id": "first boot", "capacity": {"cpus": 8, "gpus": 0, "memory_mib": 16384}, "abilities": ["checkpoints", "disk_limit", "gpu_shares", "interactive", "late_executable", "literal_text", "output_mode", "process_settings", "return_folders", "samples", "sent_stdin", "signal_per_stop", "stop_signals", "tunnels", "warning_signal"], "attributes": {"Arch": "X86_64", "OpSys": "LINUX", "Machine": "small"}, "agent_version": "1.1.0"}		{}	0	2017-01-02 09:17:17.368357+00	0	2017-01-02 09:17:27.682206+00	a new disk	\N	\N		13	917	1	5	\N	{}	\N	0
-2	large	instance-2325288061825867568	RUNNING	2017-01-02 09:17:17.750742+00		f	8	16384	2	f	2	1024	1	2	{"gpus": [{"index": 0, "model": "Test GPU", "memory_mib": 16384}, {"index": 1, "model": "Test GPU", "memory_mib": 16384}], "label": "gpu", "boot_id": "first boot", "capacity": {"cpus": 8, "gpus": 2, "memory_mib": 16384}, "abilities": ["checkpoints", "disk_limit", "gpu_shares", "interactive", "late_executable", "literal_text", "output_mode", "process_settings", "return_folders", "samples", "sent_stdin", "signal_per_stop", "stop_signals", "tunnels", "warning_signal"], "attributes": {"Arch": "X86_64", "OpSys": "LINUX", "Machine": "large"}, "agent_version": "1.1.0"}		{}	0	2017-01-02 09:17:17.720812+00	0	\N		\N	\N		6	951	\N	6	1	{"1": "a loud fan"}	\N	0
+3	flaky	instance-5990748935726393216	LOST	2017-01-02 10:36:51.332646+00		f	8	16384	0	f	0	0	0	0	{"boot_id": "first boot", "capacity": {"cpus": 8, "gpus": 0, "memory_mib": 16384}, "abilities": ["checkpoints", "disk_limit", "gpu_shares", "interactive", "late_executable", "literal_text", "output_mode", "process_settings", "return_folders", "samples", "sent_stdin", "signal_per_stop", "stop_signals", "tunnels", "warning_signal"], "attributes": {"Arch": "X86_64", "OpSys": "LINUX", "Machine": "flaky"}, "agent_version": "1.1.0"}		{}	0	2017-01-02 10:36:51.25046+00	-1000000	\N		\N	\N		2	878	\N	7	\N	{}	2017-01-02 10:36:51.25046+00	0
+1	small	instance-620779581061829207	DECOMMISSIONED	2017-01-02 10:36:51.521763+00		f	8	16384	0	f	0	0	0	0	{"boot_id": "first boot", "capacity": {"cpus": 8, "gpus": 0, "memory_mib": 16384}, "abilities": ["checkpoints", "disk_limit", "gpu_shares", "interactive", "late_executable", "literal_text", "output_mode", "process_settings", "return_folders", "samples", "sent_stdin", "signal_per_stop", "stop_signals", "tunnels", "warning_signal"], "attributes": {"Arch": "X86_64", "OpSys": "LINUX", "Machine": "small"}, "agent_version": "1.1.0"}		{}	0	2017-01-02 10:36:50.838638+00	0	2017-01-02 10:36:51.518219+00	a new disk	\N	\N		13	892	1	5	\N	{}	\N	0
+2	large	instance-6166761959350768161	RUNNING	2017-01-02 10:36:50.861736+00		f	8	16384	2	f	2	1024	1	2	{"gpus": [{"index": 0, "model": "Test GPU", "memory_mib": 16384}, {"index": 1, "model": "Test GPU", "memory_mib": 16384}], "label": "gpu", "boot_id": "first boot", "capacity": {"cpus": 8, "gpus": 2, "memory_mib": 16384}, "abilities": ["checkpoints", "disk_limit", "gpu_shares", "interactive", "late_executable", "literal_text", "output_mode", "process_settings", "return_folders", "samples", "sent_stdin", "signal_per_stop", "stop_signals", "tunnels", "warning_signal"], "attributes": {"Arch": "X86_64", "OpSys": "LINUX", "Machine": "large"}, "agent_version": "1.1.0"}		{}	0	2017-01-02 10:36:50.859643+00	0	\N		\N	\N		6	926	\N	6	1	{"1": "a loud fan"}	\N	0
 \.
 COPY public.nodes_nodelabel (id, name, exclusive) FROM stdin;
 1	gpu	t
 \.
 COPY public.notifications_address (id, url, label, created_at, user_id) FROM stdin;
-1	admin@lab.test	admin@lab.test	2017-01-02 09:17:32.76894+00	1
+1	admin@lab.test	admin@lab.test	2017-01-02 10:36:51.943038+00	1
 \.
 COPY public.notifications_episode (key, seen_at) FROM stdin;
 \.
 COPY public.notifications_message (id, mail_to, label, subject, body, lacks_failures_of, is_test, state, created_at, due_at, tried_at, tries, problem, address_id, user_id) FROM stdin;
-1		admin@lab.test	A test from clustermgr	This address works.	\N	t	sent	2017-01-02 09:17:32.848967+00	2017-01-02 09:17:32.848967+00	2017-01-02 09:17:32.851155+00	1		1	1
+1		admin@lab.test	A test from clustermgr	This address works.	\N	t	sent	2017-01-02 10:36:51.951035+00	2017-01-02 10:36:51.951035+00	2017-01-02 10:36:51.952426+00	1		1	1
 \.
 COPY public.notifications_preference (user_id, occasions) FROM stdin;
 1	{fail}
@@ -1519,7 +1519,7 @@ COPY public.scheduler_labeluse (id, label_id, queue_id) FROM stdin;
 3	1	2
 \.
 COPY public.scheduler_lease (id, epoch, holder, taken_at, renewed_at, pass_seconds) FROM stdin;
-1	1		2017-01-02 09:17:13.31008+00	\N	0
+1	1		2017-01-02 10:36:50.402111+00	\N	0
 \.
 COPY public.scheduler_queue (id, path, retired, stopped, submit_users, submit_groups, administer_users, administer_groups, default_memory_mib, default_priority, largest_container, default_lifetime_seconds, max_lifetime_seconds, labels, default_label, ordering, size_based_weight, maximum, max_running, max_applications, preemptable, user_weights, capacity, allow_zero_capacity_sum, label_capacities, label_maximums, priority, minimum_user_limit_percent, user_limit_factor, preempt_between_users, weight, minimum, min_share_timeout_seconds, fair_share_timeout_seconds, fair_share_threshold, makes_children, max_children, child_template, on_demand, parent_id, default_for_groups, default_for_users, default_time_seconds, divides_labels, max_interactive_time_seconds, max_per_user, max_time_seconds, idle_gpu_action, idle_gpu_time_seconds) FROM stdin;
 1	root	f	f	{*}	{}	{}	{}	\N	0		\N	\N			fair	f		\N	\N	t	{}	1w	f	{}	{}	0	100	\N	t	1		\N	\N	\N	f	1000	{}	f	\N	{}	{}	\N	f	\N	{}	\N		\N
@@ -1529,18 +1529,18 @@ COPY public.scheduler_queue (id, path, retired, stopped, submit_users, submit_gr
 COPY public.scheduler_queuesample (id, at, cpus, memory_mib, gpus, running, waiting, queue_id) FROM stdin;
 \.
 COPY public.scheduler_schedulersettings (id, kind, revision, placement_rules, max_applications, max_priority, user_max_running, max_running_by_user, dominant_resource, usage_half_life_seconds, preemption, preemption_observe_only, preemption_between_users, preemption_interval_seconds, preemption_notice_seconds, preemption_total_per_round, preemption_max_ignored_over_capacity, preemption_natural_termination_factor, preemption_utilization_threshold, shared_limits, keep_per_gpu) FROM stdin;
-1	capacity	1798708649136411	[]	\N	\N	\N	{}	f	86400	f	f	t	3	15	0.1	0.1	0.2	0.8	{"matlab": 3}	{}
+1	capacity	1798713411640342	[]	\N	\N	\N	{}	f	86400	f	f	t	3	15	0.1	0.1	0.2	0.8	{"matlab": 3}	{}
 \.
 COPY public.schedules_run (id, due_at, outcome, detail, cluster_id, schedule_id) FROM stdin;
-1	2017-01-02 09:17:32.627803+00	submitted		14	1
+1	2017-01-02 10:36:51.916305+00	submitted		14	1
 \.
 COPY public.schedules_schedule (id, name, cron, time_zone, submission, next_at, created_at, idempotency_key, last_cluster_id, owner_id) FROM stdin;
-1	nightly	0 3 * * *	Europe/Oslo	{"name": "nightly", "command": ["tidy"]}	\N	2017-01-02 09:17:32.572403+00		14	2
+1	nightly	0 3 * * *	Europe/Oslo	{"name": "nightly", "command": ["tidy"]}	\N	2017-01-02 10:36:51.91181+00		14	2
 \.
 COPY public.schedules_schedule_files (id, schedule_id, storedfile_id) FROM stdin;
 \.
 COPY public.tunnels_entry (id, index, attempt, rank, purpose, port, at, last_at, times, cluster_id, user_id) FROM stdin;
-1	0	2	0	forward	6006	2017-01-02 09:17:31.064075+00	2017-01-02 09:17:31.064075+00	1	9	2
+1	0	2	0	forward	6006	2017-01-02 10:36:51.788101+00	2017-01-02 10:36:51.788101+00	1	9	2
 \.
 COPY public.tunnels_pendingcall (id, call_json, expires_at, node_id) FROM stdin;
 \.
@@ -1745,6 +1745,7 @@ CREATE INDEX accounts_oidcidentity_user_id_eec83e9c ON public.accounts_oidcident
 CREATE INDEX accounts_token_digest_0eb24d7b_like ON public.accounts_token USING btree (digest varchar_pattern_ops);
 CREATE INDEX accounts_token_user_id_82a3a2c8 ON public.accounts_token USING btree (user_id);
 CREATE INDEX accounts_unixidentity_account_3b21d390_like ON public.accounts_unixidentity USING btree (account varchar_pattern_ops);
+CREATE INDEX attempt_after_the_first ON public.jobs_attempt USING btree (number, id) WHERE (number > 1);
 CREATE INDEX attempt_by_ending ON public.jobs_attempt USING btree (ending, id) WHERE (NOT ((ending)::text = ANY ((ARRAY[''::character varying, 'exited'::character varying])::text[])));
 CREATE INDEX auth_group_name_a6ea08ec_like ON public.auth_group USING btree (name varchar_pattern_ops);
 CREATE INDEX auth_group_permissions_group_id_b120cbf9 ON public.auth_group_permissions USING btree (group_id);
@@ -1834,6 +1835,7 @@ CREATE INDEX series_warned ON public.samples_series USING btree (container_id) W
 CREATE INDEX tunnels_entry_user_id_e7bc444e ON public.tunnels_entry USING btree (user_id);
 CREATE INDEX tunnels_pendingcall_id_99b1fd13_like ON public.tunnels_pendingcall USING btree (id varchar_pattern_ops);
 CREATE INDEX tunnels_pendingcall_node_id_c81f203a ON public.tunnels_pendingcall USING btree (node_id);
+CREATE STATISTICS public.cluster_names ON upper(name::text) FROM public.jobs_jobcluster;
 ALTER TABLE ONLY public.accounts_oidcidentity
     ADD CONSTRAINT accounts_oidcidentity_user_id_eec83e9c_fk_auth_user_id FOREIGN KEY (user_id) REFERENCES public.auth_user(id) DEFERRABLE INITIALLY DEFERRED;
 ALTER TABLE ONLY public.accounts_token
