@@ -11,7 +11,7 @@ from jobs.sql import CONTAINERS_WITH_JOBS, DECIDED_CLUSTERS
 CLUSTER_STATE = Keyed(f"""
 SELECT json_build_object(
     'horizon', txid_snapshot_xmin(txid_current_snapshot()),
-    'revision', (SELECT revision FROM scheduler_schedulersettings),
+    'revision', (SELECT revision FROM scheduler_schedulersettings WHERE id = 1),
     'groups', (
         SELECT coalesce(json_agg(json_build_array(
             g.id, k.id, (SELECT path FROM scheduler_queue WHERE id = g.queue_id),

@@ -25,7 +25,7 @@ RETURNING id
 # It is read for every sync, and as one JSON text it is decoded in C.
 NODE_WORK = Keyed(f"""
 WITH live AS (
-    SELECT j.group_id, json_build_array(
+    SELECT c.id, j.group_id, json_build_array(
         c.id, c.node_version, c.started_at IS NOT NULL, t.stop, c.signals,
         c.stdout_bytes, c.stderr_bytes, c.cpus, c.memory_mib, c.gpus, c.gpu_indexes, c.standby,
         c.rank, t.id, t.number, j.id, j.cluster_id, j.index, j.group_id, j."values", j.changes,
@@ -34,16 +34,15 @@ WITH live AS (
         CASE WHEN c.started_at IS NULL AND NOT c.standby AND c.message = ''
              -- Nothing can be reported during an outage, and a step of the clock looks like one.
              THEN (SELECT extract(epoch FROM listened_at - greatest(listening_since, t.placed_at))
-                   FROM nodes_installation) END
+                   FROM nodes_installation WHERE id = 1) END
     ) AS container
     FROM {CONTAINERS_WITH_JOBS}
     WHERE c.node_id = %(node)s AND c.ended_at IS NULL
-    ORDER BY c.id
 )
 SELECT json_build_object(
     'version', version,
     'drain_seconds', extract(epoch FROM drain_deadline - now()),
-    'containers', (SELECT coalesce(json_agg(container), '[]') FROM live),
+    'containers', (SELECT coalesce(json_agg(container ORDER BY id), '[]') FROM live),
     'needs', (SELECT coalesce(json_object_agg(id, needs_json), '{{}}') FROM jobs_jobgroup
               WHERE id = ANY(ARRAY(SELECT DISTINCT group_id FROM live))),
     'calls', (SELECT coalesce(json_agg(call_json), '[]') FROM tunnels_pendingcall

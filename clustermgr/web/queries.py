@@ -31,7 +31,11 @@ class PlannedOnce(str):
 
 
 class Keyed(str):
-    """One that reaches any table by keys. It is planned once on a thread that prefers indexes."""
+    """One that reaches any table by keys. It is planned once on a thread that prefers indexes.
+
+    That includes a table of one row. There a scan is priced so high that every plan around it
+    seems as good as any other, and PostgreSQL has then chosen one that read all of history.
+    """
 
 
 class Write(NamedTuple):

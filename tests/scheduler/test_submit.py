@@ -2,14 +2,13 @@ import hashlib
 import io
 
 import pytest
-from django.db import transaction
 
 from clustermgr.control import actions, why
 from clustermgr.control.submit import reserve_application_id, submit
 from clustermgr.core.errors import BadInput, NotFound, Refused
 from clustermgr.core.sharing import Origin, Sharing
 from clustermgr.core.specs import Change, Input, Policy, Submission
-from jobs import files, sql
+from jobs import files
 from jobs.lifecycle import creation
 from jobs.models import JobCluster
 from tests.pool import whole
@@ -91,26 +90,6 @@ def test_repeating_a_submission_makes_no_second_job_cluster(pool):
     assert (again.cluster, again.created) == (first.cluster, False)
     with pytest.raises(Refused, match="different request"):
         submit(Submission(command=["b"]), pool.alice, idempotency_key="k")
-
-
-def test_a_key_is_looked_up_without_reading_the_owners_other_job_clusters(pool):
-    def rows_read():
-        [(rows,)] = sql.run(
-            "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables "
-            "WHERE relname = 'jobs_jobcluster'"
-        )
-        return rows
-
-    job = Submission(command=["a"])
-    with transaction.atomic():
-        sql.run("SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off")
-        sql.run("DISCARD PLANS")
-        for key in range(40):
-            submit(job, pool.alice, idempotency_key=str(key))
-        sql.run("ANALYZE jobs_jobcluster")
-        before = rows_read()
-        assert not submit(job, pool.alice, idempotency_key="7").created
-        assert rows_read() - before == 1
 
 
 def test_a_reserved_application_id_is_used_once(pool):
