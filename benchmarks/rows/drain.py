@@ -1,10 +1,10 @@
 """How fast a sweep of the shortest possible jobs gets through 8 slots."""
 
-import statistics
 import time
+from functools import partial
 
 from benchmarks import peers
-from benchmarks.figures import Figure, seconds
+from benchmarks.figures import Figure, medians_in_turns, seconds
 from clustermgr import JobDescription
 from tests.live import Clusters
 from tests.waiting import wait_until
@@ -19,33 +19,32 @@ def rate(cluster, jobs):
     return jobs / seconds(lambda: cluster.run("run", "--array", jobs, "--wait", "--", "/bin/true"))
 
 
-def median_rate(cluster, jobs):
-    return statistics.median(rate(cluster, jobs) for _ in range(3))
+def hyperqueue_rate(jobs):
+    taken = peers.hyperqueue("drain", jobs)
+    return jobs / taken if taken else 0
 
 
 def measure(scale):
     jobs = int(10_000 * scale)
-    taken = [peers.hyperqueue("drain", jobs) for _ in range(3)]
-    hyperqueue = jobs / statistics.median(taken) if all(taken) else None
     with Clusters() as start:
-        cluster = start(*SLOTS, env=NO_CGROUPS)
-        plain = median_rate(cluster, jobs)
-        delay = second_users_delay(cluster, jobs)
-    with Clusters() as start:
-        cluster = start(*SLOTS)
-        confined, tenth = median_rate(cluster, jobs), median_rate(cluster, jobs // 10)
-        ((made, ran),) = cluster.query(ATTEMPTS)
+        bare, usual = start(*SLOTS, env=NO_CGROUPS), start(*SLOTS)
+        rates = partial(rate, bare), partial(rate, usual), hyperqueue_rate, peers.xargs_rate
+        plain, confined, hyperqueue, xargs = medians_in_turns(lambda of: of(jobs), rates, turns=3)
+        rates = partial(rate, usual), peers.xargs_rate
+        tenth, xargs_tenth = medians_in_turns(lambda of: of(jobs // 10), rates, turns=7)
+        ((made, ran),) = usual.query(ATTEMPTS)
+        delay = second_users_delay(bare, jobs)
 
     work = f"Drain {jobs:,} /bin/true"
     yield Figure(f"{work}, no cgroups", plain, "/s", "HyperQueue", hyperqueue)
     yield Figure(f"{work}, with cgroups", confined, "/s", "HyperQueue", hyperqueue, at_least=2.5)
-    yield Figure(f"{work}, with cgroups", confined, "/s", "xargs -P8", peers.xargs_rate(jobs))
+    yield Figure(f"{work}, with cgroups", confined, "/s", "xargs -P8", xargs)
     yield Figure(
         f"{work}, with cgroups", confined, "/s", "HTCondor", htcondor_rate(int(300 * scale))
     )
     yield Figure(f"{work}, with cgroups", confined, "/s", "Slurm", slurm_rate(int(150 * scale)))
-    xargs = peers.xargs_rate(jobs // 10)
-    yield Figure(f"A tenth of that, {jobs // 10:,}", tenth, "/s", "xargs -P8", xargs, at_least=0.5)
+    work = f"A tenth of that, {jobs // 10:,}"
+    yield Figure(work, tenth, "/s", "xargs -P8", xargs_tenth, at_least=0.5)
     yield Figure("Standbys that expire unused", 100 * (made - ran) / made, "%")
     yield Figure("A second user's job during that flood", delay, "s", at_most=2)
 
