@@ -20,6 +20,7 @@ from tests.api.test_routes import rules
 
 # For a longer hunt: SCHEMA_EXAMPLES=200 pytest tests/api/test_schema.py --timeout 0
 EXAMPLES = int(os.environ.get("SCHEMA_EXAMPLES", 4))
+KEPT_OUT = {401, 403, 404}
 CHECKS = [
     checks.not_a_server_error,
     checks.status_code_conformance,
@@ -54,6 +55,7 @@ def real_names(scene, path):
         "container_id": names["container"],
         "digest": names["digest"],
         "name": "busy" if "/nodes/" in path else "spare" if "/labels/" in path else "root.default",
+        "label": "spare",
         "username": "alice",
         "ids": [str(names["cluster"])],
     }
@@ -64,14 +66,14 @@ def test_no_generated_call_gets_a_server_error_or_an_undeclared_answer(scene, ha
     schema = schemathesis.openapi.from_wsgi("/api/v1/schema/", handler, headers=admin)
     statuses = defaultdict(set)
 
-    def try_out(operation):
+    def try_out(operation, examples):
         headers = owner if "/notifications/" in operation.path else admin  # each sees their own
         cases = hypothesis.strategies.one_of(
             operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode
         )
 
         @hypothesis.settings(
-            max_examples=EXAMPLES,
+            max_examples=examples,
             derandomize=True,
             database=None,
             deadline=None,
@@ -93,10 +95,13 @@ def test_no_generated_call_gets_a_server_error_or_an_undeclared_answer(scene, ha
 
         run()
 
-    for operation in schema.get_all_operations():
-        try_out(operation.ok())
+    for operation in (found.ok() for found in schema.get_all_operations()):
+        try_out(operation, EXAMPLES)
+        # Hypothesis also draws on whichever modules are loaded, so a few calls may all miss.
+        if statuses[operation.label] <= KEPT_OUT:
+            try_out(operation, 15 * EXAMPLES)
     assert {200, 201, 204, 400} <= set().union(*statuses.values())
-    kept_out = {label for label, seen in statuses.items() if seen <= {401, 403, 404}}
+    kept_out = {label for label, seen in statuses.items() if seen <= KEPT_OUT}
     assert kept_out <= {"POST /api/v1/login/"}  # no made-up password is right
 
 
