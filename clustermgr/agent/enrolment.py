@@ -109,7 +109,7 @@ class Enrolment:
                     raise
                 time.sleep(0.25)
             finally:
-                link.connection.close()
+                link.close()
         self._stored = _Stored(self.instance, reply.name, code.url, code.pin, reply.token)
         self._save()
         logger.info("Joined %s as %s.", code.url, reply.name)

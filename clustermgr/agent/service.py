@@ -119,7 +119,7 @@ class Service:
                 self._posts.put(partial(self._failed, request, error))
             else:
                 self._posts.put(partial(self._answered, request, reply))
-        self._link.connection.close()
+        self._link.close()
 
     def _look(self) -> None:
         while not self._ending.is_set():

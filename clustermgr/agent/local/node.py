@@ -44,7 +44,7 @@ class Node:
         if self._address is None:
             with suppress(Unreachable):
                 self._address = machine.address_for_peers(link.connection.local_address())
-                link.connection.close()
+                link.close()
         # An automounted folder comes and goes, but the node can always mount it again.
         self.sharing = machine.sharing(self._options, self.sharing.mounts)
         return NodeFacts(
