@@ -34,7 +34,7 @@ class Keyed(str):
     """One that reaches any table by keys. It is planned once on a thread that prefers indexes.
 
     That includes a table of one row. There a scan is priced so high that every plan around it
-    seems as good as any other, and PostgreSQL has then chosen one that read all of history.
+    seems as good as any other, and PostgreSQL may choose one that reads all of history.
     """
 
 

@@ -15,8 +15,8 @@ from scheduler.loop.rows import GroupRow
 from scheduler.policies.planner import Plan
 
 SHORT_JOB_SECONDS = 0.4
-# Well within the second after which a keeper expires a standby. With 0.4, slots ran dry before the
-# next ones came, which then found no sibling: an eighth expired unused.
+# Well within the second after which a keeper expires a standby. With a third less, slots run dry
+# before the next ones come, and an eighth of those expire for want of a sibling.
 SUPPLY_SECONDS = 0.6
 MEMORY_SECONDS = 0.3  # how quickly the measured pace follows a change
 LEAST_KNOWN = 0.1  # so that one job that fails at once does not look like a flood
